@@ -1,0 +1,110 @@
+-- What guards keep beside their tables. Rows belong to a guard's id, which is random and lives in its trigger, so
+-- a new table never inherits an old one's records. Only the guard writes here; users read through the views.
+
+CREATE TABLE freshness.change_entry (
+    guard_id       bigint NOT NULL,
+    observed_at    timestamptz NOT NULL,
+    source_as_of   timestamptz,
+    previous_as_of timestamptz,  -- when the old value was last known good; NULL for a first sighting
+    look           boolean NOT NULL,  -- found by a look (somewhere in the gap), or brought by a message (an event)
+    outcome        text NOT NULL,  -- inserted, updated, deleted or revived
+    source         text,  -- NULL without a source_column
+    key            jsonb NOT NULL,
+    field_class    text,  -- NULL for a first sighting, which only says since when the item is watched
+    old_value      jsonb,
+    new_value      jsonb,
+    version        text NOT NULL
+);
+CREATE INDEX change_entry_time ON freshness.change_entry (guard_id, observed_at);
+COMMENT ON TABLE freshness.change_entry IS 'internal: the entries behind change_log, and first sightings';
+
+-- Append-only, a row for each statement and source, so writers never wait on a counter. Sum it to read it.
+CREATE TABLE freshness.write_count (
+    guard_id  bigint NOT NULL,
+    at        timestamptz NOT NULL,
+    inserted  bigint NOT NULL,
+    updated   bigint NOT NULL,
+    deleted   bigint NOT NULL,
+    revived   bigint NOT NULL,
+    confirmed bigint NOT NULL,
+    duplicate bigint NOT NULL,
+    stale     bigint NOT NULL,
+    conflict  bigint NOT NULL,
+    future    bigint NOT NULL,
+    mismatch  bigint NOT NULL,
+    clamped   bigint NOT NULL,
+    repaired  bigint NOT NULL,
+    changed   bigint NOT NULL,  -- applied writes that moved a feed value or the row's presence
+    lagged    bigint NOT NULL,  -- applied messages that carried a source_as_of
+    lag       float8 NOT NULL,  -- their observed_at - source_as_of, summed, in seconds
+    source    text
+);
+COMMENT ON TABLE freshness.write_count IS 'internal: the counts behind write_stats';
+
+CREATE TABLE freshness.rejected_entry (
+    guard_id       bigint NOT NULL,
+    at             timestamptz NOT NULL,
+    outcome        text NOT NULL,
+    source         text,
+    key            jsonb NOT NULL,
+    version        text NOT NULL,
+    stored_version text,
+    payload        jsonb NOT NULL
+);
+COMMENT ON TABLE freshness.rejected_entry IS 'internal: the entries behind rejected_writes';
+
+CREATE TABLE freshness.repair_entry (
+    guard_id  bigint NOT NULL,
+    at        timestamptz NOT NULL,
+    role      text NOT NULL,
+    reason    text NOT NULL,
+    operation text NOT NULL,
+    rows      bigint NOT NULL
+);
+COMMENT ON TABLE freshness.repair_entry IS 'internal: the entries behind repair_log';
+
+CREATE TABLE freshness.tombstone (
+    guard_id bigint NOT NULL,
+    key      text COLLATE "C" NOT NULL,  -- the key's one spelling: a JSON array of its columns
+    epoch    text,
+    version  text NOT NULL,
+    as_of    timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, key)
+);
+COMMENT ON TABLE freshness.tombstone IS 'internal: tombstones that have no row in their table';
+
+CREATE TABLE freshness.snapshot_horizon (
+    guard_id bigint NOT NULL,
+    source   text COLLATE "C" NOT NULL,  -- '' without a source_column
+    as_of    timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.snapshot_horizon IS 'internal: the as_of of each source''s last promoted snapshot';
+
+CREATE TABLE freshness.snapshot_entry (
+    guard_id  bigint NOT NULL,
+    at        timestamptz NOT NULL,
+    as_of     timestamptz NOT NULL,
+    rows      bigint NOT NULL,  -- live keys in the snapshot
+    live_rows bigint NOT NULL,  -- live rows of the source before it
+    source    text,
+    refusal   text  -- the cause; NULL if the snapshot was promoted
+);
+COMMENT ON TABLE freshness.snapshot_entry IS 'internal: the entries behind snapshot_log';
+
+CREATE TABLE freshness.stream (
+    stream     text PRIMARY KEY,
+    low_water  bigint NOT NULL,
+    high_water bigint NOT NULL,
+    noted_at   timestamptz NOT NULL
+);
+COMMENT ON TABLE freshness.stream IS 'internal: the range of sequence numbers seen on each stream';
+
+CREATE TABLE freshness.stream_gap (
+    stream        text NOT NULL,
+    first_missing bigint NOT NULL,
+    last_missing  bigint NOT NULL,
+    opened_at     timestamptz NOT NULL,
+    PRIMARY KEY (stream, first_missing)
+);
+COMMENT ON TABLE freshness.stream_gap IS 'internal: the ranges behind stream_gaps';

@@ -1,0 +1,1 @@
+//! Sharing a request allowance among items.

@@ -1,0 +1,1 @@
+//! Guarded writes: any delivery order leaves the same table.

@@ -1,0 +1,24 @@
+//! Names that users pick from a list.
+
+use super::error::{Error, Kind, Result};
+
+/// Finds `name` among `choices` without regard to case. `what` is the argument's name, for the error.
+#[inline]
+pub fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
+    match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(name)) {
+        Some(&(_, value)) => Ok(value),
+        None => Err(unknown(what, name, choices.iter().map(|&(choice, _)| choice))),
+    }
+}
+
+/// The error for a name that is not on its list; it lists the right ones.
+#[cold]
+pub fn unknown<'a>(what: &str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Error {
+    let choices: Vec<&str> = choices.into_iter().collect();
+    let hint = if choices.is_empty() {
+        "None is defined yet.".to_owned()
+    } else {
+        format!("Use one of: {}.", choices.join(", "))
+    };
+    Kind::InvalidParameter.error(format!("unknown {what} \"{name}\"")).hint(hint)
+}

@@ -1,0 +1,1 @@
+//! Verdicts: whether a value is still good for a decision.

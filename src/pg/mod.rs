@@ -1,0 +1,10 @@
+//! The PostgreSQL side of each feature: convert the arguments, call the model, convert back.
+
+mod allocation;
+mod guard;
+mod monitor;
+mod queue;
+mod rate;
+#[allow(unsafe_code)]
+mod sys;
+mod verdict;

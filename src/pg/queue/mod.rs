@@ -1,0 +1,1 @@
+//! The refresh queue: what to fetch, when and how fast.

@@ -1,0 +1,1 @@
+//! Change rates: how fast values go stale.
