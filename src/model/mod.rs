@@ -9,5 +9,6 @@ pub mod monitor;
 pub mod names;
 pub mod queue;
 pub mod rate;
+pub mod summary;
 pub mod time;
 pub mod verdict;
