@@ -1,1 +1,18 @@
-//! Safe wrappers over PostgreSQL.
+//! Small safe wrappers over PostgreSQL. All the unsafe code is here.
+//!
+//! A datum lives in the memory context that was current when it was made, which outlasts the SQL call unless
+//! [`memory::Scratch`] says otherwise. Nothing that borrows a datum may be kept in a static.
+
+pub mod array;
+pub mod backend;
+pub mod call;
+pub mod datum;
+pub mod enums;
+pub mod error;
+pub mod jsonb;
+pub mod memory;
+pub mod rows;
+pub mod spi;
+pub mod text;
+
+pgrx::pg_module_magic!();

@@ -1,0 +1,89 @@
+//! The state of this connection: clocks, cancellation, random numbers and whose rights are in force.
+
+use pgrx::pg_sys;
+
+use super::datum::Oid;
+use super::text;
+use crate::model::time::Timestamp;
+
+/// `statement_timestamp()`, the default `at` of a read.
+#[inline]
+pub fn statement_time() -> Timestamp {
+    unsafe extern "C" {
+        fn GetCurrentStatementStartTimestamp() -> i64;
+    }
+    // SAFETY: it reads a variable and cannot fail, so it needs no guard.
+    Timestamp(unsafe { GetCurrentStatementStartTimestamp() })
+}
+
+/// `clock_timestamp()`, the default `at` of a write.
+#[inline]
+pub fn wall_time() -> Timestamp {
+    unsafe extern "C" {
+        fn GetCurrentTimestamp() -> i64;
+    }
+    // SAFETY: it reads the clock and cannot fail.
+    Timestamp(unsafe { GetCurrentTimestamp() })
+}
+
+/// Unwinds if the query was cancelled. Cheap enough for every turn of a loop.
+#[inline]
+pub fn check_for_interrupts() {
+    // SAFETY: `CHECK_FOR_INTERRUPTS`; a signal handler sets the flag, hence the volatile read.
+    unsafe {
+        if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
+            pg_sys::ProcessInterrupts();
+        }
+    }
+}
+
+/// A draw from [0, 1) by SQL's `random()`, so `setseed` repeats it.
+pub fn random() -> f64 {
+    // SAFETY: `drandom` takes no arguments and returns a float8.
+    unsafe { pgrx::direct_function_call::<f64>(pg_sys::drandom, &[]) }.unwrap_or_default()
+}
+
+/// The extension's schema.
+pub fn schema() -> Oid {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::get_namespace_oid(c"freshness".as_ptr(), false) }
+}
+
+/// One of the extension's tables or indexes.
+pub fn own_relation(name: &str) -> Oid {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::get_relname_relid(text::c_string(name), schema()) }
+}
+
+/// Runs `body` as a SECURITY DEFINER function would: as the extension's owner, with a safe `search_path`.
+///
+/// Never query a user's table inside: its triggers, policies and domains would run with those rights.
+pub fn as_extension_owner<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the steps of `fmgr_security_definer`. If `body` unwinds, the abort restores the user and the settings.
+    unsafe {
+        let cache = pg_sys::SysCacheIdentifier::RELOID as i32;
+        let table = pg_sys::SearchSysCache1(cache, own_relation("change_entry").into());
+        assert!(!table.is_null(), "the extension's tables are missing");
+        let owner = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(table)).relowner;
+        pg_sys::ReleaseSysCache(table);
+
+        let (mut user, mut context) = (Oid::INVALID, 0);
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(owner, context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32);
+        let level = pg_sys::NewGUCNestLevel();
+        pg_sys::set_config_option(
+            c"search_path".as_ptr(),
+            c"pg_catalog, pg_temp".as_ptr(),
+            pg_sys::GucContext::PGC_USERSET,
+            pg_sys::GucSource::PGC_S_SESSION,
+            pg_sys::GucAction::GUC_ACTION_SAVE,
+            true,
+            0,
+            false,
+        );
+        let result = body();
+        pg_sys::AtEOXact_GUC(true, level);
+        pg_sys::SetUserIdAndSecContext(user, context);
+        result
+    }
+}

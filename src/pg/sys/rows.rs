@@ -1,0 +1,184 @@
+//! Rows: reading a tuple's columns, and returning a record or a set.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::call::{Call, Output};
+use super::datum::{FromDatum, Oid, Value};
+use super::text;
+use crate::model::error::Result;
+
+/// The columns of a table, a record type or a query. Columns count from 0, dropped ones included.
+#[derive(Clone, Copy)]
+pub struct Shape<'a> {
+    pub(super) desc: pg_sys::TupleDesc,
+    life: PhantomData<&'a ()>,
+}
+
+impl<'a> Shape<'a> {
+    /// # Safety
+    /// `desc` outlives `'a`.
+    #[inline]
+    pub(super) unsafe fn from_raw(desc: pg_sys::TupleDesc) -> Self {
+        Self { desc, life: PhantomData }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        // SAFETY: the descriptor is live.
+        unsafe { (*self.desc).natts as usize }
+    }
+
+    #[inline]
+    pub(super) fn attribute(self, column: usize) -> &'a pg_sys::FormData_pg_attribute {
+        assert!(column < self.len());
+        // SAFETY: `TupleDescAttr`, within bounds. From 18 on, the attributes follow their compact forms.
+        unsafe {
+            #[cfg(not(feature = "pg18"))]
+            let first = (*self.desc).attrs.as_ptr();
+            #[cfg(feature = "pg18")]
+            let first = (*self.desc).compact_attrs.as_ptr().add(self.len()).cast::<pg_sys::FormData_pg_attribute>();
+            &*first.add(column)
+        }
+    }
+
+    /// The columns that were not dropped.
+    pub fn columns(self) -> impl Iterator<Item = usize> + use<'a> {
+        (0..self.len()).filter(move |&column| !self.attribute(column).attisdropped)
+    }
+
+    pub fn name(self, column: usize) -> &'a str {
+        // SAFETY: a name is a C string.
+        unsafe { text::from_c(self.attribute(column).attname.data.as_ptr()) }
+    }
+
+    #[inline]
+    pub fn type_oid(self, column: usize) -> Oid {
+        self.attribute(column).atttypid
+    }
+
+    pub fn find(self, name: &str) -> Option<usize> {
+        self.columns().find(|&column| self.name(column) == name)
+    }
+
+    /// Splits `values`, one a column, into the arrays that PostgreSQL takes.
+    pub(super) fn arrays(self, values: &[Value<'_>]) -> (Vec<Datum>, Vec<bool>) {
+        assert_eq!(values.len(), self.len(), "wrong number of columns");
+        let split = |(column, value): (usize, &Value<'_>)| {
+            let fits = [self.type_oid(column), pg_sys::ANYENUMOID].contains(&value.type_oid);
+            assert!(fits || value.is_null(), "wrong type for column {}", self.name(column));
+            (value.datum.unwrap_or(Datum::from(0)), value.is_null())
+        };
+        values.iter().enumerate().map(split).unzip()
+    }
+
+    /// A tuple in the current memory context.
+    pub fn form(self, values: &[Value<'_>]) -> Row<'a> {
+        let (mut datums, mut nulls) = self.arrays(values);
+        // SAFETY: `arrays` checked the number and the types.
+        unsafe { Row::from_raw(pg_sys::heap_form_tuple(self.desc, datums.as_mut_ptr(), nulls.as_mut_ptr()), self) }
+    }
+}
+
+/// A tuple and its shape.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub(super) tuple: pg_sys::HeapTuple,
+    pub shape: Shape<'a>,
+}
+
+impl<'a> Row<'a> {
+    /// # Safety
+    /// `tuple` has this shape, and outlives `'a`.
+    #[inline]
+    pub(super) unsafe fn from_raw(tuple: pg_sys::HeapTuple, shape: Shape<'a>) -> Self {
+        Self { tuple, shape }
+    }
+
+    /// Every column in one pass, which beats several calls of `value`.
+    pub fn values(self) -> Vec<Value<'a>> {
+        let len = self.shape.len();
+        let (mut datums, mut nulls) = (vec![Datum::from(0); len], vec![false; len]);
+        // SAFETY: both arrays have a place for each column, and each datum has its column's type.
+        unsafe {
+            pg_sys::heap_deform_tuple(self.tuple, self.shape.desc, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            (0..len).map(|c| Value::from_raw((!nulls[c]).then_some(datums[c]), self.shape.type_oid(c))).collect()
+        }
+    }
+
+    #[inline]
+    pub fn value(self, column: usize) -> Value<'a> {
+        let type_oid = self.shape.type_oid(column);
+        let number = std::num::NonZeroUsize::MIN.saturating_add(column);
+        // SAFETY: `type_oid` checked the bounds.
+        unsafe { Value::from_raw(pgrx::heap_getattr_raw(self.tuple, number, self.shape.desc), type_oid) }
+    }
+
+    #[inline]
+    pub fn get<T: FromDatum<'a>>(self, column: usize) -> Result<T> {
+        self.value(column).get()
+    }
+
+    /// The row as a value of its composite type.
+    pub fn into_value(self) -> Value<'a> {
+        // SAFETY: the tuple has this shape.
+        unsafe {
+            Value::from_raw(
+                Some(pg_sys::heap_copy_tuple_as_datum(self.tuple, self.shape.desc)),
+                (*self.shape.desc).tdtypeid,
+            )
+        }
+    }
+}
+
+/// The result of a function with OUT parameters or a composite type: its columns in order.
+pub struct Record<'a, const N: usize>(pub [Value<'a>; N]);
+
+impl<const N: usize> Output for Record<'_, N> {
+    fn finish(self, call: Call<'_>) -> Option<Datum> {
+        // SAFETY: the function is declared to return a row; a blessed descriptor lets others read it.
+        unsafe {
+            let mut desc = std::ptr::null_mut();
+            pg_sys::get_call_result_type(call.info, std::ptr::null_mut(), &mut desc);
+            assert!(!desc.is_null(), "not declared to return a row");
+            Shape::from_raw(pg_sys::BlessTupleDesc(desc)).form(&self.0).into_value().datum
+        }
+    }
+}
+
+impl<const N: usize> Output for Option<Record<'_, N>> {
+    fn finish(self, call: Call<'_>) -> Option<Datum> {
+        self?.finish(call)
+    }
+}
+
+/// The result of a function that returns a set of rows. It spills to disk past `work_mem`.
+pub struct Rows<'a> {
+    store: *mut pg_sys::Tuplestorestate,
+    shape: Shape<'a>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(call: Call<'a>) -> Self {
+        // SAFETY: `InitMaterializedSRF` checks the caller, and fills in its `ReturnSetInfo`.
+        unsafe {
+            pg_sys::InitMaterializedSRF(call.info, pg_sys::MAT_SRF_BLESS);
+            let result = (*call.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            Self { store: (*result).setResult, shape: Shape::from_raw((*result).setDesc) }
+        }
+    }
+
+    /// Adds a copy of a row.
+    pub fn push(&mut self, values: &[Value<'_>]) {
+        let (mut datums, mut nulls) = self.shape.arrays(values);
+        // SAFETY: `arrays` checked the number and the types.
+        unsafe { pg_sys::tuplestore_putvalues(self.store, self.shape.desc, datums.as_mut_ptr(), nulls.as_mut_ptr()) }
+    }
+}
+
+impl Output for Rows<'_> {
+    fn finish(self, _: Call<'_>) -> Option<Datum> {
+        Some(Datum::from(0))
+    }
+}
