@@ -1,0 +1,15 @@
+\echo Use "CREATE EXTENSION pg_freshness" to load this file. \quit
+
+-- Whoever may create objects in the schema could plant an overload that the extension's own calls would find.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_roles r ON r.oid = n.nspowner
+               WHERE n.nspname = 'freshness' AND NOT r.rolsuper) THEN
+        RAISE EXCEPTION 'schema "freshness" already exists and is not owned by a superuser'
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Rename that schema, or give it to a superuser.';
+    END IF;
+END
+$$;
+
+GRANT USAGE ON SCHEMA freshness TO PUBLIC;
+COMMENT ON SCHEMA freshness IS 'everything in the pg_freshness extension';

@@ -1,0 +1,23 @@
+"""Rules that hold for every object of the extension."""
+
+
+def test_every_object_has_a_comment(shared_db):
+    uncommented = """
+        select pg_describe_object(d.classid, d.objid, 0)
+        from pg_depend d join pg_extension e on e.oid = d.refobjid and e.extname = 'pg_freshness'
+        where d.deptype = 'e'
+        and not exists (select from pg_description c where c.classoid = d.classid and c.objoid = d.objid)
+        and not exists (select from pg_type t where d.classid = 'pg_type'::regclass and t.oid = d.objid
+                        and (t.typcategory = 'A' or t.typrelid in (select oid from pg_class where relkind <> 'c')))
+    """
+    assert shared_db.column(uncommented) == []
+
+
+def test_no_function_can_be_diverted_by_search_path(shared_db):
+    open_to_it = """
+        select p.oid::regprocedure::text from pg_proc p join pg_language l on l.oid = p.prolang
+        where p.pronamespace = 'freshness'::regnamespace
+          and (p.prosecdef or l.lanname = 'plpgsql' or l.lanname = 'sql' and p.prosqlbody is null)
+          and not coalesce('search_path=pg_catalog, pg_temp' = any (p.proconfig), false)
+    """
+    assert shared_db.column(open_to_it) == []
