@@ -9,10 +9,12 @@ pub mod call;
 pub mod datum;
 pub mod enums;
 pub mod error;
+pub mod internal;
 pub mod jsonb;
 pub mod memory;
 pub mod rows;
 pub mod spi;
 pub mod text;
+pub mod window;
 
 pgrx::pg_module_magic!();
