@@ -13,30 +13,27 @@ pub struct Column(Vec<f64>);
 
 impl Column {
     /// Adds the value of item `index`. `room` is how many items to make room for, if it must grow.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: f64, index: usize, room: usize) -> Result<()> {
-        if self.0.len() == BLOCK && self.is_shared_with(value, index) {
-            return Ok(());
+        let len = self.0.len();
+        if len == index && len < self.0.capacity() && len != BLOCK {
+            self.0.push(value);
+        } else if len == index || self.0[0] != value {
+            self.grow_and_push(value, index, room)?;
         }
-        if self.0.len() < index || self.0.len() == self.0.capacity() {
-            self.grow(index, room)?;
-        }
-        self.0.push(value);
         Ok(())
     }
 
-    /// Whether the first `index` items all have `value`. Only the first block needs to be looked through.
-    #[inline]
-    fn is_shared_with(&self, value: f64, index: usize) -> bool {
-        self.0[0] == value && (index > BLOCK || self.0.iter().all(|&other| other == value))
-    }
-
-    /// Makes room, and spells out the shared value for the first `len` items.
-    #[cold]
-    fn grow(&mut self, len: usize, room: usize) -> Result<()> {
-        let room = if len < room { room } else { len + len / 2 + 4 };
-        reserve(&mut self.0, if len < BLOCK { room.min(BLOCK) } else { room })?;
-        self.0.resize(len, self.0.first().copied().unwrap_or_default());
+    /// Pushes where there is no room yet, or where the column starts or ceases to be shared.
+    #[inline(never)]
+    fn grow_and_push(&mut self, value: f64, index: usize, room: usize) -> Result<()> {
+        if index == BLOCK && self.0.iter().all(|&other| other == value) {
+            return Ok(());
+        }
+        let room = if index < room { room } else { index + index / 2 + 4 };
+        reserve(&mut self.0, if index < BLOCK { room.min(BLOCK) } else { room })?;
+        self.spell_out(index)?;
+        self.0.push(value);
         Ok(())
     }
 
@@ -73,6 +70,7 @@ impl Column {
 }
 
 /// Makes room for `len` values in all. Plain growth would abort the server's process if memory ran out.
+#[inline]
 fn reserve(values: &mut Vec<f64>, len: usize) -> Result<()> {
     values.try_reserve_exact(len.saturating_sub(values.len())).map_err(|_| {
         Kind::LimitExceeded.error(format!("out of memory for {len} items")).hint("Split the items into partitions.")

@@ -27,14 +27,16 @@ impl Item {
     }
 
     /// Refuses values that have no meaning or are past the limits.
-    #[inline]
+    #[inline(always)]
     fn check(&self) -> Result<()> {
-        for (name, value) in [("rate", self.rate), ("weight", self.weight), ("min_rate", self.min_rate)] {
-            if !(0.0..f64::INFINITY).contains(&value) {
-                return Err(invalid(name, "finite and not negative", value));
-            }
-        }
-        if !(self.cost > 0.0 && self.cost.is_finite()) {
+        let amount = |name, value: f64| match value {
+            0.0..f64::INFINITY => Ok(()),
+            _ => Err(invalid(name, "finite and not negative", value)),
+        };
+        amount("rate", self.rate)?;
+        amount("weight", self.weight)?;
+        amount("min_rate", self.min_rate)?;
+        if !(self.cost > 0.0 && self.cost < f64::INFINITY) {
             return Err(invalid("cost", "finite and greater than zero", self.cost));
         }
         if self.max_rate.is_nan() || self.max_rate < self.min_rate {
@@ -96,25 +98,31 @@ pub fn check_capacity(capacity: f64) -> Result<()> {
 }
 
 /// Refuses a value that is neither 0 nor within [`MAGNITUDE`] of 1.
-#[inline]
+#[inline(always)]
 fn check_magnitude(name: &str, value: f64) -> Result<()> {
-    if value == 0.0 || (1e-30..=MAGNITUDE).contains(&value) {
-        return Ok(());
-    }
-    Err(Kind::OutOfRange
+    if value == 0.0 || (1.0 / MAGNITUDE..=MAGNITUDE).contains(&value) { Ok(()) } else { Err(out_of_range(name, value)) }
+}
+
+/// The error for a value past [`MAGNITUDE`].
+#[cold]
+fn out_of_range(name: &str, value: f64) -> Error {
+    Kind::OutOfRange
         .error(format!("{name} {} is out of range", show(value)))
-        .hint("Choose units in which rates, costs and the capacity, unless zero, lie between 1e-30 and 1e30."))
+        .hint("Choose units in which rates, costs and the capacity, unless zero, lie between 1e-30 and 1e30.")
 }
 
 /// Refuses more items than one problem may hold.
-#[inline]
+#[inline(always)]
 fn check_count(items: usize) -> Result<()> {
-    if items <= MAX_ITEMS {
-        return Ok(());
-    }
-    Err(Kind::LimitExceeded
+    if items <= MAX_ITEMS { Ok(()) } else { Err(too_many(items)) }
+}
+
+/// The error for more than [`MAX_ITEMS`].
+#[cold]
+fn too_many(items: usize) -> Error {
+    Kind::LimitExceeded
         .error(format!("cannot plan for {items} items at once"))
-        .hint(format!("Split the items into partitions of at most {MAX_ITEMS}.")))
+        .hint(format!("Split the items into partitions of at most {MAX_ITEMS}."))
 }
 
 /// The error for an argument that breaks its `rule`.
@@ -122,7 +130,7 @@ fn check_count(items: usize) -> Result<()> {
 pub(super) fn invalid(name: &str, rule: &str, value: f64) -> Error {
     let hint = match name {
         "rate" if value == f64::INFINITY => "The smoothed estimate, rate(summary), is always finite.".to_owned(),
-        _ => format!("Correct or leave out the rows with this {name}."),
+        _ => format!("Check the expression or the column that gives {name}."),
     };
     Kind::InvalidParameter.error(format!("{name} must be {rule}, not {}", show(value))).hint(hint)
 }
