@@ -48,7 +48,7 @@ pub trait Summary {
 
 /// A summary that can be rolled up.
 pub trait Merge: Summary {
-    /// Adds `other`. The result does not depend on order or grouping.
+    /// Adds `other`. Integer sums do not depend on order or grouping.
     fn merge(into: &mut impl Words, other: &[u64]) -> Result<()>;
 }
 

@@ -70,6 +70,12 @@ impl Evidence {
         self.quiet <= 0.0 && !self.gaps.is_empty()
     }
 
+    /// The time in which a change could have been the first of its gap, as expected at `rate`. Changes over this are
+    /// close to a Poisson count over its exposure.
+    pub fn time_at_risk(&self, rate: f64) -> f64 {
+        self.quiet + self.gaps.iter().map(|gap| gap.weight * time_to_change(rate, gap.seconds)).sum::<f64>()
+    }
+
     /// The rate of highest likelihood: 0 with no change, infinite with no quiet time.
     pub fn most_likely(&self) -> f64 {
         let changes = self.changes();
@@ -153,6 +159,13 @@ impl Evidence {
         }
         (score, slope)
     }
+}
+
+/// The expected wait for the first change, in a gap that is known to hold one.
+#[inline]
+pub fn time_to_change(rate: f64, seconds: f64) -> f64 {
+    let x = rate * seconds;
+    if x < 1e-6 { seconds / 2.0 } else { (1.0 - share_of_an_event(x).0) / rate }
 }
 
 /// x / (eˣ − 1) and its derivative: what a changed gap of `x` expected changes adds to the score, where an event

@@ -5,6 +5,8 @@ use crate::model::time::{Span, Timestamp};
 /// Hours in a week. Hour 0 starts on Monday at midnight.
 pub const HOURS: usize = 168;
 pub const WEEK: Span = Span::seconds(HOURS as i64 * 3_600);
+/// Positions count within a fortnight, so that odd weeks can be compared with even ones.
+const FORTNIGHT: i64 = 2 * WEEK.0;
 /// Timestamps count from a Saturday.
 const EPOCH_IN_WEEK: Span = Span::seconds(5 * 86_400);
 
@@ -33,21 +35,21 @@ impl Zone for Utc {
 /// A span of time in which the local clock runs without a jump.
 #[derive(Clone, Copy, Debug)]
 pub struct Stretch {
-    /// Its start, in microseconds since the local week began.
+    /// Its start, in microseconds since the local fortnight began.
     pub position: i64,
     /// In microseconds.
     pub length: i64,
 }
 
-/// Microseconds since the local week began, for a clock that is `offset` ahead of UTC.
+/// Microseconds since the local fortnight began, for a clock that is `offset` ahead of UTC.
 #[inline]
 pub fn position(at: Timestamp, offset: Span) -> i64 {
-    (at.0 % WEEK.0 + offset.0 + EPOCH_IN_WEEK.0).rem_euclid(WEEK.0)
+    (at.0 % FORTNIGHT + offset.0 + EPOCH_IN_WEEK.0).rem_euclid(FORTNIGHT)
 }
 
 /// The hour of the local week at `at`.
 pub fn hour_of_week(at: Timestamp, zone: &impl Zone) -> usize {
-    (position(at, zone.offset(at).0) / Span::HOUR.0) as usize
+    (position(at, zone.offset(at).0) / Span::HOUR.0) as usize % HOURS
 }
 
 /// Cuts the time between two finite instants at the zone's clock changes.

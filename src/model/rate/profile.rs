@@ -139,8 +139,8 @@ pub(super) fn pack_zone(name: &str) -> impl Iterator<Item = u64> {
     })
 }
 
-/// The inverse of [`pack_zone`].
-pub(super) fn unpack_zone(words: &[u64]) -> String {
+/// A time zone's name from its words.
+pub fn unpack_zone(words: &[u64]) -> String {
     words.iter().flat_map(|word| word.to_be_bytes()).take_while(|&byte| byte != 0).map(char::from).collect()
 }
 

@@ -13,8 +13,11 @@ pub mod internal;
 pub mod jsonb;
 pub mod memory;
 pub mod rows;
+pub mod samples;
 pub mod spi;
+pub mod summary;
 pub mod text;
 pub mod window;
+pub mod zone;
 
 pgrx::pg_module_magic!();

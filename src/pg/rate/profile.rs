@@ -1,0 +1,127 @@
+//! `profile`: learning a feed's rhythm, and the risk and budget of a value with or without one.
+
+use std::cell::RefCell;
+
+use crate::model::error::Result;
+use crate::model::rate::profile::{Profile, unpack_zone};
+use crate::model::rate::risk;
+use crate::model::rate::tally::{Tally, mixed_zones};
+use crate::model::time::{Span, Timestamp};
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::summary::{Built, State, Stored, export_summary};
+use crate::pg::sys::zone::TimeZone;
+
+export_summary!(Profile: profile_in, profile_out, profile_recv, profile_send);
+export_summary!(Tally: profile_tally_in, profile_tally_out, profile_tally_recv, profile_tally_send, profile_combine);
+export!(profile_step, profile_final, profile_weights, profile_time_zone);
+export!(p_changed, p_changed_between, budget_for, budget_from);
+
+/// A profile argument, with the rules of its time zone.
+#[inline]
+pub fn with_zone(stored: Stored<'_, Profile>) -> Result<(Profile<Stored<'_, Profile>>, TimeZone)> {
+    let profile = Profile(stored);
+    let zone = stored_zone(profile.zone_words())?;
+    Ok((profile, zone))
+}
+
+/// The zone with this stored name. The last few are remembered, since rows seldom name many.
+fn stored_zone(name: &[u64]) -> Result<TimeZone> {
+    const REMEMBERED: usize = 8;
+    thread_local! {
+        static RECENT: RefCell<Vec<(Vec<u64>, TimeZone)>> = const { RefCell::new(Vec::new()) };
+    }
+    RECENT.with_borrow_mut(|recent| {
+        if let Some(&(_, zone)) = recent.iter().find(|(known, _)| known == name) {
+            return Ok(zone);
+        }
+        let zone = TimeZone::named(&unpack_zone(name))?;
+        recent.truncate(REMEMBERED - 1);
+        recent.insert(0, (name.to_vec(), zone));
+        Ok(zone)
+    })
+}
+
+/// Adds one gap to the aggregate's state. It is not strict, so that a NULL zone can mean the connection's.
+fn profile_step<'a>(
+    call: Call<'a>,
+    state: State<'a, Tally>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    changed: Option<bool>,
+    time_zone: Option<&str>,
+) -> Result<State<'a, Tally>> {
+    let (Some(since), Some(until), Some(changed)) = (since, until, changed) else { return Ok(state) };
+    let zone = match time_zone {
+        None => TimeZone::current(),
+        Some(name) => call.with_site(|last: &mut Option<(String, TimeZone)>| match last {
+            Some((known, zone)) if known == name => Ok(*zone),
+            _ => TimeZone::named(name).inspect(|&zone| *last = Some((name.to_owned(), zone))),
+        })?,
+    };
+    let mut tally = Tally(state);
+    match tally.zone_words() {
+        None => tally.start(&zone.name()),
+        Some(first) if stored_zone(first)? != zone => return Err(mixed_zones(first, &zone.name())),
+        Some(_) => {}
+    }
+    tally.add(since, until, changed, &zone)?;
+    Ok(tally.0)
+}
+
+/// The profile that a tally shows; NULL if it had no rows.
+fn profile_final(tally: Stored<'_, Tally>) -> Result<Option<Built<Profile>>> {
+    Ok(Tally(tally).profile().map(|profile| Built::new(profile.0)))
+}
+
+/// One row for each hour of the week.
+fn profile_weights<'a>(call: Call<'a>, profile: Stored<'a, Profile>) -> Result<Rows<'a>> {
+    let mut rows = Rows::new(call);
+    for (hour, weight) in (0..).zip(Profile(profile).weights()) {
+        rows.push(&[(hour / 24 + 1).into(), (hour % 24).into(), weight.into()]);
+    }
+    Ok(rows)
+}
+
+/// The zone whose local time the hours are in.
+fn profile_time_zone(profile: Stored<'_, Profile>) -> Result<String> {
+    Ok(Profile(profile).time_zone())
+}
+
+/// The chance that a value of this age has changed.
+fn p_changed(rate: f64, age: Span) -> Result<f64> {
+    risk::p_changed(rate, if age == Span::INFINITY { f64::INFINITY } else { age.as_seconds() })
+}
+
+/// The chance of a change between two instants. A NULL profile is flat.
+fn p_changed_between(
+    rate: Option<f64>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    profile: Option<Stored<'_, Profile>>,
+) -> Result<Option<f64>> {
+    let (Some(rate), Some(since), Some(until)) = (rate, since, until) else { return Ok(None) };
+    match profile.map(with_zone).transpose()? {
+        Some((profile, zone)) => risk::p_changed(rate, profile.integral(since, until, &zone)).map(Some),
+        None => p_changed(rate, until - since).map(Some),
+    }
+}
+
+/// The age at which that chance reaches a tolerance.
+fn budget_for(rate: f64, tolerance: f64) -> Result<Span> {
+    risk::budget_for(rate, tolerance)
+}
+
+/// The same for a value observed at `since`. A NULL profile is flat.
+fn budget_from(
+    rate: Option<f64>,
+    tolerance: Option<f64>,
+    since: Option<Timestamp>,
+    profile: Option<Stored<'_, Profile>>,
+) -> Result<Option<Span>> {
+    let (Some(rate), Some(tolerance), Some(since)) = (rate, tolerance, since) else { return Ok(None) };
+    match profile.map(with_zone).transpose()? {
+        Some((profile, zone)) => risk::budget_from(rate, tolerance, since, &profile, &zone).map(Some),
+        None => budget_for(rate, tolerance).map(Some),
+    }
+}
