@@ -43,6 +43,13 @@ pub fn random() -> f64 {
     unsafe { pgrx::direct_function_call::<f64>(pg_sys::drandom, &[]) }.unwrap_or_default()
 }
 
+/// Whether the transaction is read-only, as all are on a standby.
+#[inline]
+pub fn is_read_only() -> bool {
+    // SAFETY: it reads a variable.
+    unsafe { pg_sys::XactReadOnly }
+}
+
 /// The extension's schema.
 pub fn schema() -> Oid {
     // SAFETY: a catalog look-up.

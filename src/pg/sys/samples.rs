@@ -69,6 +69,15 @@ impl Order {
         }
     }
 
+    /// Compares two values of the type that this was made for; `None` if either is NULL.
+    pub fn between(self, left: Value<'_>, right: Value<'_>) -> Option<Ordering> {
+        let (one, other) = (left.datum?, right.datum?);
+        // SAFETY: the entry is live.
+        let type_oid = unsafe { (*self.entry).type_id };
+        assert!([left, right].iter().all(|value| value.type_oid == type_oid || base_type(value.type_oid) == type_oid));
+        Some(self.compare(Reading(one), Reading(other)))
+    }
+
     /// Most neighbours are identical, and cost no call.
     #[inline]
     pub fn compare(self, Reading(left): Reading, Reading(right): Reading) -> Ordering {
