@@ -1,0 +1,106 @@
+//! Confidence bounds on a share.
+
+use statrs::distribution::{ContinuousCDF, Normal};
+use statrs::function::beta::beta_reg;
+
+use crate::model::error::{Kind, Result};
+
+/// Larger counts are scaled down to this: past it the beta function loses its digits.
+pub const LARGEST_COUNT: f64 = 1e9;
+/// With this many of each outcome the beta function converges slowly, and the normal approximation is as good.
+const PLENTY: f64 = 5_000.0;
+
+/// A probability strictly between 0 and 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Confidence(f64);
+
+impl Confidence {
+    pub const USUAL: Self = Self(0.95);
+    /// For tests that run all day and wake someone.
+    pub const ALARM: Self = Self(0.999);
+
+    /// Checks a user's argument.
+    pub fn new(confidence: f64) -> Result<Self> {
+        if confidence > 0.0 && confidence < 1.0 {
+            return Ok(Self(confidence));
+        }
+        Err(Kind::InvalidParameter
+            .error(format!("confidence {confidence} is not between 0 and 1"))
+            .hint("Pass a probability such as 0.95."))
+    }
+
+    /// The chance of being wrong.
+    pub fn risk(self) -> f64 {
+        1.0 - self.0
+    }
+}
+
+/// Refuses a `value` outside 0 to 1. `name` is the argument's.
+#[inline]
+pub fn check_share(value: f64, name: &str) -> Result<f64> {
+    if (0.0..=1.0).contains(&value) {
+        return Ok(value);
+    }
+    Err(Kind::InvalidParameter
+        .error(format!("{name} {value} is not between 0 and 1"))
+        .hint("Pass a share, such as 0.05 for 5%."))
+}
+
+/// The two-sided Clopper-Pearson interval for a `share` seen in `trials`, which need not be whole.
+pub fn share_bounds(share: f64, trials: f64, confidence: Confidence) -> (f64, f64) {
+    let (trials, tail) = (trials.min(LARGEST_COUNT), confidence.risk() / 2.0);
+    (lower_bound(share, trials, tail), (1.0 - lower_bound(1.0 - share, trials, tail)).max(share))
+}
+
+/// The true share under which one as high as `share` has probability `tail`.
+fn lower_bound(share: f64, trials: f64, tail: f64) -> f64 {
+    let (hits, misses) = (share * trials, (1.0 - share) * trials);
+    if hits < 1e-9 {
+        return 0.0;
+    }
+    if hits.min(misses) > PLENTY {
+        // Wilson's score bound, with the continuity correction.
+        let z = -Normal::standard().inverse_cdf(tail);
+        let (hits, misses) = (hits - 0.5, misses + 0.5);
+        return (hits + z * z / 2.0 - z * (hits * misses / trials + z * z / 4.0).sqrt()) / (trials + z * z);
+    }
+    let (mut low, mut high) = (0.0, share);
+    for _ in 0..52 {
+        let middle = (low + high) / 2.0;
+        if beta_reg(hits, misses + 1.0, middle) < tail { low = middle } else { high = middle }
+    }
+    low
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_closed_forms_at_the_ends() {
+        let edge = 0.025_f64.powf(1.0 / 50.0);
+        let (none, all) = (share_bounds(0.0, 50.0, Confidence::USUAL), share_bounds(1.0, 50.0, Confidence::USUAL));
+        assert_eq!((none.0, all.1), (0.0, 1.0));
+        assert!((none.1 - (1.0 - edge)).abs() < 1e-9 && (all.0 - edge).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_approximation_joins_the_exact_bound() {
+        for share in [0.001, 0.3, 0.5] {
+            let [below, above] = [-0.01, 0.01].map(|step| lower_bound(share, (PLENTY + step) / share, 0.0005));
+            assert!((below / above - 1.0).abs() < 5e-4, "{below} {above}");
+        }
+    }
+
+    #[test]
+    fn bounds_hold_the_share_at_any_size() {
+        for trials in [1.0, 7.5, 1e4, 1e9, 1e19] {
+            for share in [0.0, 1e-30, 1e-9, 0.004, 0.5, 1.0 - 1e-12, 1.0] {
+                for confidence in [1e-300, 0.95, 1.0 - 1e-16] {
+                    let (low, high) = share_bounds(share, trials, Confidence(confidence));
+                    assert!(0.0 <= low && low <= share && share <= high && high <= 1.0, "{share} {trials}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Whether a feed has gone silent, judged against its own rhythm over the day and the week.
+
+use std::ops::Range;
+
+use super::bounds::Confidence;
+use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS, earlier};
+use super::silence::{Baseline, median};
+
+/// The trailing periods that are tested, shortest first. A stall leaves seven empty slots within two hours.
+/// The longer ones are two hours over whole days, so that they hold a daily batch even when it is late.
+const WINDOWS: [Slot; 8] =
+    [HOUR, 7, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY + 2 * HOUR, 3 * DAY + 2 * HOUR, WEEK + 2 * HOUR];
+/// How far a feed's timetable may slip, by a late batch or a change of the clocks, without counting as silence.
+const SLACK: Slot = HOUR;
+/// The spread that any feed is allowed. Holidays and weather halve real feeds, and a few weeks may show neither.
+const LEAST_SPREAD: f64 = 0.6;
+/// A feed is back once it reaches this share of its usual changes.
+pub const RECOVERED: f64 = 0.25;
+/// With this many like periods, one that is out of line can be told from the rest.
+const ENOUGH_WEEKS: usize = 4;
+/// Saturday and Sunday in any time zone, as slots of a week that starts on Saturday in UTC.
+const WEEKEND: Range<Slot> = -14 * HOUR..2 * DAY + 12 * HOUR;
+
+/// One trailing period against its like periods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    pub from: Slot,
+    pub seen: f64,
+    pub expected: f64,
+    pub floor: f64,
+}
+
+impl Reading {
+    fn is_lively(self) -> bool {
+        self.seen > RECOVERED * self.expected
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pulse {
+    /// There is no like period yet.
+    Learning,
+    /// Too few changes are expected for their absence to mean anything.
+    Quiet(Reading),
+    Alive(Reading),
+    Silent(Reading),
+}
+
+/// A feed's changes, and which of them are its baseline.
+pub struct Rhythm<'a> {
+    pub changes: &'a Series,
+    pub past: &'a Past,
+}
+
+impl Rhythm<'_> {
+    /// The verdict of the shortest window that has one, so that recovery shows as soon as a stall does.
+    /// A feed that was found `silent_since` some slot stays so until it shows life after it: night is no recovery.
+    pub fn pulse(&self, now: Slot, silent_since: Option<Slot>) -> Pulse {
+        let mut longest = None;
+        for reading in WINDOWS.iter().filter_map(|window| self.read(now - window..now)) {
+            if reading.seen < reading.floor {
+                return Pulse::Silent(reading);
+            }
+            if reading.floor > 0.0 && reading.is_lively() && silent_since.is_none_or(|since| reading.from >= since) {
+                return Pulse::Alive(reading);
+            }
+            longest = Some(reading);
+        }
+        match silent_since.and_then(|since| self.read(since.clamp(now - WEEK, now)..now)) {
+            Some(reading) if !reading.is_lively() => Pulse::Silent(reading),
+            _ => longest.map_or(Pulse::Learning, Pulse::Quiet),
+        }
+    }
+
+    /// When the silence that holds at `now` began: the start of the run that falls furthest short of a recovery.
+    pub fn silent_since(&self, now: Slot) -> Slot {
+        let (mut shortfall, mut worst, mut since) = (0.0, 0.0, now);
+        for slot in ((now - WEEK).max(self.past.known_from)..=now).rev() {
+            shortfall += RECOVERED * self.usual(slot..slot + 1).unwrap_or(0.0) - self.changes.sum(&(slot..slot + 1));
+            if shortfall > worst {
+                (worst, since) = (shortfall, slot);
+            }
+        }
+        since
+    }
+
+    /// The changes that like periods had, in the middle.
+    pub fn usual(&self, period: Range<Slot>) -> Option<f64> {
+        median(self.like(period).iter().map(|like| self.changes.sum(like)).collect())
+    }
+
+    /// Tests one period of whole slots. What the running slot has seen so far counts in the feed's favour.
+    fn read(&self, period: Range<Slot>) -> Option<Reading> {
+        let padded = period.start - SLACK..period.end + SLACK;
+        let like = self.like(padded.clone());
+        let (mut expected, mut floor) = self.limits(&like)?;
+        // A week or two may have had a burst by chance, so the days between must bear them out.
+        if like.len() < ENOUGH_WEEKS {
+            let days: Vec<_> = self.past.like(padded, DAY).filter(|day| day.end <= period.start).take(7).collect();
+            let (daily, daily_floor) = self.limits(&days).unwrap_or((expected, floor));
+            (expected, floor) = (expected.min(daily), floor.min(daily_floor));
+            floor = (floor * like.len() as f64 / ENOUGH_WEEKS as f64).round();
+        }
+        Some(Reading { from: period.start, seen: self.changes.sum(&(period.start..period.end + 1)), expected, floor })
+    }
+
+    /// The expected count and the floor that some periods, padded with the slack, give.
+    fn limits(&self, like: &[Range<Slot>]) -> Option<(f64, f64)> {
+        let mut history: Vec<f64> =
+            like.iter().map(|like| self.leanest(like.start + SLACK..like.end - SLACK)).collect();
+        history.sort_unstable_by(f64::total_cmp);
+        let baseline = Baseline::of(&history)?.widened(LEAST_SPREAD);
+        // A lull that has come twice before is part of the rhythm.
+        let lull = history[usize::from(history.len() >= ENOUGH_WEEKS)];
+        Some((baseline.expected, baseline.floor(Confidence::ALARM).min((RECOVERED * lull).ceil())))
+    }
+
+    /// The same period in earlier weeks. In a feed's first week, earlier days serve for a working day's hours.
+    fn like(&self, period: Range<Slot>) -> Vec<Range<Slot>> {
+        let weeks: Vec<_> = self.past.like(period.clone(), WEEK).take(WEEKS).collect();
+        let into_week = (period.start - WEEKEND.start).rem_euclid(WEEK) + WEEKEND.start;
+        let length = period.end - period.start;
+        let working_day = into_week >= WEEKEND.end && into_week + length <= WEEK + WEEKEND.start;
+        if !weeks.is_empty() || length > DAY || !working_day {
+            return weeks;
+        }
+        let days: Vec<_> = self.past.like(period, DAY).take(WEEKS).collect();
+        if days.len() < 2 { Vec::new() } else { days }
+    }
+
+    /// The fewest changes in `period` when it is slid by up to the slack either way.
+    fn leanest(&self, period: Range<Slot>) -> f64 {
+        (-SLACK..=SLACK).map(|slip| self.changes.sum(&earlier(&period, slip))).fold(f64::INFINITY, f64::min)
+    }
+}

@@ -1,0 +1,86 @@
+//! Whether something that should stay low has risen: stale writes, clamps, lag or budget violations.
+
+use std::ops::Range;
+
+use super::bounds::{Confidence, share_bounds};
+use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS};
+use super::silence::median;
+
+/// How many times its usual level a measure must reach.
+const FACTOR: f64 = 3.0;
+/// Fewer writes or reads than this show nothing.
+const LEAST_COUNT: f64 = 5.0;
+
+/// What is measured, as one total over another.
+#[derive(Clone, Copy, Debug)]
+pub enum Measure {
+    /// A share of the writes or reads, which must be above the limit with confidence.
+    Share,
+    /// A mean over them.
+    Mean,
+}
+
+/// The last hour against its like periods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rise {
+    pub since: Slot,
+    pub seen: f64,
+    pub usual: f64,
+}
+
+/// A measure's history.
+pub struct Gauge<'a> {
+    pub measure: Measure,
+    pub parts: &'a Series,
+    pub wholes: &'a Series,
+    pub past: &'a Past,
+    /// No level up to this is a rise, however low the usual one.
+    pub harmless: f64,
+}
+
+impl Gauge<'_> {
+    /// `None` unless the last hour is over the limit.
+    pub fn rise(&self, now: Slot) -> Option<Rise> {
+        let hour = now - HOUR..now + 1;
+        let (seen, count) = (self.level(&hour)?, self.wholes.sum(&hour));
+        let usual = self.usual(&hour);
+        let (limit, at_least) = match self.measure {
+            // Halfway to 1 is a rise too, or a share that is usually a third could never alarm.
+            Measure::Share => {
+                ((FACTOR * usual).min(usual.midpoint(1.0)), share_bounds(seen.min(1.0), count, Confidence::ALARM).0)
+            }
+            Measure::Mean => (FACTOR * usual, seen),
+        };
+        let limit = limit.max(self.harmless);
+        (count >= LEAST_COUNT && at_least > limit).then(|| Rise { since: self.since(now, limit), seen, usual })
+    }
+
+    /// The level at this time of day or at this time of the week, whichever is higher: a weekly replay is no news.
+    fn usual(&self, hour: &Range<Slot>) -> f64 {
+        let at_like_times = |step: Slot, periods: usize| {
+            // The worst of three hours, in case the replay slipped by one.
+            let worst = |like: Range<Slot>| {
+                (like.start..=like.start + 2 * HOUR)
+                    .filter_map(|start| self.level(&(start..start + HOUR)))
+                    .reduce(f64::max)
+            };
+            median(self.past.like(hour.start - HOUR..hour.end + HOUR, step).take(periods).filter_map(worst).collect())
+        };
+        // With no clean like period, a level that has always been there becomes the usual one after a day.
+        let before_today = || self.level(&(self.past.known_from.min(hour.end - DAY)..hour.end - DAY));
+        let levels = [at_like_times(DAY, 7), at_like_times(WEEK, WEEKS)];
+        levels.into_iter().flatten().reduce(f64::max).or_else(before_today).unwrap_or(0.0)
+    }
+
+    /// The start of the run that is furthest over the limit.
+    fn since(&self, now: Slot, limit: f64) -> Slot {
+        let excess = |start: &Slot| self.parts.sum(&(*start..now + 1)) - limit * self.wholes.sum(&(*start..now + 1));
+        (now - WEEK..=now).max_by(|one, other| excess(one).total_cmp(&excess(other))).unwrap_or(now)
+    }
+
+    /// `None` for a period with no traffic.
+    fn level(&self, period: &Range<Slot>) -> Option<f64> {
+        let whole = self.wholes.sum(period);
+        (whole > 0.0).then(|| self.parts.sum(period) / whole)
+    }
+}
