@@ -1,1 +1,7 @@
-//! Checking the copy against its source.
+//! The monitoring functions that need Rust. The views, the audit and `maintain` are in `sql/monitor/`.
+
+mod age;
+mod alarms;
+mod drift;
+mod logs;
+mod report;

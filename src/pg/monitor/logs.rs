@@ -1,0 +1,65 @@
+//! The two writers of private tables that must know who is calling, or be cheap when they write nothing.
+
+use crate::model::error::{Kind, Result};
+use crate::model::monitor::bounds::check_share;
+use crate::model::time::{Span, Timestamp};
+use crate::pg::sys::backend::{as_extension_owner, is_read_only, random, wall_time};
+use crate::pg::sys::call::export;
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::spi::Query;
+
+export!(log_read, store_audit);
+
+/// Two such names fit in an index entry.
+const LONGEST_NAME: usize = 1000;
+
+const LOG_READ: &str = "INSERT INTO freshness.read_entry VALUES (freshness.instant($1, NULL), $2, $3, $4, $5, $6)";
+
+const STORE_AUDIT: &str = "
+    WITH stored AS (
+        INSERT INTO freshness.audit_entry
+        SELECT (SELECT (freshness.guard_of($1)).guard_id), freshness.instant($3, NULL), coalesce(copy, 0), p_wrong, weight,
+               finding, in_budget, freshness.source_key(source), field_class, stratum, kept.*
+        FROM jsonb_to_recordset($2) s (copy bigint, p_wrong float8, weight float8, finding freshness.finding,
+            in_budget boolean, source text, field_class text, stratum text, key jsonb, served jsonb, actual jsonb)
+        LEFT JOIN LATERAL (SELECT key, served, actual WHERE finding <> 'correct') kept ON true
+        WHERE finding IS NOT NULL
+        RETURNING *)
+    -- What the reports could not sum up is refused here.
+    SELECT freshness.drift_agg(finding, in_budget, p_wrong, weight) FROM stored";
+
+/// Every call checks its arguments, so that a mistake does not wait for the one call in a hundred that writes.
+fn log_read(
+    field_class: &str,
+    decision: &str,
+    age: Option<Span>,
+    budget: Span,
+    sample: Option<f64>,
+    at: Option<Timestamp>,
+) -> Result<()> {
+    let sample = check_share(sample.unwrap_or(0.01), "sample")?;
+    let longest = field_class.len().max(decision.len());
+    if longest > LONGEST_NAME {
+        return Err(Kind::LimitExceeded
+            .error(format!("name of {longest} bytes is too long"))
+            .hint(format!("Pass a field class and a decision of at most {LONGEST_NAME} bytes each.")));
+    }
+    if !is_read_only() && random() < sample {
+        let query = Query::volatile(LOG_READ).bind(at.unwrap_or_else(wall_time)).bind(age).bind(budget).bind(sample);
+        as_extension_owner(|| query.bind(field_class.to_lowercase()).bind(decision.to_lowercase()).run());
+    }
+    Ok(())
+}
+
+/// Findings about a table may come only from a role that can read it.
+fn store_audit(target: Oid, samples: Json, at: Timestamp) -> Result<()> {
+    let check = Query::stable("SELECT pg_catalog.has_table_privilege($1, 'SELECT') IS TRUE").bind(target);
+    if check.first(|row| row.get(0))? != Some(true) {
+        return Err(Kind::InsufficientPrivilege
+            .error(format!("permission denied to audit the table with OID {}", target.to_u32()))
+            .hint("An auditor needs SELECT on the whole table."));
+    }
+    as_extension_owner(|| Query::volatile(STORE_AUDIT).bind(target).bind(samples).bind(at).run());
+    Ok(())
+}
