@@ -86,6 +86,7 @@ def test_baselines_ignore_weights_and_respect_costs_and_bounds(allocate, price):
 @pytest.mark.parametrize("unit", [1e-300, 1e300])
 def test_only_the_ratios_of_weights_matter(allocate, price, unit):
     assert allocate([1, 2], 3, weight=[unit, 3 * unit]) == approx(allocate([1, 2], 3, weight=[1, 3]))
+    assert allocate([1, 2, 0], 3, weight=[unit, 3 * unit, 1e308])[:2] == approx(allocate([1, 2], 3, weight=[1, 3]))
     assert price([1, 2], 3, weight=[unit, 3 * unit])[0] / unit == approx(price([1, 2], 3, weight=[1, 3])[0])
 
 

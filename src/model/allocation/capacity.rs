@@ -24,15 +24,16 @@ impl Sizing {
         check_target(target)?;
         let market = Market::new(self.0.copy()?, Objective::Freshness, interrupt)?;
         // Items that never change are fresh for nothing.
-        let mut still = Sum::default();
+        let mut still = 0.0;
         market.each_block(|items| {
             let pairs = self.0.rate.block(&items).iter().zip(self.0.weight.block(&items));
-            still.add_one(pairs.filter(|&(&rate, _)| rate == 0.0).map(|(_, weight)| weight / market.top_weight).sum());
+            still += pairs.filter(|&(&rate, _)| rate == 0.0).map(|(_, weight)| weight / market.top_weight).sum::<f64>();
         })?;
+        let still = still.min(f64::MAX);
         let [changing] = market.totals(|[rate, markup, ..]| [rate / markup])?;
         // The weight that the changing items must hold fresh, and the weight that may be stale.
-        let fresh = target * changing - (1.0 - target) * still.get();
-        let stale = (1.0 - target) * (changing + still.get());
+        let fresh = target * changing - (1.0 - target) * still;
+        let stale = (1.0 - target) * (changing + still);
         if fresh <= 0.0 {
             return Ok(0.0);
         }

@@ -43,11 +43,6 @@ impl Column {
         self.0.get(items.clone()).unwrap_or_else(|| &self.0[..items.len()])
     }
 
-    /// Every value that occurs, at least once.
-    pub fn values(&self) -> &[f64] {
-        &self.0
-    }
-
     /// A clone that reports a lack of memory instead of aborting.
     pub fn copy(&self) -> Result<Self> {
         let mut values = Vec::new();
@@ -106,6 +101,7 @@ impl Sum {
         (self.total, self.lost) = (total, (total - self.total) - term);
     }
 
+    /// The sum so far.
     pub fn get(self) -> f64 {
         self.total
     }

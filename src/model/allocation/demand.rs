@@ -45,10 +45,14 @@ impl Objective {
                 (u, if y < 1.0 { 0.5 * (1.0 + u) } else { 0.0 })
             }),
             Self::Harmonic => update(prices, polls, slopes, |y, _, _| {
-                let u = 2.0 / (y + (y * (y + 4.0)).sqrt());
-                (u, u * (0.5 + 0.25 / (u + 0.5)))
+                // u is 2 / (y + root) and its slope 1 / root; one division serves both.
+                let y = at_most(y, 1e150);
+                let root = (y * (y + 4.0)).sqrt();
+                let both = 1.0 / (root * (y + root));
+                (2.0 * root * both, (y + root) * both)
             }),
             Self::Uniform | Self::Proportional => update(prices, polls, slopes, |y, _, _| {
+                // The floor keeps sums of cost × rate × u finite.
                 let u = 1.0 / at_least(y, 1e-200);
                 (u, u)
             }),

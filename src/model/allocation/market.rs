@@ -11,7 +11,10 @@ use crate::model::error::Result;
 
 /// How many blocks go by between calls to the interrupt.
 const BLOCKS_PER_CHECK: usize = 256;
+/// A large problem's search starts from the answer for about this many of its blocks.
+const SAMPLE_BLOCKS: usize = 128;
 
+/// A problem under one objective.
 pub struct Market<'a> {
     pub objective: Objective,
     pub len: usize,
@@ -41,17 +44,11 @@ pub struct Scratch(Vec<f64>);
 impl<'a> Market<'a> {
     /// Takes over the problem's memory: markups replace the weights.
     pub fn new(problem: Problem, objective: Objective, interrupt: Interrupt<'a>) -> Result<Self> {
-        let Problem { len, mut rate, mut weight, min_rate, max_rate, cost, .. } = problem;
-        let top_weight = weight.values().iter().fold(f64::MIN_POSITIVE, |top, &weight| at_least(weight, top));
+        let Problem { len, top_weight, mut rate, mut weight, min_rate, max_rate, cost, .. } = problem;
+        let top_weight = at_least(top_weight, f64::MIN_POSITIVE);
         let (rates, weights) = (rate.spell_out(len)?, weight.spell_out(len)?);
         each_block(len, 1, interrupt, |items| {
-            let costs = cost.block(&items);
-            for ((rate, weight), &cost) in rates[items.clone()].iter_mut().zip(&mut weights[items]).zip(costs) {
-                let gains = (*rate > 0.0) & (*weight > 0.0);
-                let markup = objective.markup(*rate, at_least(*weight / top_weight, 1.0 / MAGNITUDE), cost);
-                let scale = if objective == Objective::Uniform { 1.0 } else { *rate };
-                (*rate, *weight) = if gains { (scale, markup) } else { (0.0, 1.0) };
-            }
+            mark_up(objective, top_weight, cost.block(&items), &mut rates[items.clone()], &mut weights[items]);
         })?;
         Ok(Self { objective, len, rate, markup: weight, min_rate, max_rate, cost, top_weight, interrupt })
     }
@@ -123,11 +120,35 @@ impl<'a> Market<'a> {
         Ok((1.0 / starved.into_iter().fold(f64::INFINITY, at_most), 1.0 / fed.into_iter().fold(0.0, at_least)))
     }
 
+    /// How far apart to take blocks for an even sample; 1 if there are too few for a sample to save time.
+    pub fn sample_stride(&self) -> usize {
+        Some(self.len / (SAMPLE_BLOCKS * BLOCK)).filter(|&stride| stride >= 4).unwrap_or(1)
+    }
+
     /// The price at which an average item would buy `polls` polls per change: where a search starts.
     pub fn typical_price(&self, polls: f64) -> Result<f64> {
-        let [buyers, roots] =
-            self.totals(|[rate, markup, ..]| if rate > 0.0 { [1.0, markup.sqrt()] } else { [0.0; 2] })?;
+        let (mut buyers, mut roots) = (0.0, 0.0);
+        each_block(self.len, self.sample_stride(), self.interrupt, |items| {
+            let [rates, markups, ..] = self.columns(&items);
+            for (_, markup) in rates.iter().zip(markups).filter(|&(&rate, _)| rate > 0.0) {
+                buyers += 1.0;
+                roots += markup.sqrt();
+            }
+        })?;
         Ok(self.objective.gain(polls) * (buyers / roots).powi(2))
+    }
+}
+
+/// Turns a block's change rates and weights into a market's rates and markups.
+#[inline(never)]
+fn mark_up(objective: Objective, top_weight: f64, costs: &[f64], rates: &mut [f64], weights: &mut [f64]) {
+    let unit = 1.0 / top_weight;
+    for ((rate, weight), &cost) in rates.iter_mut().zip(weights).zip(costs) {
+        let gains = at_most(*rate, *weight) > 0.0;
+        let markup = objective.markup(*rate, at_least(*weight * unit, 1.0 / MAGNITUDE), cost);
+        let scale = if objective == Objective::Uniform { 1.0 } else { *rate };
+        *rate = if gains { scale } else { 0.0 };
+        *weight = if gains { markup } else { 1.0 };
     }
 }
 

@@ -55,11 +55,8 @@ impl Objective {
     /// The factor from the price of capacity to an item's own price, in which all items behave alike.
     #[inline]
     pub(super) fn markup(self, rate: f64, weight: f64, cost: f64) -> f64 {
-        match self {
-            Self::Age => cost * rate * rate / weight,
-            Self::Uniform | Self::Proportional => 1.0,
-            _ => cost * rate / weight,
-        }
+        let markup = cost * rate * if self == Self::Age { rate } else { 1.0 } / weight;
+        if self.is_baseline() { 1.0 } else { markup }
     }
 
     /// The own price at which an item buys `u` polls per change: its marginal gain there. `demand` is the inverse.

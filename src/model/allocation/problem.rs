@@ -22,6 +22,7 @@ pub struct Item {
 
 impl Item {
     /// An item with the defaults: weight and cost 1, and no bounds.
+    #[inline]
     pub const fn new(rate: f64) -> Self {
         Self { rate, weight: 1.0, min_rate: 0.0, max_rate: f64::INFINITY, cost: 1.0 }
     }
@@ -52,6 +53,8 @@ impl Item {
 pub struct Problem {
     pub(super) len: usize,
     room: usize,
+    /// The largest weight of an item that changes.
+    pub(super) top_weight: f64,
     pub(super) rate: Column,
     pub(super) weight: Column,
     pub(super) min_rate: Column,
@@ -77,6 +80,9 @@ impl Problem {
         self.min_rate.push(item.min_rate + 0.0, self.len, self.room)?;
         self.max_rate.push(item.max_rate + 0.0, self.len, self.room)?;
         self.cost.push(item.cost, self.len, self.room)?;
+        if item.rate > 0.0 && item.weight > self.top_weight {
+            self.top_weight = item.weight;
+        }
         self.len += 1;
         Ok(())
     }

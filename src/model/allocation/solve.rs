@@ -13,8 +13,6 @@ use crate::model::error::{Kind, Result};
 const TOLERANCE: f64 = 1e-12;
 /// Floors may pass the capacity by this share, as they do by rounding when the capacity is their sum.
 const FLOOR_SLACK: f64 = 1e-9;
-/// A large problem's search starts from the answer for this many of its blocks.
-const SAMPLE_BLOCKS: usize = 128;
 /// Stands for an infinite cost in sums. It is more than any finite capacity.
 const UNLIMITED: f64 = 1e200;
 
@@ -71,9 +69,7 @@ fn share(market: &mut Market, capacity: f64, guess: Option<f64>, rates: &mut Col
     let Root { price, point, end } = search(&mut spend, capacity, guess, TOLERANCE)?;
     if end == End::Cliff && !market.objective.is_baseline() {
         share_cliff(market, capacity, price, rates)?;
-    } else if point.free > 0.0 {
-        spend_the_rest(market, capacity - point.pinned, point.free, out)?;
-    } else {
+    } else if point.free == 0.0 || !spend_the_rest(market, capacity - point.pinned, point.free, out)? {
         return best_bid(market, out);
     }
     Ok(price)
@@ -100,15 +96,25 @@ fn share_cliff(market: &mut Market, capacity: f64, price: f64, rates: &mut Colum
     share(market, capacity, Some(1.0 / polls[0]), rates).map(drop)
 }
 
-/// Scales the rates that no bound holds, which take `free`, to take `wanted`.
-fn spend_the_rest(market: &Market, wanted: f64, free: f64, rates: &mut [f64]) -> Result<()> {
+/// Scales the rates that no bound holds, which take `free`, to take `wanted`. One that comes within the search's
+/// tolerance of its ceiling is put there. Returns whether any is left with room, and so sets the price.
+fn spend_the_rest(market: &Market, wanted: f64, free: f64, rates: &mut [f64]) -> Result<bool> {
+    // Any larger gap is rounding in what the bounds hold, and says nothing about the free items.
+    let wanted = wanted.clamp(free * (1.0 - TOLERANCE), free * (1.0 + TOLERANCE));
+    let mut has_room = false;
     market.each_block(|items| {
         let [_, _, min_rate, max_rate, _] = market.columns(&items);
+        let mut with_room = 0u64;
         for ((rate, &floor), &ceiling) in rates[items].iter_mut().zip(min_rate).zip(max_rate) {
-            let scaled = at_most(at_least(*rate * wanted / free, floor), ceiling);
-            *rate = if (floor < *rate) & (*rate < ceiling) { scaled } else { *rate };
+            let scaled = at_least(*rate * wanted / free, floor);
+            let (is_free, fits) = ((floor < *rate) & (*rate < ceiling), scaled < ceiling * (1.0 - TOLERANCE));
+            let scaled = if fits { scaled } else { ceiling };
+            *rate = if is_free { scaled } else { *rate };
+            with_room += u64::from(is_free & fits);
         }
-    })
+        has_room |= with_room > 0;
+    })?;
+    Ok(has_room)
 }
 
 /// The most that any item with room would pay for more. When bounds hold every item, many prices clear the
@@ -138,8 +144,8 @@ struct Spend<'a> {
 impl Spend<'_> {
     /// Improves `guess` on an even sample, if the problem is large enough for that to save a pass.
     fn estimate(&mut self, capacity: f64, guess: f64) -> Result<f64> {
-        let stride = self.market.len / (SAMPLE_BLOCKS * BLOCK);
-        if stride < 4 {
+        let stride = self.market.sample_stride();
+        if stride == 1 {
             return Ok(guess);
         }
         let sampled = self.market.len.div_ceil(stride * BLOCK) * BLOCK;

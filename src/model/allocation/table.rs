@@ -17,6 +17,7 @@ const TERMS: usize = 8;
 #[repr(align(64))]
 struct Piece([f64; TERMS]);
 
+/// The pieces in order, and the leading bits of the first one's arguments.
 pub struct Table {
     first: u64,
     pieces: Vec<Piece>,

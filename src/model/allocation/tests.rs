@@ -184,6 +184,17 @@ fn saturated_items_share_as_they_would_in_exact_arithmetic() {
     assert!(rates(&tied, 3.0).iter().zip([0.7, 1.1, 1.2]).all(|(&rate, share)| close(rate, share, 1e-14)));
 }
 
+#[test]
+fn an_item_that_just_reaches_its_ceiling_does_not_set_the_price() {
+    for tenths in 1..200 {
+        let ceiling = f64::from(tenths) / 10.0;
+        let items = [Item { max_rate: ceiling, ..Item::new(0.7) }, Item::new(1e5)];
+        assert!(close(solve(&items, ceiling, Objective::Freshness).shadow_price.unwrap(), 1e-5, 1e-12));
+        let items = [items[0], Item { min_rate: 1.0, ..items[1] }];
+        assert_optimal(&items, ceiling + 1.0, Objective::Freshness);
+    }
+}
+
 /// A seeded stream of numbers in (0, 1].
 fn random() -> impl FnMut() -> f64 {
     let mut rng = TestRng::from_seed(RngAlgorithm::XorShift, b"allocation tests");
