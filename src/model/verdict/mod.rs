@@ -1,1 +1,12 @@
-//! Verdicts: whether a value is still good for a decision.
+//! Verdicts: whether a value of a given age may be used for a given decision.
+
+pub mod assessment;
+pub mod budget;
+pub mod edit;
+pub mod label;
+pub mod name_map;
+pub mod policy;
+pub mod publication;
+pub mod rhythm;
+pub mod rule;
+pub mod surge;

@@ -6,17 +6,21 @@
 pub mod array;
 pub mod backend;
 pub mod call;
+pub mod datetime;
 pub mod datum;
 pub mod enums;
 pub mod error;
+pub mod group;
 pub mod internal;
 pub mod jsonb;
 pub mod memory;
 pub mod rows;
 pub mod samples;
+pub mod snapshot;
 pub mod spi;
 pub mod summary;
 pub mod text;
+pub mod to_json;
 pub mod window;
 pub mod zone;
 

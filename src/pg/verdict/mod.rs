@@ -1,1 +1,7 @@
-//! Verdicts: whether a value is still good for a decision.
+//! Verdicts: whether a value of a given age may be used for a given decision.
+
+mod answer;
+mod evaluate;
+mod policy;
+mod store;
+mod times;

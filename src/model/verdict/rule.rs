@@ -1,0 +1,230 @@
+//! The verdict table: the first rule that fits decides.
+
+use crate::model::error::{Kind, Result};
+use crate::model::time::{Span, Timestamp};
+
+/// How many budgets old a value may be and still be shown with a label, unless the caller says otherwise.
+pub const DEFAULT_CLIFF: f64 = 4.0;
+
+/// What may be done with a value, best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Serve,
+    ServeLabelled,
+    RevalidateFirst,
+    Refuse,
+}
+
+impl Verdict {
+    /// The labels of the SQL enum, in the order of the variants.
+    pub const NAMES: [&str; 4] = ["serve", "serve_labelled", "revalidate_first", "refuse"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+/// The row of the verdict table that fits a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Tombstoned,
+    NeverObserved,
+    UpstreamDown,
+    ClockSkew,
+    Expired,
+    Fresh,
+    OverBudget,
+    OverCliff,
+}
+
+impl Condition {
+    #[inline]
+    pub fn verdict(self, binding: bool) -> Verdict {
+        match self {
+            Self::Fresh => Verdict::Serve,
+            Self::Tombstoned => Verdict::Refuse,
+            Self::Expired => Verdict::RevalidateFirst,
+            _ if binding => Verdict::RevalidateFirst,
+            Self::OverBudget => Verdict::ServeLabelled,
+            Self::NeverObserved | Self::UpstreamDown | Self::ClockSkew | Self::OverCliff => Verdict::Refuse,
+        }
+    }
+
+    /// Whether nothing can be said about the value at all.
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::Tombstoned | Self::NeverObserved | Self::UpstreamDown | Self::ClockSkew)
+    }
+
+    pub fn state(self) -> &'static str {
+        match self {
+            Self::Fresh => "fresh",
+            _ if self.is_unknown() => "unknown",
+            _ => "stale",
+        }
+    }
+
+    /// Why the value is not fresh.
+    pub fn reason(self) -> Option<&'static str> {
+        match self {
+            Self::Fresh => None,
+            Self::Tombstoned => Some("tombstoned"),
+            Self::NeverObserved => Some("never-observed"),
+            Self::UpstreamDown => Some("upstream-down"),
+            Self::ClockSkew => Some("clock-skew"),
+            Self::Expired => Some("expired"),
+            Self::OverBudget | Self::OverCliff => Some("over-budget"),
+        }
+    }
+}
+
+/// What is known about a value's past. The default is a value that was never seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Observation {
+    pub observed_at: Option<Timestamp>,
+    pub source_as_of: Option<Timestamp>,
+    pub valid_until: Option<Timestamp>,
+    pub tombstoned: bool,
+}
+
+impl Observation {
+    /// When the value was last known to be true.
+    #[inline]
+    pub fn as_of(&self) -> Option<Timestamp> {
+        self.observed_at.map(|observed_at| self.source_as_of.map_or(observed_at, |source| source.min(observed_at)))
+    }
+
+    /// `None` if the value was never observed, or by a clock that cannot be trusted.
+    #[inline]
+    pub fn age(&self, at: Timestamp) -> Option<Span> {
+        age(self.observed_at?, at)?;
+        age(self.as_of()?, at)
+    }
+}
+
+/// The time from `as_of` to `at`, never negative. `None` if `as_of` is further ahead than clock skew explains.
+#[inline]
+pub fn age(as_of: Timestamp, at: Timestamp) -> Option<Span> {
+    match as_of {
+        // An infinity is not "the same instant" as itself: that would give it the age zero.
+        Timestamp::INFINITY => None,
+        Timestamp::NEG_INFINITY => Some(Span::INFINITY),
+        _ if as_of.is_ahead_of(at) => None,
+        _ => Some((at - as_of).max(Span::ZERO)),
+    }
+}
+
+/// What a decision asks of a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    pub budget: Span,
+    pub binding: bool,
+    pub cliff: f64,
+}
+
+impl Terms {
+    /// Terms that a caller spelled out.
+    #[inline]
+    pub fn new(budget: Span, binding: bool, cliff: f64) -> Result<Self> {
+        Ok(Self { budget: check_budget("budget", budget)?, binding, cliff: check_cliff(cliff)? })
+    }
+
+    /// An infinite age fits no budget, not even an infinite one.
+    #[inline]
+    pub fn covers(&self, age: Span) -> bool {
+        age <= self.budget && age != Span::INFINITY
+    }
+
+    #[inline]
+    pub fn condition(&self, observation: &Observation, upstream_down: bool, at: Timestamp) -> Condition {
+        match observation.age(at) {
+            _ if observation.tombstoned => Condition::Tombstoned,
+            _ if observation.observed_at.is_none() => Condition::NeverObserved,
+            _ if upstream_down => Condition::UpstreamDown,
+            None => Condition::ClockSkew,
+            _ if observation.valid_until.is_some_and(|valid_until| at > valid_until) => Condition::Expired,
+            Some(Span::INFINITY) => Condition::OverCliff,
+            Some(age) => self.grade(age),
+        }
+    }
+
+    #[inline]
+    pub fn verdict(&self, observation: &Observation, upstream_down: bool, at: Timestamp) -> Verdict {
+        self.condition(observation, upstream_down, at).verdict(self.binding)
+    }
+
+    /// Places a finite age against the budget and the cliff.
+    #[inline]
+    fn grade(&self, age: Span) -> Condition {
+        // A division, since an infinite cliff times a zero budget is not a number.
+        let budgets = age.0 as f64 / self.budget.0 as f64;
+        if self.covers(age) {
+            Condition::Fresh
+        } else if budgets <= self.cliff {
+            Condition::OverBudget
+        } else {
+            Condition::OverCliff
+        }
+    }
+}
+
+/// Refuses a negative budget. `name` is the argument's.
+#[inline]
+pub fn check_budget(name: &str, budget: Span) -> Result<Span> {
+    if budget >= Span::ZERO {
+        return Ok(budget);
+    }
+    Err(Kind::InvalidParameter
+        .error(format!("{name} must not be negative, but is {} seconds", budget.as_seconds()))
+        .hint("Pass the greatest age at which a value may be used, such as '20 minutes'."))
+}
+
+/// Refuses a cliff that lies inside the budget, or is NaN.
+#[inline]
+pub fn check_cliff(cliff: f64) -> Result<f64> {
+    if cliff >= 1.0 {
+        return Ok(cliff);
+    }
+    Err(Kind::InvalidParameter
+        .error(format!("cliff must be at least 1, but is {cliff:?}"))
+        .hint("The cliff is a multiple of the budget: 1 refuses every stale value, and 'Infinity' none."))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Any instant, with the ends and the neighbourhood of zero well covered.
+    fn instant() -> impl Strategy<Value = Timestamp> {
+        prop_oneof![any::<i64>(), -200_000_000..200_000_000_i64, Just(i64::MIN), Just(i64::MAX)].prop_map(Timestamp)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4096, rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+
+        #[test]
+        fn only_a_finite_recent_time_is_served(observed in instant(), source in instant(), at in instant(),
+                                               budget in prop_oneof![0..100_000_000_i64, Just(i64::MAX)]) {
+            let observation =
+                Observation { observed_at: Some(observed), source_as_of: Some(source), ..Observation::default() };
+            let served = Terms::new(Span(budget), true, 4.0).unwrap().verdict(&observation, false, at) == Verdict::Serve;
+            let as_of = observed.min(source);
+            let age = i128::from(at.0) - i128::from(as_of.0);
+            let expected = [observed, as_of, at].iter().all(|time| time.is_finite())
+                && i128::from(observed.0) - i128::from(at.0) <= 60_000_000
+                && age <= i128::from(budget.min(i64::MAX - 1));
+            prop_assert_eq!(served, expected);
+        }
+
+        #[test]
+        fn waiting_never_improves_a_verdict(age in 0..1_000_i64, wait in 0..1_000_i64, budget in 0..300_i64,
+                                            cliff in prop_oneof![1.0..8.0, Just(f64::INFINITY)], binding: bool) {
+            let terms = Terms::new(Span(budget), binding, cliff).unwrap();
+            let observation = Observation { observed_at: Some(Timestamp(0)), ..Observation::default() };
+            let verdict = |at| terms.verdict(&observation, false, Timestamp(at));
+            prop_assert!(verdict(age) <= verdict(age + wait));
+        }
+    }
+}

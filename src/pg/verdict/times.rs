@@ -1,0 +1,90 @@
+//! Working with the times themselves: `as_of`, `oldest`, `label` and `next_publication`.
+
+use crate::model::error::{Result, required};
+use crate::model::rate::local_time::Zone;
+use crate::model::time::{Span, Timestamp};
+use crate::model::verdict::label::{Label, Style};
+use crate::model::verdict::publication;
+use crate::model::verdict::rule::Observation;
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::datetime::TimeOfDay;
+use crate::pg::sys::group::argument_group;
+use crate::pg::sys::zone::TimeZone;
+
+export!(as_of, oldest_step, oldest_combine, oldest_final, label, next_publication);
+
+/// The INITCOND of `oldest`: after every finite timestamp, and not one itself.
+const NO_ROWS: i64 = i64::MAX - 1;
+
+argument_group! {
+    /// How to put an age in words.
+    pub struct Wording<'a> { style: Option<&'a str>, at: Timestamp, time_zone: Option<&'a str> }
+}
+
+/// The time zone that a call site last named.
+#[derive(Default)]
+pub struct LastZone(Option<(String, TimeZone)>);
+
+impl LastZone {
+    #[inline]
+    fn named(&mut self, name: &str) -> Result<TimeZone> {
+        match &self.0 {
+            Some((known, zone)) if known == name => Ok(*zone),
+            _ => TimeZone::named(name).inspect(|&zone| self.0 = Some((name.to_owned(), zone))),
+        }
+    }
+
+    /// The label that the arguments ask for.
+    #[inline(always)]
+    pub fn label(&mut self, as_of: Option<Timestamp>, wording: Wording<'_>) -> Result<Label> {
+        let style = wording.style.map_or(Ok(Style::default()), Style::named)?;
+        let zone = wording.time_zone.map_or(Ok(TimeZone::current()), |name| self.named(name))?;
+        Ok(words(as_of, style, wording.at, zone))
+    }
+}
+
+/// An age in words, with any date in `zone`.
+#[inline(always)]
+pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZone) -> Label {
+    Label::new(as_of, style, at, |time| zone.offset(time).0)
+}
+
+fn label<'a>(call: Call<'a>, as_of: Option<Timestamp>, wording: Wording<'a>) -> Result<Label> {
+    call.with_site(|zone: &mut LastZone| zone.label(as_of, wording))
+}
+
+fn as_of(observed_at: Option<Timestamp>, source_as_of: Option<Timestamp>) -> Result<Option<Timestamp>> {
+    Ok(Observation { observed_at, source_as_of, ..Observation::default() }.as_of())
+}
+
+/// Adds a time to the state of `oldest`.
+fn oldest_step(state: Option<i64>, time: Option<Timestamp>) -> Result<Option<i64>> {
+    oldest_combine(state, time.map(|time| time.0))
+}
+
+/// The older of two states; NULL if either is.
+fn oldest_combine(left: Option<i64>, right: Option<i64>) -> Result<Option<i64>> {
+    Ok(left.zip(right).map(|states| match states {
+        (NO_ROWS, other) | (other, NO_ROWS) => other,
+        (left, right) => left.min(right),
+    }))
+}
+
+/// The time in a state. The sum keeps a number that a caller made up within the type's range.
+fn oldest_final(state: i64) -> Result<Option<Timestamp>> {
+    Ok((state != NO_ROWS).then(|| Timestamp(state) + Span::ZERO))
+}
+
+/// NULL, which as a `valid_until` is no expiry, if there is no observation or no schedule.
+fn next_publication<'a>(
+    call: Call<'a>,
+    after: Option<Timestamp>,
+    times: Option<Vec<TimeOfDay>>,
+    time_zone: Option<&'a str>,
+) -> Result<Option<Timestamp>> {
+    let Some((after, times)) = after.zip(times) else { return Ok(None) };
+    let time_zone = required(time_zone, "time_zone")?;
+    let zone = call.with_site(|zone: &mut LastZone| zone.named(time_zone))?;
+    let times: Vec<Span> = times.into_iter().map(|time| time.0).collect();
+    publication::next_publication(after, &times, |time| zone.offset(time).0)
+}
