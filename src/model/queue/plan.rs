@@ -1,0 +1,164 @@
+//! The price at which a source's items spend its allowance.
+//!
+//! A plan is that one number: each item works out its own polls from it. So it can come from a sample, and a new
+//! item needs no new plan. The solver gives the price for even gaps, and a forecast of the real polls corrects it.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+use super::policy::Policy;
+use super::schedule::Bidder;
+use super::settings::Settings;
+use super::spread::Draws;
+use crate::model::allocation::{self, Interrupt, Objective, Problem};
+use crate::model::error::Result;
+use crate::model::time::{Span, Timestamp};
+
+/// The items that the solver sees, and those of them whose polls are forecast.
+const SOLVED: usize = 16_384;
+const FORECAST: usize = 1_024;
+/// Absent items may take this share of the allowance.
+const ABSENT_SHARE: f64 = 0.05;
+const MAX_STEPS: usize = 24;
+const TOLERANCE: f64 = 0.004;
+
+/// An item in the sample. The one with the lowest priority is the greatest, and the first to go.
+struct Entry {
+    priority: f64,
+    size: f64,
+    class: usize,
+    bidder: Bidder,
+}
+
+impl Ord for Entry {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.priority.total_cmp(&self.priority)
+    }
+}
+
+impl PartialOrd for Entry {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Entry {}
+
+/// A priority sample of a source's items, by what each is likely to spend, so that no hot item is missed.
+#[derive(Default)]
+pub struct Sample {
+    entries: BinaryHeap<Entry>,
+    /// The highest priority that was left out.
+    threshold: f64,
+    /// What one poll of every item costs, and of every absent one.
+    round: f64,
+    absent_round: f64,
+}
+
+impl Sample {
+    /// Adds an item of the class whose policy will be at `class` in the list.
+    pub fn add(&mut self, bidder: Bidder, class: usize, cost: f64, absent: bool) {
+        self.round += cost;
+        self.absent_round += f64::from(absent) * cost;
+        let size = (cost * bidder.weight * bidder.rate).sqrt();
+        let priority = size / (1.0 - Draws::new(bidder.id, -3).draw());
+        if priority > self.threshold {
+            self.entries.push(Entry { priority, size, class, bidder });
+        }
+        if self.entries.len() > SOLVED {
+            self.threshold = self.entries.pop().map_or(0.0, |entry| entry.priority);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.round == 0.0
+    }
+
+    /// How often an absent item is asked for again.
+    pub fn absence_interval(&self, settings: &Settings) -> Span {
+        let affordable = Span::from_seconds(self.absent_round / (ABSENT_SHARE * settings.allowance.capacity()));
+        affordable.min(settings.max_interval).max(settings.absence_ttl)
+    }
+
+    /// Zero if every item can be polled at `min_interval`, and infinite if none can be polled before `max_interval`.
+    pub fn price(&self, settings: &Settings, policies: &[Policy], now: Timestamp, interrupt: Interrupt) -> Result<f64> {
+        let (floor, ceiling) = (settings.max_interval.as_seconds().recip(), settings.min_interval.as_seconds().recip());
+        let absent = self.absent_round * (self.absence_interval(settings).as_seconds().recip() - floor).max(0.0);
+        if settings.allowance.capacity() >= self.round * ceiling {
+            return Ok(0.0);
+        }
+        // The floors are known exactly, so the sample speaks only for what is spent above them.
+        let spare = settings.allowance.capacity() - self.round * floor - absent;
+        if spare <= 0.0 {
+            return Ok(f64::INFINITY);
+        }
+        let stands_for = |entry: &Entry| (self.threshold / entry.size).max(1.0);
+        let (mut problem, mut floors) = (Problem::default(), 0.0);
+        for entry in &self.entries {
+            let (weight, cost) =
+                (entry.bidder.weight * stands_for(entry), policies[entry.class].cost * stands_for(entry));
+            let [rate, cost] = [entry.bidder.rate, cost].map(|value| value.clamp(1e-29, 1e29));
+            problem.push(allocation::Item { rate, weight, min_rate: floor, max_rate: ceiling, cost })?;
+            floors += cost * floor;
+        }
+        let plan = problem.solve(spare + floors, Objective::Freshness, interrupt)?;
+        let Some(guess) = plan.shadow_price.filter(|&price| price > 0.0) else { return Ok(0.0) };
+
+        let mut ranked: Vec<(f64, &Entry)> = plan.refresh_rates.into_iter().zip(&self.entries).collect();
+        ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.bidder.id.cmp(&other.1.bidder.id)));
+        let spends: Vec<f64> = ranked.iter().map(|&(rate, entry)| rate * stands_for(entry)).collect();
+        let chosen = thin(&spends);
+        clear(guess, spare + floors, |price| {
+            interrupt()?;
+            let above_floor = chosen.iter().map(|&(index, times)| {
+                let (entry, policy) = (ranked[index].1, &policies[ranked[index].1.class]);
+                times * stands_for(entry) * policy.cost * (entry.bidder.poll_rate(policy, price, now) - floor)
+            });
+            Ok(floors + above_floor.sum::<f64>())
+        })
+    }
+}
+
+/// At most about [`FORECAST`] evenly spread indices, each with the number of items that it stands for. Half are
+/// spread by spend and half by count.
+fn thin(spends: &[f64]) -> Vec<(usize, f64)> {
+    let (count, total) = (spends.len() as f64, spends.iter().sum::<f64>());
+    let (mut chosen, mut owed) = (Vec::new(), 0.5);
+    for (index, spend) in spends.iter().enumerate() {
+        let chance = (0.5 * FORECAST as f64 * (spend / total + count.recip())).min(1.0);
+        owed += chance;
+        if owed >= 1.0 {
+            owed -= 1.0;
+            chosen.push((index, chance.recip()));
+        }
+    }
+    chosen
+}
+
+/// The price at which `load`, which falls with it in small uneven steps, comes nearest to `capacity`.
+pub(super) fn clear(guess: f64, capacity: f64, mut load: impl FnMut(f64) -> Result<f64>) -> Result<f64> {
+    // Points are the logarithms of a price, and of the load over the capacity.
+    let (mut cheap, mut dear, mut price) = (None, None, guess.ln());
+    let mut best = (price, f64::INFINITY);
+    for step in 0..MAX_STEPS {
+        let excess = (load(price.exp())? / capacity).max(1e-3).ln();
+        if excess.abs() < best.1 {
+            best = (price, excess.abs());
+        }
+        *(if excess > 0.0 { &mut cheap } else { &mut dear }) = Some((price, excess));
+        price = match cheap.zip(dear) {
+            _ if best.1 < TOLERANCE => break,
+            Some(((low, _), (high, _))) if (high - low).abs() < TOLERANCE => break,
+            Some(((low, over), (high, under))) => low + (high - low) * (over / (over - under)).clamp(0.15, 0.85),
+            // The load goes about as the price to the power −½, and less steeply near the limits.
+            None => price + (2.0 * excess * 1.5_f64.powi(step as i32)).clamp(-3.0, 3.0),
+        };
+    }
+    Ok(best.0.exp())
+}

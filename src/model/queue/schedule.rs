@@ -1,0 +1,175 @@
+//! An item's next due time, and how many polls to expect of it.
+
+use super::group::LEAST_COUPLING;
+use super::item::Item;
+use super::policy::Policy;
+use super::spread::Draws;
+use super::timing::{DAY, Rhythm, Terms};
+use crate::model::time::{Span, Timestamp};
+
+/// Each poll sees a price that is off by up to this share, so that like items do not all change their habits at
+/// one price, and the load is a smooth function of it.
+pub(super) const DITHER: f64 = 0.1;
+/// Even gaps are off by up to this share.
+const JITTER: f64 = 0.08;
+/// A replan leaves a due time alone unless it is out by this share of the gap.
+const WORTH_MOVING: f64 = 0.2;
+
+/// What an item's polls depend on, and no more: a plan keeps thousands of these.
+#[derive(Clone, Copy, Debug)]
+pub struct Bidder {
+    pub id: i64,
+    /// Of the changes that its own schedule must find.
+    pub rate: f64,
+    /// Of the polls that its leader will prompt.
+    pub prompt_rate: f64,
+    pub weight: f64,
+    pub day: [f64; 24],
+}
+
+impl Bidder {
+    pub fn terms(&self, policy: &Policy, price: f64) -> Terms {
+        let price = if self.weight > 0.0 { price * policy.cost / self.weight } else { f64::INFINITY };
+        let (shortest, longest) =
+            (policy.settings.min_interval.as_seconds(), policy.settings.max_interval.as_seconds());
+        Terms { rate: self.rate, price, shortest, longest }
+    }
+
+    /// The seconds from a poll at `last` to the next, of which `waited` have passed.
+    fn gap(&self, policy: &Policy, price: f64, last: f64, waited: f64, draws: &mut Draws) -> f64 {
+        let terms = self.terms(policy, price * draws.between(1.0 - DITHER, 1.0 + DITHER));
+        let phase = Draws::new(self.id, -1).draw();
+        match self.timing(policy, &terms) {
+            Some(rhythm) if terms.needs_path() => terms.best_gap(&rhythm, last, waited, phase),
+            Some(rhythm) => jittered(terms.paced_gap(&rhythm, last), &terms, draws),
+            None => jittered(terms.even_gap(), &terms, draws),
+        }
+    }
+
+    /// The polls a second to expect from `now` on, at this price.
+    pub fn poll_rate(&self, policy: &Policy, price: f64, now: Timestamp) -> f64 {
+        let (mut draws, terms) = (Draws::new(self.id, -2), self.terms(policy, price));
+        let start = policy.position(now) + 28.0 * DAY;
+        let own = match self.timing(policy, &terms) {
+            Some(_) if terms.needs_path() => {
+                let span = (terms.typical_gap() / DAY).ceil() * DAY;
+                let (mut at, mut polls) = (start - terms.typical_gap() * draws.between(1.0, 2.0), 0.0);
+                while at < start + span {
+                    polls += f64::from(at >= start);
+                    at += self.gap(policy, price, at, 0.0, &mut draws);
+                }
+                (polls / span).max(terms.longest.recip())
+            }
+            Some(rhythm) => terms.paced_rate(&rhythm, start, start + DAY),
+            None => 8.0 / (0..8).map(|_| self.gap(policy, price, start, 0.0, &mut draws)).sum::<f64>(),
+        };
+        // A prompt starts the gap afresh, so it stands in for part of a poll.
+        let prompts = if terms.price.is_finite() { self.prompt_rate / own } else { 0.0 };
+        let factor = if prompts > 1e-6 { prompts / -(-prompts).exp_m1() } else { 1.0 };
+        (own * factor).min(terms.shortest.recip())
+    }
+
+    /// The rhythm to time its polls by. At no price and at any price alike, the limits leave no choice.
+    fn timing<'a>(&self, policy: &'a Policy, terms: &Terms) -> Option<Rhythm<'a>> {
+        let week = policy.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
+        Some(Rhythm { week, day: self.day })
+    }
+}
+
+/// Moves a gap a little. One at the shortest stays there, and one at the longest moves only down.
+fn jittered(gap: f64, terms: &Terms, draws: &mut Draws) -> f64 {
+    let moved = if gap > terms.shortest { gap * draws.between(1.0 - JITTER, 1.0 + JITTER) } else { gap };
+    moved.min(2.0 * terms.longest - moved).max(terms.shortest)
+}
+
+/// A limit on the gap, less a little: a worker that wakes at exactly that period may come a moment early.
+fn less_slack(limit: Span) -> Span {
+    Span(limit.0 - (limit.0 / 100).min(Span::MINUTE.0))
+}
+
+impl Item<'_> {
+    /// How much its own freshness counts. One read is added, so that an item nobody has read yet counts too.
+    pub fn demand(&self) -> f64 {
+        self.weight * (self.reads + 1.0)
+    }
+
+    /// The chance that it has changed when its leader has; `None` if that is too small to act on.
+    pub fn coupling(&self) -> Option<f64> {
+        self.affinity.map(|affinity| self.history.coupling(affinity)).filter(|&chance| chance > LEAST_COUPLING)
+    }
+
+    pub fn bidder(&self, policy: &Policy) -> Bidder {
+        let rate = self.rate.unwrap_or(policy.prior.mean);
+        let coupling = self.coupling();
+        let covered = coupling.map_or(0.0, |coupling| self.history.covered(coupling));
+        Bidder {
+            id: self.id,
+            rate: rate * (1.0 - covered),
+            prompt_rate: coupling.map_or(0.0, |coupling| rate * covered / coupling),
+            weight: self.demand() + self.lead_weight,
+            day: if policy.timing().is_some() { policy.rhythm(&self.history).day } else { [1.0; 24] },
+        }
+    }
+
+    /// When it next falls due: always after `now`, and within `max_interval` of its last poll if that can be.
+    pub fn next_due(&self, policy: &Policy, now: Timestamp) -> Timestamp {
+        let (mut draws, bidder) = (self.draws(0), self.bidder(policy));
+        let polled_at = self.polled_at.unwrap_or(now);
+        let start = self.anchor.unwrap_or(polled_at);
+        let waited = (now - start).as_seconds();
+        let terms = bidder.terms(policy, policy.price.unwrap_or(0.0));
+        let gap = match (policy.price, self.anchor) {
+            (Some(price), Some(_)) => {
+                bidder.gap(policy, price, policy.position(start), waited.min(terms.longest), &mut draws)
+            }
+            (None, Some(_)) => jittered(policy.uniform_gap, &terms, &mut draws),
+            // Items that start together draw their first gap from a whole period, and so never meet again.
+            (price, None) => {
+                let period = if price.is_some() { terms.typical_gap() } else { policy.uniform_gap };
+                let low = (0.5 * period).max(terms.shortest);
+                draws.between(low, (low + period).min(terms.longest))
+            }
+        };
+        let limits = [policy.settings.min_interval, policy.settings.max_interval];
+        let [earliest, latest] = limits.map(|limit| polled_at + less_slack(limit));
+        let due_at = (start + Span::from_seconds(gap)).clamp(earliest, latest);
+        if due_at > now {
+            return due_at;
+        }
+        // Items that are all late at once are spread out, but not past their limit.
+        let room = if latest > now { gap.min((latest - now).as_seconds()) } else { gap.min(policy.uniform_gap) };
+        now + Span::from_seconds(room * draws.draw()).max(Span(1))
+    }
+
+    /// Moves its due time to suit a new plan, if it is waiting for an ordinary poll and the move is worth a write.
+    pub fn reschedule(&mut self, policy: &Policy, now: Timestamp) {
+        let ordinary = self.is_on_schedule() && self.absent_until.is_none() && self.due_at > now;
+        let Some(polled_at) = self.polled_at.filter(|_| ordinary) else { return };
+        let due_at = self.next_due(policy, now);
+        let shift = (due_at - self.due_at).as_seconds().abs();
+        let too_late = self.due_at > polled_at + policy.settings.max_interval && due_at < self.due_at;
+        if too_late || shift > WORTH_MOVING * (due_at - polled_at).as_seconds() {
+            self.due_at = due_at;
+        }
+    }
+
+    /// Whether a replan has changed it enough to write it.
+    pub fn differs_from(&self, stored: &Item<'_>) -> bool {
+        let apart = |new: f64, old: f64| (new - old).abs() > WORTH_MOVING * new.min(old);
+        self.due_at != stored.due_at
+            || (self.leader, &self.followers) != (stored.leader, &stored.followers)
+            || apart(self.reads, stored.reads)
+            || apart(self.demand() + self.lead_weight, stored.demand() + stored.lead_weight)
+            || apart(self.rate.unwrap_or(0.0), stored.rate.unwrap_or(0.0))
+            || apart(self.affinity.unwrap_or(0.0), stored.affinity.unwrap_or(0.0))
+    }
+
+    /// Takes on what a replan made of `stored`. If a worker has moved it since then, its rate and due time stay.
+    pub fn adopt(&mut self, stored: &Item<'_>, planned: Item<'_>) {
+        if (self.turn, self.due_at) == (stored.turn, stored.due_at) {
+            (self.rate, self.due_at) = (planned.rate, planned.due_at);
+        }
+        (self.reads, self.lead_weight) = (planned.reads, planned.lead_weight);
+        (self.leader, self.affinity, self.followers) = (planned.leader, planned.affinity, planned.followers);
+    }
+}

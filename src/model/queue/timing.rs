@@ -1,0 +1,218 @@
+//! When to poll one item, given what a request costs in seconds of freshness.
+//!
+//! At a steady rate the answer is the solver's: even gaps, at which one more poll would gain its price. Under a
+//! rhythm it pays to poll just after the busy hours, and the best times are a longest path through the hours ahead.
+//! Times here are seconds since the local week began, and run on past its end.
+
+use crate::model::rate::local_time::HOURS;
+
+pub const HOUR: f64 = 3_600.0;
+pub const DAY: f64 = 86_400.0;
+/// Polls this close together see an hour's rate as steady.
+const STEADY_WITHIN: f64 = 2_400.0;
+/// Gaps this long average any rhythm out.
+const RHYTHM_UP_TO: f64 = 14.0 * DAY;
+/// A path looks this many typical gaps ahead, and has at least [`STOPS_IN_A_GAP`] places to poll in each.
+const GAPS_AHEAD: f64 = 4.0;
+const STOPS_IN_A_GAP: f64 = 4.0;
+/// Each divides a day, so a daily habit can stay at its time.
+const STEPS: [f64; 5] = [600.0, 900.0, 1_200.0, 1_800.0, HOUR];
+const MAX_STOPS: usize = 256;
+
+/// What one item's polls are chosen on. Rates are per second.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub rate: f64,
+    /// The seconds of this item's freshness that one poll must gain.
+    pub price: f64,
+    pub shortest: f64,
+    pub longest: f64,
+}
+
+/// How many times its mean rate an item changes at, by the hour.
+#[derive(Clone, Copy, Debug)]
+pub struct Rhythm<'a> {
+    pub week: &'a [f64; HOURS],
+    /// How the item departs from its feed.
+    pub day: [f64; 24],
+}
+
+impl Rhythm<'_> {
+    #[inline]
+    pub fn weight(&self, hour: usize) -> f64 {
+        self.week[hour % HOURS] * self.day[hour % 24]
+    }
+
+    /// The weight summed over a span of time.
+    #[inline]
+    fn mass(&self, from: f64, to: f64) -> f64 {
+        hours(from, to).map(|(hour, seconds)| self.weight(hour) * seconds).sum()
+    }
+}
+
+/// Cuts a span of time at the hours: each hour's number, and the seconds spent in it.
+#[inline]
+pub fn hours(mut from: f64, to: f64) -> impl Iterator<Item = (usize, f64)> {
+    let mut hour = (from / HOUR) as usize;
+    std::iter::from_fn(move || {
+        (from < to).then(|| {
+            hour += 1;
+            let start = from;
+            from = (hour as f64 * HOUR).min(to);
+            (hour - 1, from - start)
+        })
+    })
+}
+
+impl Terms {
+    /// The best gap at a steady rate. With x changes a gap, one more poll gains (1 − (1 + x)e⁻ˣ) / rate.
+    pub fn even_gap(&self) -> f64 {
+        let share = self.price * self.rate;
+        if share.is_nan() || share >= 1.0 || self.rate == 0.0 {
+            return self.longest;
+        }
+        // x − ln(1 + x) = goal is convex, and the first guess is within 3% of its root.
+        let goal = -(-share).ln_1p();
+        let mut x = (2.0 * goal + 0.11 * goal * goal).sqrt() + 0.667 * goal;
+        if x > 0.05 {
+            x -= (x - x.ln_1p() - goal) * (1.0 + x) / x;
+        }
+        (x / self.rate).clamp(self.shortest, self.longest)
+    }
+
+    /// The scale of the gaps under a rhythm. An item that is hopeless at its mean rate may not be so at night.
+    pub fn typical_gap(&self) -> f64 {
+        Self { price: self.price.min(0.8 / self.rate), ..*self }.even_gap()
+    }
+
+    /// Whether it takes a path to time these polls. If not, [`Self::paced_gap`] serves.
+    pub fn needs_path(&self) -> bool {
+        (STEADY_WITHIN..RHYTHM_UP_TO).contains(&self.typical_gap()) && self.shortest < 0.8 * self.longest
+    }
+
+    /// The gap after `last`, when each hour is polled as if its rate were steady.
+    pub fn paced_gap(&self, rhythm: &Rhythm, last: f64) -> f64 {
+        if self.typical_gap() >= RHYTHM_UP_TO {
+            return self.even_gap();
+        }
+        let (mut left, mut gap) = (1.0, 0.0);
+        for (hour, seconds) in hours(last, last + self.longest.min(RHYTHM_UP_TO)) {
+            let pace = self.in_hour(rhythm, hour).even_gap();
+            if left * pace <= seconds {
+                return (gap + left * pace).max(self.shortest);
+            }
+            left -= seconds / pace;
+            gap += seconds;
+        }
+        self.longest
+    }
+
+    /// The polls a second that [`Self::paced_gap`] makes between two times.
+    pub fn paced_rate(&self, rhythm: &Rhythm, from: f64, to: f64) -> f64 {
+        if self.typical_gap() >= RHYTHM_UP_TO {
+            return self.even_gap().recip();
+        }
+        hours(from, to).map(|(hour, seconds)| seconds / self.in_hour(rhythm, hour).even_gap()).sum::<f64>()
+            / (to - from)
+    }
+
+    /// The gap after `last` on the path that gains the most freshness, less the price of its polls. The gap is at
+    /// least `wait`. `phase`, from 0 to 1, shifts the places at which the item may be polled.
+    pub fn best_gap(&self, rhythm: &Rhythm, last: f64, wait: f64, phase: f64) -> f64 {
+        let typical = self.typical_gap();
+        let step = match STEPS.iter().rfind(|&&step| step * STOPS_IN_A_GAP <= typical) {
+            _ if typical > 2.0 * DAY => 4.0 * HOUR,
+            _ if typical > DAY => 2.0 * HOUR,
+            step => step.copied().unwrap_or(STEPS[0]),
+        };
+        // A quarter of a step is let pass, so that a gap of exactly a limit is not lost to a second's lateness.
+        let earliest = last + wait.max(self.shortest - step / 4.0).max(step / 4.0);
+        let first = ((earliest / step - phase).ceil() + phase) * step;
+        let may_skip_days = self.price * self.rate > 0.3;
+
+        // For the leg from each stop to the next: the chance of no change, and the seconds fresh from a fresh start.
+        let mut legs = Vec::with_capacity(MAX_STOPS / 2);
+        let (mut from, mut to, mut polls) = (last, first, 0.0);
+        while legs.len() < MAX_STOPS && (polls < GAPS_AHEAD || may_skip_days && to < first + DAY + typical) {
+            let mass = rhythm.mass(from, to);
+            let changes = (self.rate * mass).max(1e-12);
+            let changed = -(-changes).exp_m1();
+            legs.push((1.0 - changed, (to - from) * changed / changes));
+            polls += step * (mass / (to - from)).sqrt().min(1.0) / typical;
+            (from, to) = (to, to + step);
+        }
+
+        let end = legs.len();
+        let fewest = ((self.shortest / step - 0.25).ceil() as usize).max(1);
+        let most = ((self.longest / step + 0.25) as usize).max(fewest);
+        let mut worth = vec![0.0; end + 1];
+        let mut next = end;
+        for stop in (0..end).rev() {
+            let (low, high) = match stop {
+                0 => (1, (1.25 + (last + self.longest - first) / step) as usize),
+                _ => (stop + fewest, stop + most),
+            };
+            // A later poll never has an earlier successor, which bounds the search.
+            let high = high.min(next).max(low).min(end);
+            let (mut unchanged, mut fresh, mut best) = (1.0, 0.0, f64::NEG_INFINITY);
+            for to in stop + 1..=high {
+                fresh += unchanged * legs[to - 1].1;
+                unchanged *= legs[to - 1].0;
+                if to >= low.min(end) && fresh + worth[to] >= best {
+                    (best, next) = (fresh + worth[to], to);
+                }
+            }
+            worth[stop] = best - self.price.min(RHYTHM_UP_TO * 1e3);
+        }
+        if next == end && may_skip_days {
+            return self.longest;
+        }
+        (first + (next - 1) as f64 * step - last).clamp(self.shortest, self.longest)
+    }
+
+    /// These terms at one hour's rate.
+    fn in_hour(&self, rhythm: &Rhythm, hour: usize) -> Self {
+        Self { rate: self.rate * rhythm.weight(hour), ..*self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::allocation::{Item, Objective, Problem};
+
+    const TERMS: Terms = Terms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY };
+
+    #[test]
+    fn even_gaps_are_the_solvers() {
+        let rates = [1e-9, 1e-4, 0.01, 1.0, 2.0, 3.0, 4.0, 4.5];
+        let mut problem = Problem::default();
+        rates.iter().for_each(|&rate| problem.push(Item::new(rate)).unwrap());
+        let plan = problem.solve(7.0, Objective::Freshness, &|| Ok(())).unwrap();
+        for (rate, refresh_rate) in rates.into_iter().zip(plan.refresh_rates) {
+            let terms = Terms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY };
+            assert!((terms.even_gap().recip() - refresh_rate).abs() <= 1e-3 * refresh_rate, "rate {rate}");
+        }
+    }
+
+    #[test]
+    fn a_daily_burst_is_polled_just_after_it() {
+        let week = std::array::from_fn(|hour| if hour % 24 == 9 { 23.77 } else { 0.01 });
+        let rhythm = Rhythm { week: &week, day: [1.0; 24] };
+        let mut at = 0.0;
+        for day in 0..10 {
+            at += TERMS.best_gap(&rhythm, at, 0.0, 0.25);
+            assert_eq!(at, f64::from(day) * DAY + 10.25 * HOUR);
+        }
+    }
+
+    #[test]
+    fn with_no_rhythm_a_path_has_even_gaps() {
+        let rhythm = Rhythm { week: &[1.0; HOURS], day: [1.0; 24] };
+        for price in [10.0, 100.0, 1_000.0, 10_000.0, 50_000.0] {
+            let terms = Terms { price, ..TERMS };
+            let ratio = terms.best_gap(&rhythm, 0.0, 0.0, 0.0) / terms.even_gap();
+            assert!((0.8..1.25).contains(&ratio), "price {price}: {ratio}");
+        }
+    }
+}
