@@ -28,8 +28,9 @@ CREATE TABLE freshness.queue_source (
     set_at              timestamptz NOT NULL,
     planned_at          timestamptz,
     price               float8,  -- of one request, in weighted seconds of freshness
-    absence_interval    interval  -- absence_ttl, stretched if absent items would crowd out the rest
-);
+    absence_interval    interval,  -- absence_ttl, stretched if absent items would crowd out the rest
+    profile             freshness.profile
+) USING heap;
 COMMENT ON TABLE freshness.queue_source IS 'internal: each source''s settings and the price of its requests';
 
 -- Whoever takes tokens, or reports a failure, locks this row.
@@ -53,7 +54,7 @@ CREATE TABLE freshness.queue_gate (
     not_modified_since timestamptz,
     not_modified       bigint NOT NULL DEFAULT 0,
     short_since        timestamptz
-) WITH (fillfactor = 10);
+) USING heap WITH (fillfactor = 10);
 COMMENT ON TABLE freshness.queue_gate IS 'internal: each source''s token bucket, daily quota and breaker';
 
 -- Inserted by track; changed only under the gate's lock.
@@ -62,13 +63,11 @@ CREATE TABLE freshness.queue_class (
     source_id   integer NOT NULL,
     field_class text COLLATE "C" NOT NULL,
     items       bigint NOT NULL DEFAULT 0,
-    tallied_at  timestamptz NOT NULL DEFAULT '-infinity',
-    tally       bytea NOT NULL DEFAULT '',  -- changes found and expected, by hour of the week
     UNIQUE (source_id, field_class)
-) WITH (fillfactor = 30, toast_tuple_target = 8160);
-COMMENT ON TABLE freshness.queue_class IS 'internal: each source''s field classes, and the evidence of their rhythm';
+) USING heap WITH (fillfactor = 30);
+COMMENT ON TABLE freshness.queue_class IS 'internal: each source''s field classes';
 
--- Append-only: complete, track and note_history leave a row here in place of locking the gate, and whoever next
+-- Append-only: complete, track and untrack leave a row here in place of locking the gate, and whoever next
 -- holds that lock adds it to the gate and the class.
 CREATE TABLE freshness.queue_report (
     source_id    integer NOT NULL,
@@ -77,9 +76,8 @@ CREATE TABLE freshness.queue_report (
     items        bigint NOT NULL DEFAULT 0,  -- tracked, or untracked if negative
     answers      bigint NOT NULL DEFAULT 0,
     not_modified bigint NOT NULL DEFAULT 0,
-    modified     boolean NOT NULL DEFAULT false,
-    tally        bytea NOT NULL DEFAULT ''
-) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+    modified     boolean NOT NULL DEFAULT false
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 CREATE INDEX queue_report_source ON freshness.queue_report (source_id);
 COMMENT ON TABLE freshness.queue_report IS 'internal: what has yet to be added to a source''s counts';
 
@@ -116,7 +114,7 @@ CREATE TABLE freshness.queue_item (
     history        bytea NOT NULL DEFAULT '',
     followers      bigint[],
     UNIQUE (class_id, key)
-) WITH (fillfactor = 75);
+) USING heap WITH (fillfactor = 75);
 COMMENT ON TABLE freshness.queue_item IS 'internal: the items behind the queue view';
 
 -- The index of items by due time, kept apart so that items need none. An entry is a hint: it counts for an item
@@ -126,7 +124,7 @@ CREATE TABLE freshness.queue_agenda (
     item_id   bigint NOT NULL,
     source_id integer NOT NULL,
     others    bigint[]
-) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 CREATE INDEX queue_agenda_order ON freshness.queue_agenda (source_id, due_at, item_id);
 COMMENT ON TABLE freshness.queue_agenda IS 'internal: items in the order in which they fall due';
 
@@ -139,3 +137,29 @@ CREATE TABLE freshness.queue_read (
 );
 CREATE INDEX queue_read_class ON freshness.queue_read (class_id, at);
 COMMENT ON TABLE freshness.queue_read IS 'internal: the reads in each source''s demand window';
+
+-- Append-only. replan moves the rows into queue_tally.
+CREATE TABLE freshness.queue_gap (
+    class_id integer NOT NULL,
+    gaps     bytea NOT NULL
+) USING heap;
+ALTER TABLE freshness.queue_gap ALTER gaps SET STORAGE EXTERNAL;
+COMMENT ON TABLE freshness.queue_gap IS 'internal: the gaps between polls since the last replan';
+
+-- Written by replan. A row a week, so that old weeks can be dropped.
+CREATE TABLE freshness.queue_tally (
+    class_id integer,
+    week     bigint,
+    tally    freshness.profile_tally NOT NULL,
+    PRIMARY KEY (class_id, week)
+);
+COMMENT ON TABLE freshness.queue_tally IS 'internal: what each field class''s rhythm is learnt from';
+
+-- Written by replan.
+CREATE TABLE freshness.queue_feed (
+    class_id   integer PRIMARY KEY,
+    mean_rate  float8,
+    shape      float8,  -- of the gamma distribution of its items' rates
+    profile    freshness.profile
+) USING heap;
+COMMENT ON TABLE freshness.queue_feed IS 'internal: each field class''s prior and learnt rhythm';

@@ -18,7 +18,8 @@ SELECT s.name AS source,
        nullif(g.day_ends_at, '-infinity') AS day_ends_at,
        s.planned_at, s.price,
        s.requests_per_second, s.burst, s.requests_per_day, s.max_interval, s.min_interval, s.reserve, s.costs,
-       s.time_zone, s.group_pattern, s.half_life, s.demand_window, s.absence_ttl, s.max_conditional, s.retry_deadline,
+       s.time_zone, s.profile, s.group_pattern, s.half_life,
+       s.demand_window, s.absence_ttl, s.max_conditional, s.retry_deadline,
        s.breaker_threshold, s.breaker_window, s.breaker_min_calls, s.breaker_cooldown, s.probe_key, s.probe_field_class
 FROM freshness.queue_source s
 JOIN freshness.queue_gate g USING (source_id),
@@ -57,4 +58,12 @@ JOIN freshness.queue_class c USING (class_id)
 JOIN freshness.queue_source s ON s.source_id = c.source_id;
 COMMENT ON VIEW freshness.queue IS 'each tracked item: when it falls due, and what is known of it';
 
-SELECT freshness.reserve(duty, 'TABLE freshness.sources', 'TABLE freshness.queue') FROM unnest('{queue,monitor}'::text[]) duty;
+CREATE VIEW freshness.queue_rates AS
+SELECT s.name AS source, c.field_class, f.mean_rate, coalesce(s.profile, f.profile) AS profile
+FROM freshness.queue_source s
+JOIN freshness.queue_class c USING (source_id)
+LEFT JOIN freshness.queue_feed f USING (class_id);
+COMMENT ON VIEW freshness.queue_rates IS 'the mean rate and the rhythm that the queue plans each field class by';
+
+SELECT freshness.reserve(duty, 'TABLE freshness.sources', 'TABLE freshness.queue', 'TABLE freshness.queue_rates')
+FROM unnest('{queue,monitor}'::text[]) duty;

@@ -1,1 +1,15 @@
-//! The refresh queue: what to fetch, when and how fast.
+//! The refresh queue: what to fetch, when, and how fast.
+//!
+//! Locks are taken on items first and then on the gate. `claim` holds the gate, so it never waits for an item, and
+//! neither does `replan`.
+
+mod claim;
+mod complete;
+mod formulas;
+mod gate;
+mod items;
+mod past;
+mod replan;
+mod rhythm;
+mod source;
+mod track;

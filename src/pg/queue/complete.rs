@@ -1,0 +1,307 @@
+//! `complete` and `complete_many`. While all goes well they leave the gate alone, so workers do not wait in line.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::gate::{Gate, Report};
+use super::items::{self, Items};
+use super::rhythm;
+use super::source::{self, Class, Source, write_time};
+use crate::model::error::{Kind, Result, required};
+use crate::model::names;
+use crate::model::queue::gaps::Gap;
+use crate::model::queue::http::{self, Outcome};
+use crate::model::queue::item::{Answer, ticket, ticket_id};
+use crate::model::queue::policy::Policy;
+use crate::model::queue::spread::invalid;
+use crate::model::time::Timestamp;
+use crate::pg::sys::call::export;
+use crate::pg::sys::heap::{Cursor, Locked};
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Row;
+use crate::pg::sys::{backend, literal};
+
+export!(complete, complete_many);
+
+const LONGEST_HASH: usize = 256;
+const MOST_RESULTS: usize = 1_000_000;
+const MEMBERS: [&str; 8] =
+    ["ticket", "status", "changed", "content_hash", "etag", "last_modified", "retry_after", "at"];
+
+/// Reports one request.
+#[allow(clippy::too_many_arguments, reason = "they are the SQL function's")]
+fn complete(
+    ticket: i64,
+    status: Option<i32>,
+    changed: Option<bool>,
+    content_hash: Option<&[u8]>,
+    etag: Option<&str>,
+    last_modified: Option<&str>,
+    retry_after: Option<&str>,
+    at: Option<Timestamp>,
+) -> Result<bool> {
+    let given = Given { ticket: Some(ticket), status, changed, content_hash, etag, last_modified, retry_after, at };
+    Ok(settle(vec![given.check()?])? == 1)
+}
+
+/// Reports many, or none if any is malformed.
+fn complete_many(results: Json<'_>, at: Option<Timestamp>) -> Result<i64> {
+    let (results, at) = (results.objects("results")?, write_time(at)?);
+    if results.len() > MOST_RESULTS {
+        return Err(Kind::LimitExceeded
+            .error(format!("cannot complete {} tickets at once", results.len()))
+            .hint(format!("Pass at most {MOST_RESULTS}.")));
+    }
+    let read = |(index, result)| {
+        let answer = Given::read(result, at).and_then(Given::check);
+        answer.map_err(|error| error.detail(format!("It is in result {}.", index + 1)))
+    };
+    settle(results.into_iter().enumerate().map(read).collect::<Result<_>>()?)
+}
+
+/// `complete`'s arguments.
+#[derive(Default)]
+struct Given<'a> {
+    ticket: Option<i64>,
+    status: Option<i32>,
+    changed: Option<bool>,
+    content_hash: Option<&'a [u8]>,
+    etag: Option<&'a str>,
+    last_modified: Option<&'a str>,
+    retry_after: Option<&'a str>,
+    at: Option<Timestamp>,
+}
+
+impl<'a> Given<'a> {
+    /// From an object, which may also hold the other columns of the row that `claim` gave.
+    fn read(result: Container<'a>, at: Timestamp) -> Result<Self> {
+        backend::check_for_interrupts();
+        let mut given = Self { at: Some(at), ..Self::default() };
+        for (name, value) in result.members() {
+            match (name, value) {
+                ("key" | "field_class" | "probe", _) => {}
+                (_, Json::Null) if MEMBERS.contains(&name) => {}
+                ("ticket", _) => given.ticket = Some(integer(name, value)?),
+                ("status", _) => given.status = Some(integer(name, value)?),
+                ("changed", Json::Bool(changed)) => given.changed = Some(changed),
+                ("changed", _) => return Err(invalid(name, "true or false", value.text())),
+                ("content_hash", Json::String(text)) => given.content_hash = Some(literal::bytes(text)?),
+                ("etag", Json::String(text)) => given.etag = Some(text),
+                ("last_modified", Json::String(text)) => given.last_modified = Some(text),
+                ("retry_after", Json::String(_) | Json::Number(_)) => given.retry_after = value.unquoted(),
+                ("at", Json::String(text)) => given.at = Some(literal::timestamp(text)?),
+                _ if MEMBERS.contains(&name) => return Err(invalid(name, "a string", value.text())),
+                _ => return Err(names::unknown("member", name, MEMBERS)),
+            }
+        }
+        Ok(given)
+    }
+
+    fn check(self) -> Result<Answer<'a>> {
+        let Self { status, changed, content_hash, etag, last_modified, .. } = self;
+        let (ticket, outcome, at) = (required(self.ticket, "ticket")?, Outcome::of(status)?, write_time(self.at)?);
+        if let Some(hash) = content_hash.filter(|hash| hash.len() > LONGEST_HASH) {
+            let rule = format!("at most {LONGEST_HASH} bytes");
+            return Err(invalid("content_hash", &rule, &hash.len().to_string()).hint("Pass a digest, not the content."));
+        }
+        let retry_at =
+            self.retry_after.filter(|_| !outcome.source_is_up()).and_then(|text| http::retry_after(text, at));
+        Ok(Answer { ticket, status, outcome, changed, content_hash, etag, last_modified, retry_at, at })
+    }
+}
+
+/// A whole number. It may be quoted, as JavaScript's drivers do with a bigint.
+fn integer<T: std::str::FromStr>(name: &str, value: Json<'_>) -> Result<T> {
+    value.unquoted().and_then(|text| text.parse().ok()).ok_or_else(|| invalid(name, "an integer", value.text()))
+}
+
+/// What a call has gathered for one field class.
+struct ClassBatch {
+    policy: Policy,
+    report: Option<Report>,
+    gaps: Vec<u8>,
+}
+
+/// What a call has gathered for one source.
+struct Batch<'a> {
+    source: Source,
+    classes: Vec<Class>,
+    by_class: BTreeMap<i32, ClassBatch>,
+    probe_ticket: Option<i64>,
+    /// The answers that the gate must hear of at once.
+    urgent: Vec<Answer<'a>>,
+}
+
+/// A change in a leader, for its followers to hear of.
+struct Prompt {
+    followers: Vec<i64>,
+    gap: Gap,
+    at: Timestamp,
+}
+
+/// The sources that a call has met, in the order in which their gates are locked.
+#[derive(Default)]
+struct Batches<'a>(BTreeMap<i32, Batch<'a>>);
+
+impl<'a> Batches<'a> {
+    /// `None` if the source has been dropped.
+    fn of(&mut self, source_id: i32) -> Result<Option<&mut Batch<'a>>> {
+        Ok(match self.0.entry(source_id) {
+            Entry::Occupied(entry) => Some(entry.into_mut()),
+            Entry::Vacant(entry) => {
+                let Some(source) = Source::with_id(source_id)? else { return Ok(None) };
+                let probe_ticket = Gate::peek(source_id, true)?.and_then(|gate| gate.breaker.probe_ticket);
+                let classes = source.classes()?;
+                Some(entry.insert(Batch {
+                    source,
+                    classes,
+                    by_class: BTreeMap::new(),
+                    probe_ticket,
+                    urgent: Vec::new(),
+                }))
+            }
+        })
+    }
+}
+
+impl Batch<'_> {
+    fn class(&mut self, class_id: i32, at: Timestamp) -> Result<Option<&mut ClassBatch>> {
+        Ok(match self.by_class.entry(class_id) {
+            Entry::Occupied(entry) => Some(entry.into_mut()),
+            Entry::Vacant(entry) => {
+                let Some(class) = self.classes.iter().find(|class| class.id == class_id) else { return Ok(None) };
+                let policy = self.source.policy(class, source::round(&self.classes), at)?;
+                Some(entry.insert(ClassBatch { policy, report: None, gaps: Vec::new() }))
+            }
+        })
+    }
+
+    /// Files its reports, and takes the gate if there was a failure or a probe.
+    fn finish(mut self) -> Result<()> {
+        let source = &self.source;
+        for (class_id, ClassBatch { report, gaps, .. }) in self.by_class {
+            if let Some(report) = report {
+                report.file(source.id, class_id)?;
+                rhythm::file_gaps(source, class_id, &gaps, report.at)?;
+            }
+        }
+        self.urgent.sort_by_key(|answer| answer.at);
+        let Some(first) = self.urgent.first() else { return Ok(()) };
+        Gate::with(source, first.at, |gate, _| {
+            self.urgent.iter().for_each(|answer| tell_gate(gate, source, answer));
+            Ok(())
+        })
+    }
+}
+
+/// Applies a failure, or the answer to a probe.
+fn tell_gate(gate: &mut Gate, source: &Source, answer: &Answer<'_>) {
+    let (tripping, is_up) = (&source.settings.tripping, answer.outcome.source_is_up());
+    // A supplier that says when to come back is busy, not down.
+    let busy = answer.outcome == Outcome::Throttled && answer.retry_at.is_some();
+    if gate.breaker.probe_ticket == Some(answer.ticket) {
+        gate.breaker.end_probe(tripping, answer.at, is_up);
+    } else if !is_up && !busy {
+        gate.breaker.record(tripping, answer.at, 0, 1);
+    }
+    if !is_up {
+        (gate.last_failure_at, gate.last_failure) = (Some(answer.at), answer.status);
+        gate.paused_until = gate.paused_until.max(answer.retry_at);
+    }
+    if answer.outcome == Outcome::Throttled {
+        gate.bucket.tokens = gate.bucket.tokens.min(0.0);
+    }
+}
+
+/// Applies answers, and returns how many of their tickets were out.
+fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
+    // Two calls lock in the same order.
+    answers.sort_by_key(|answer| answer.ticket);
+    let (items, mut scratch) = (Items::open()?, Scratch::new());
+    let (mut batches, mut prompts, mut settled) = (Batches::default(), Vec::new(), 0);
+    let mut by_id = items.by_id();
+    for answer in &answers {
+        settled += i64::from(scratch.run(|| match answer.ticket {
+            ..0 => settle_probe(&mut batches, answer),
+            _ => settle_item(&items, &mut by_id, &mut batches, &mut prompts, answer),
+        })?);
+    }
+    if !prompts.is_empty() {
+        let (mut entries, mut by_id) = (items.entries(3), items.by_id());
+        for prompt in &prompts {
+            scratch.run(|| pass_on(&items, &mut by_id, &mut entries, &mut batches, prompt))?;
+        }
+    }
+    batches.0.into_values().try_for_each(Batch::finish)?;
+    Ok(settled)
+}
+
+/// The answer to a source's own probe, which is no item.
+fn settle_probe<'a>(batches: &mut Batches<'a>, answer: &Answer<'a>) -> Result<bool> {
+    let Ok(source_id) = i32::try_from(ticket_id(answer.ticket.saturating_neg())) else { return Ok(false) };
+    let Some(batch) = batches.of(source_id)? else { return Ok(false) };
+    let is_out = batch.probe_ticket.take_if(|&mut ticket| ticket == answer.ticket).is_some();
+    batch.urgent.extend(is_out.then_some(*answer));
+    Ok(is_out)
+}
+
+/// The answer for an item. A lease that has run out still counts until the item is claimed again.
+fn settle_item<'a>(
+    items: &Items,
+    by_id: &mut Cursor<'_>,
+    batches: &mut Batches<'a>,
+    prompts: &mut Vec<Prompt>,
+    answer: &Answer<'a>,
+) -> Result<bool> {
+    let id = ticket_id(answer.ticket);
+    let is_out = |row: Row<'_>| {
+        Ok(!row.value(items::CLAIMED_AT).is_null() && ticket(id, row.get(items::TURN)?) == answer.ticket)
+    };
+    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_out)? else { return Ok(false) };
+    let mut item = items::read(row)?;
+    let Some(batch) = batches.of(item.source_id)? else { return Ok(false) };
+    let is_up = answer.outcome.source_is_up();
+    if !is_up || batch.probe_ticket == Some(answer.ticket) {
+        batch.urgent.push(*answer);
+    }
+    let Some(class) = batch.class(item.class_id, answer.at)? else { return Ok(false) };
+    if is_up {
+        let report = class.report.get_or_insert(Report::new(answer.at));
+        let was_check = item.has_validator() && !item.sent_validator;
+        report.at = report.at.max(answer.at);
+        report.answers += 1;
+        report.not_modified += i64::from(answer.outcome == Outcome::NotModified);
+        report.modified |= answer.outcome == Outcome::Content && !was_check;
+    }
+    if let Some(gap) = item.complete(&class.policy, answer) {
+        gap.encode(&mut class.gaps);
+        if let Some(followers) = item.followers.as_ref().filter(|_| gap.changed()) {
+            prompts.push(Prompt { followers: followers.clone(), gap, at: answer.at });
+        }
+    }
+    items.enter(item.source_id, item.due_at, &[id]);
+    items.save(row, item);
+    Ok(true)
+}
+
+/// Makes a leader's followers due, where that is worth a request.
+fn pass_on(
+    items: &Items,
+    by_id: &mut Cursor<'_>,
+    entries: &mut Cursor<'_>,
+    batches: &mut Batches<'_>,
+    Prompt { followers, gap, at }: &Prompt,
+) -> Result<()> {
+    for &id in followers {
+        let Some(row) = items::lock_idle(by_id, id)? else { continue };
+        let mut item = items::read(row)?;
+        let Some(batch) = batches.of(item.source_id)? else { continue };
+        let Some(class) = batch.class(item.class_id, *at)? else { continue };
+        if let Some(due_at) = item.prompt_at(&class.policy, gap.since, gap.until, *at) {
+            (item.due_at, item.prompted) = (due_at, true);
+            items.save_moved(entries, row, item)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! A source's gate: the row that holds its bucket and breaker, and whose lock puts its requests in order.
+
+use std::collections::HashMap;
+
+use super::source::{self, Class, Columns, Source, write_time};
+use crate::model::error::Result;
+use crate::model::queue::breaker::Breaker;
+use crate::model::queue::bucket::{Bucket, check_cost};
+use crate::model::time::{Span, Timestamp};
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::heap::{Heap, Locked, View};
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Row;
+
+export!(acquire, reset_source, upstream_down);
+
+/// A row of `queue_gate`.
+pub struct Gate {
+    pub bucket: Bucket,
+    pub paused_until: Option<Timestamp>,
+    pub breaker: Breaker,
+    /// The tickets given for the source's own probe.
+    pub probes: i32,
+    pub last_failure_at: Option<Timestamp>,
+    pub last_failure: Option<i32>,
+    not_modified_since: Option<Timestamp>,
+    not_modified: i64,
+    short_since: Option<Timestamp>,
+}
+
+/// A row of `queue_report`, less its source and class.
+#[derive(Clone, Copy)]
+pub struct Report {
+    pub at: Timestamp,
+    pub items: i64,
+    pub answers: i64,
+    pub not_modified: i64,
+    /// Whether content came that was not just a check on a validator.
+    pub modified: bool,
+}
+
+impl Report {
+    pub fn new(at: Timestamp) -> Self {
+        Self { at, items: 0, answers: 0, not_modified: 0, modified: false }
+    }
+
+    /// Leaves it for the next holder of the gate.
+    pub fn file(self, source_id: i32, class_id: i32) -> Result<()> {
+        let Self { at, items, answers, not_modified, modified } = self;
+        let row = [
+            source_id.into(),
+            class_id.into(),
+            at.into(),
+            items.into(),
+            answers.into(),
+            not_modified.into(),
+            modified.into(),
+        ];
+        Heap::write("queue_report")?.insert(&row);
+        Ok(())
+    }
+}
+
+impl Gate {
+    /// The gate as last committed, without its lock.
+    pub fn peek(source_id: i32, fresh: bool) -> Result<Option<Self>> {
+        let table = Heap::read("queue_gate");
+        table.cursor("queue_gate_pkey", 1, fresh).seek(&[source_id.into()]).next().map(Self::read).transpose()
+    }
+
+    /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it.
+    pub fn with<T>(source: &Source, at: Timestamp, body: impl FnOnce(&mut Self, &[Class]) -> Result<T>) -> Result<T> {
+        let table = Heap::write("queue_gate")?;
+        let mut cursor = table.cursor("queue_gate_pkey", 1, true);
+        let Locked::Yes(row) = cursor.lock(&[source.id.into()], true, |_| Ok(true))? else {
+            return Err(source::unknown(&source.name));
+        };
+        let mut gate = Self::read(row)?;
+        let classes = gate.absorb_reports(source)?;
+        gate.bucket.refill(&source.settings.allowance, at, || source.midnight(at));
+        gate.paused_until = gate.paused_until.filter(|&until| until > at);
+        let result = body(&mut gate, &classes)?;
+        let Self { bucket, breaker, .. } = gate;
+        table.update(
+            row,
+            &[
+                source.id.into(),
+                bucket.tokens.into(),
+                bucket.refilled_at.into(),
+                bucket.day_ends_at.into(),
+                bucket.spent_today.into(),
+                bucket.claimed_today.into(),
+                gate.paused_until.into(),
+                breaker.window_ends_at.into(),
+                breaker.calls.into(),
+                breaker.failures.into(),
+                breaker.opened_at.into(),
+                breaker.probe_at.into(),
+                breaker.probe_ticket.into(),
+                gate.probes.into(),
+                gate.last_failure_at.into(),
+                gate.last_failure.into(),
+                gate.not_modified_since.into(),
+                gate.not_modified.into(),
+                gate.short_since.into(),
+            ],
+        );
+        Ok(result)
+    }
+
+    /// Whether a `Retry-After` is in force.
+    pub fn is_paused(&self) -> bool {
+        self.paused_until.is_some()
+    }
+
+    fn read(row: Row<'_>) -> Result<Self> {
+        let mut row = Columns::of(row);
+        row.skip(1);
+        Ok(Self {
+            bucket: Bucket {
+                tokens: row.take()?,
+                refilled_at: row.take()?,
+                day_ends_at: row.take()?,
+                spent_today: row.take()?,
+                claimed_today: row.take()?,
+            },
+            paused_until: row.take()?,
+            breaker: Breaker {
+                window_ends_at: row.take()?,
+                calls: row.take()?,
+                failures: row.take()?,
+                opened_at: row.take()?,
+                probe_at: row.take()?,
+                probe_ticket: row.take()?,
+            },
+            probes: row.take()?,
+            last_failure_at: row.take()?,
+            last_failure: row.take()?,
+            not_modified_since: row.take()?,
+            not_modified: row.take()?,
+            short_since: row.take()?,
+        })
+    }
+
+    /// Adds up the reports that were filed since the gate was last held, and returns the source's classes.
+    fn absorb_reports(&mut self, source: &Source) -> Result<Vec<Class>> {
+        let (table, mut scratch) = (Heap::write("queue_report")?, Scratch::new());
+        let mut cursor = table.cursor("queue_report_source", 1, true);
+        cursor.seek(&[source.id.into()]);
+        let (mut tracked, mut tracked_at, mut modified) = (HashMap::<i32, i64>::new(), None, false);
+        let mut absorb_one = || -> Result<bool> {
+            let Some(row) = cursor.next() else { return Ok(false) };
+            if table.try_delete(row) {
+                let (at, items, not_modified): (Timestamp, i64, i64) = (row.get(2)?, row.get(3)?, row.get(5)?);
+                *tracked.entry(row.get(1)?).or_default() += items;
+                tracked_at = tracked_at.or((items > 0).then_some(at));
+                self.breaker.record(&source.settings.tripping, at, row.get(4)?, 0);
+                self.not_modified_since = self.not_modified_since.or((not_modified > 0).then_some(at));
+                self.not_modified += not_modified;
+                modified |= row.get::<bool>(6)?;
+            }
+            Ok(true)
+        };
+        while scratch.run(&mut absorb_one)? {}
+        if modified {
+            (self.not_modified_since, self.not_modified) = (None, 0);
+        }
+        tracked
+            .into_iter()
+            .filter(|&(_, items)| items != 0)
+            .try_for_each(|(class, items)| count_items(class, items))?;
+
+        // As the view `sources` works it out.
+        let (classes, settings) = (source.classes()?, &source.settings);
+        let needed = source::round(&classes) / settings.max_interval.as_seconds();
+        let since = self.short_since.or(tracked_at.max(Some(source.set_at)));
+        self.short_since = since.filter(|_| needed > settings.allowance.capacity() * (1.0 + 1e-9));
+        Ok(classes)
+    }
+}
+
+/// Adds to a class's count of items.
+fn count_items(class_id: i32, items: i64) -> Result<()> {
+    let table = Heap::write("queue_class")?;
+    if let Locked::Yes(row) = table.cursor("queue_class_pkey", 1, true).lock(&[class_id.into()], true, |_| Ok(true))? {
+        let mut values = row.values();
+        values[3] = (row.get::<i64>(3)? + items).into();
+        table.update(row, &values);
+    }
+    Ok(())
+}
+
+/// Takes tokens for a request that the queue did not ask for.
+fn acquire(source: &str, cost: Option<f64>, at: Option<Timestamp>) -> Result<Span> {
+    let (source, cost, at) = (Source::named(source)?, cost.unwrap_or(1.0), write_time(at)?);
+    check_cost(&source.settings.allowance, cost)?;
+    Gate::with(&source, at, |gate, _| {
+        // A probe is out or overdue: it may close the breaker at any moment.
+        let probing = gate.breaker.probe_ticket.is_some() || gate.breaker.wants_probe(at);
+        let closed_at = if probing { Some(at + Span::SECOND) } else { gate.breaker.probe_at };
+        Ok(match gate.paused_until.max(closed_at) {
+            Some(until) => until - at,
+            None => gate.bucket.acquire(&source.settings.allowance, cost, at),
+        })
+    })
+}
+
+/// For when the cause is known to be gone: new credentials, say, or a call that was dated far ahead.
+fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
+    let (source, at) = (Source::named(name)?, write_time(at)?);
+    Gate::with(&source, at, |gate, _| {
+        (gate.breaker, gate.paused_until) = (Breaker::CLOSED, None);
+        (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, source.midnight(at));
+        Ok(())
+    })
+}
+
+/// The sources that a call site has looked up, and the snapshot under which it did.
+#[derive(Default)]
+struct Outages(Option<View>, HashMap<String, Option<Timestamp>>);
+
+/// It is called for each row of a listing, so each source is looked up once for a snapshot.
+fn upstream_down(call: Call<'_>, source: &str, at: Option<Timestamp>) -> Result<bool> {
+    let opened_at = call.with_site(|Outages(view, known): &mut Outages| {
+        if !view.as_ref().is_some_and(View::is_current) {
+            *view = Some(View::current());
+            known.clear();
+        }
+        if let Some(&opened_at) = known.get(source) {
+            return Ok(opened_at);
+        }
+        let table = Heap::read("queue_source");
+        let found = table.cursor("queue_source_name_key", 1, false).seek(&[source.into()]).next();
+        let gate = Gate::peek(found.ok_or_else(|| source::unknown(source))?.get(0)?, false)?;
+        Ok(*known.entry(source.to_owned()).or_insert(gate.and_then(|gate| gate.breaker.opened_at)))
+    })?;
+    // With no `at`, an open breaker counts even if the clock of the worker that opened it was ahead.
+    Ok(opened_at.is_some_and(|opened_at| at.is_none_or(|at| opened_at <= at)))
+}

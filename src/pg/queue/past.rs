@@ -1,0 +1,93 @@
+//! `note_history` and `note_hazard`: starting an item from what was known before it was tracked.
+
+use super::items::{self, Items};
+use super::rhythm;
+use super::source::{Source, check_time, write_time};
+use crate::model::error::{Kind, Result};
+use crate::model::queue::gaps::encode_run;
+use crate::model::queue::history::History;
+use crate::model::queue::item::Item;
+use crate::model::queue::policy::Policy;
+use crate::model::queue::spread::invalid;
+use crate::model::rate::hazard::{Hazard, Method};
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend;
+use crate::pg::sys::call::export;
+use crate::pg::sys::heap::Locked;
+use crate::pg::sys::summary::Stored;
+
+export!(note_history, note_hazard);
+
+/// Replaces what an item has learnt with what `teach` tells it.
+fn start_from(
+    source: &Source,
+    key: &str,
+    field_class: &str,
+    at: Timestamp,
+    teach: impl FnOnce(&mut Item<'_>, &Policy) -> Result<()>,
+) -> Result<()> {
+    let untracked = || {
+        Kind::UndefinedObject
+            .error(format!("key \"{key}\" is not tracked for \"{field_class}\" at source \"{}\"", source.name))
+            .hint("Call freshness.track first.")
+    };
+    let class = source.class_named(field_class)?.ok_or_else(untracked)?;
+    // Until there is a plan, an item with a past is in no hurry.
+    let (items, policy) = (Items::open()?, source.policy(&class, f64::INFINITY, at)?);
+    let Locked::Yes(row) = items.by_key().lock(&[class.id.into(), key.into()], true, |_| Ok(true))? else {
+        return Err(untracked());
+    };
+    let mut item = items::read(row)?;
+    item.history = History::default();
+    teach(&mut item, &policy)?;
+    items.save_moved(&mut items.entries(3), row, item).map(drop)
+}
+
+/// Learns from past polls. A time in `changes` is a poll too, and NULL `changes`, as `array_agg` gives, are none.
+fn note_history(
+    source: &str,
+    key: &str,
+    field_class: &str,
+    polls: Vec<Timestamp>,
+    changes: Option<Vec<Timestamp>>,
+    at: Option<Timestamp>,
+) -> Result<()> {
+    let (source, at) = (Source::named(source)?, write_time(at)?);
+    let changes = changes.into_iter().flatten().map(|time| (time, true));
+    let mut polls: Vec<(Timestamp, bool)> = polls.into_iter().map(|time| (time, false)).chain(changes).collect();
+    polls.sort_unstable_by_key(|&(time, changed)| (time, !changed));
+    polls.dedup_by_key(|&mut (time, _)| time);
+    let Some((&(first, _), &(last, _))) = polls.first().zip(polls.last()) else { return Ok(()) };
+    check_time("polls", first)?;
+    if last.is_ahead_of(at) {
+        return Err(invalid("polls", "in the past", &last.to_rfc3339()));
+    }
+    let gaps = || polls.windows(2).map(|pair| (pair[0].0, pair[1].0, pair[1].1));
+    let mut hazard = Hazard::default();
+    gaps().try_for_each(|(since, until, changed)| hazard.add_poll(until - since, changed))?;
+
+    start_from(&source, key, field_class, at, |item, policy| {
+        let prompted = std::mem::take(&mut item.prompted);
+        item.rate = hazard.rate(Method::Smoothed);
+        let learn = |(since, until, changed)| {
+            backend::check_for_interrupts();
+            item.learn(policy, since, until, changed)
+        };
+        let bytes = encode_run(gaps().map(learn));
+        (item.rate, item.prompted) = (Some(item.history.rate(policy.prior)), prompted);
+        if item.claimed_at.is_none() && item.attempts == 0 && item.polled_at < Some(last) {
+            (item.polled_at, item.anchor) = (Some(last), None);
+            item.due_at = item.next_due(policy, at);
+        }
+        rhythm::file_gaps(&source, item.class_id, &bytes, at)
+    })
+}
+
+/// Learns a rate from a summary, which knows neither the hours nor the last poll.
+fn note_hazard(source: &str, key: &str, field_class: &str, summary: Stored<'_, Hazard>) -> Result<()> {
+    start_from(&Source::named(source)?, key, field_class, write_time(None)?, |item, policy| {
+        item.history.add(&Hazard(summary).evidence());
+        item.rate = Some(item.history.rate(policy.prior));
+        Ok(())
+    })
+}

@@ -1,0 +1,218 @@
+//! A source and its field classes, as the queue's functions read them.
+
+use crate::model::error::{Error, Kind, Result};
+use crate::model::queue::bucket::check_cost;
+use crate::model::queue::policy::{Feed, Policy};
+use crate::model::queue::settings::{Allowance, Settings, Tripping};
+use crate::model::queue::spread::invalid;
+use crate::model::rate::local_time::{HOURS, Zone};
+use crate::model::rate::prior::Gamma;
+use crate::model::rate::profile::Profile;
+use crate::model::time::{Span, Timestamp};
+use crate::pg::rate::profile::with_zone;
+use crate::pg::sys::backend;
+use crate::pg::sys::call::export;
+use crate::pg::sys::datum::{FromDatum, Value};
+use crate::pg::sys::heap::Heap;
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::rows::Row;
+use crate::pg::sys::summary::Stored;
+use crate::pg::sys::zone::TimeZone;
+
+export!(queue_check);
+
+/// The years 1000 to 10000, in which no sum of a time and a setting overflows.
+const TIMES: std::ops::Range<i64> = -31_556_908_800_000_000..252_455_616_000_000_000;
+
+/// A row's columns, read in order.
+pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
+
+impl<'a> Columns<'a> {
+    pub fn of(row: Row<'a>) -> Self {
+        Self(row.values().into_iter())
+    }
+
+    #[inline]
+    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
+        self.0.next().expect("the table has this column").get()
+    }
+
+    pub fn skip(&mut self, columns: usize) {
+        self.0.nth(columns - 1);
+    }
+}
+
+/// The time of a write: `at`, or the wall clock.
+pub fn write_time(at: Option<Timestamp>) -> Result<Timestamp> {
+    check_time("at", at.unwrap_or_else(backend::wall_time))
+}
+
+/// Refuses a time that the queue cannot reckon with.
+pub fn check_time(name: &str, time: Timestamp) -> Result<Timestamp> {
+    if TIMES.contains(&time.0) { Ok(time) } else { Err(invalid(name, "in the years 1000 to 9999", &time.to_rfc3339())) }
+}
+
+/// The error for a name that no source has.
+pub fn unknown(name: &str) -> Error {
+    Kind::UndefinedObject
+        .error(format!("source \"{name}\" does not exist"))
+        .hint("Declare it with freshness.set_source. The view freshness.sources lists those there are.")
+}
+
+/// A row of `queue_source`.
+pub struct Source {
+    pub id: i32,
+    pub name: String,
+    pub settings: Settings,
+    costs: Vec<(String, f64)>,
+    pub zone: TimeZone,
+    pub group_pattern: Option<String>,
+    pub demand_window: Span,
+    pub probe: Option<(String, Option<String>)>,
+    pub set_at: Timestamp,
+    pub planned_at: Option<Timestamp>,
+    price: Option<f64>,
+    absence_interval: Option<Span>,
+    pinned: Option<([f64; HOURS], TimeZone)>,
+}
+
+/// A row of `queue_class`, and what one request for it costs.
+#[derive(Clone)]
+pub struct Class {
+    pub id: i32,
+    pub name: String,
+    pub items: i64,
+    pub cost: f64,
+}
+
+/// What it costs to poll every item once.
+pub fn round(classes: &[Class]) -> f64 {
+    classes.iter().map(|class| class.items as f64 * class.cost).sum()
+}
+
+impl Source {
+    pub fn named(name: &str) -> Result<Self> {
+        Self::find("queue_source_name_key", name.into())?.ok_or_else(|| unknown(name))
+    }
+
+    pub fn with_id(id: i32) -> Result<Option<Self>> {
+        Self::find("queue_source_pkey", id.into())
+    }
+
+    pub fn classes(&self) -> Result<Vec<Class>> {
+        let table = Heap::read("queue_class");
+        let mut cursor = table.cursor("queue_class_source_id_field_class_key", 1, true);
+        cursor.seek(&[self.id.into()]).map(|row| self.class(row)).collect()
+    }
+
+    pub fn class(&self, row: Row<'_>) -> Result<Class> {
+        let name: String = row.get(2)?;
+        Ok(Class { id: row.get(0)?, items: row.get(3)?, cost: self.cost(&name), name })
+    }
+
+    pub fn class_named(&self, name: &str) -> Result<Option<Class>> {
+        Ok(self.classes()?.into_iter().find(|class| class.name == name))
+    }
+
+    pub fn cost(&self, field_class: &str) -> f64 {
+        self.costs.iter().find(|(name, _)| name == field_class).map_or(1.0, |&(_, cost)| cost)
+    }
+
+    /// The policy for one of its classes at `at`. `round` shares out the allowance until there is a plan.
+    pub fn policy(&self, class: &Class, round: f64, at: Timestamp) -> Result<Policy> {
+        let table = Heap::read("queue_feed");
+        let (mut prior, mut learnt) = (None, None);
+        if let Some(row) = table.cursor("queue_feed_pkey", 1, true).seek(&[class.id.into()]).next() {
+            prior = row.get::<Option<f64>>(1)?.zip(row.get(2)?).map(|(mean, shape)| Gamma { mean, shape });
+            learnt = weights(row.get(3)?)?;
+        }
+        let (week, zone) = self.pinned.or(learnt).unwrap_or(([1.0; HOURS], self.zone));
+        let feed = Feed { prior, week, pinned: self.pinned.is_some(), offset: zone.offset(at).0 };
+        let mut policy = Policy::new(self.settings, feed, class.cost, round);
+        policy.price = self.price;
+        policy.absence_interval = self.absence_interval.unwrap_or(policy.absence_interval);
+        Ok(policy)
+    }
+
+    /// The first local midnight after `at`.
+    pub fn midnight(&self, at: Timestamp) -> Timestamp {
+        let (offset, next_change) = self.zone.offset(at);
+        let local = ((at + offset).0.div_euclid(Span::DAY.0) + 1) * Span::DAY.0;
+        match Timestamp(local) - offset {
+            midnight if midnight < next_change => midnight,
+            _ => (Timestamp(local) - self.zone.offset(next_change).0).max(next_change),
+        }
+    }
+
+    fn find(index: &str, key: Value<'_>) -> Result<Option<Self>> {
+        let table = Heap::read("queue_source");
+        table.cursor(index, 1, true).seek(&[key]).next().map(Self::read).transpose()
+    }
+
+    fn read(row: Row<'_>) -> Result<Self> {
+        let mut row = Columns::of(row);
+        let (id, name, per_second, burst) = (row.take()?, row.take()?, row.take()?, row.take()?);
+        let per_day = row.take::<Option<f64>>()?.unwrap_or(f64::INFINITY);
+        let (max_interval, min_interval) = (row.take()?, row.take()?);
+        let allowance = Allowance { per_second, burst, per_day, reserve: row.take()? };
+        let costs = match row.take()? {
+            Json::Object(costs) => read_costs(costs, &allowance)?,
+            _ => Vec::new(),
+        };
+        let (zone, group_pattern) = (TimeZone::named(row.take()?)?, row.take()?);
+        let (half_life, demand_window, absence_ttl) = (row.take()?, row.take()?, row.take()?);
+        let (max_conditional, retry_deadline, threshold, window) = (row.take()?, row.take()?, row.take()?, row.take()?);
+        let tripping = Tripping { threshold, window, min_calls: row.take::<i32>()?.into(), cooldown: row.take()? };
+        let settings = Settings {
+            allowance,
+            tripping,
+            max_interval,
+            min_interval,
+            half_life,
+            absence_ttl,
+            max_conditional,
+            retry_deadline,
+        };
+        let probe = row.take::<Option<String>>()?.zip(Some(row.take()?));
+        let (set_at, planned_at, price, absence_interval) = (row.take()?, row.take()?, row.take()?, row.take()?);
+        let pinned = weights(row.take()?)?;
+        Ok(Self {
+            id,
+            name,
+            settings,
+            costs,
+            zone,
+            group_pattern,
+            demand_window,
+            probe,
+            set_at,
+            planned_at,
+            price,
+            absence_interval,
+            pinned,
+        })
+    }
+}
+
+/// The `costs` setting, checked against the allowance.
+fn read_costs(costs: Container<'_>, allowance: &Allowance) -> Result<Vec<(String, f64)>> {
+    let read = |(name, cost): (&str, Json<'_>)| {
+        let Json::Number(number) = cost else {
+            return Err(invalid(&format!("the cost of \"{name}\""), "a number", cost.text()));
+        };
+        let cost = number.text().parse().unwrap_or(f64::NAN);
+        check_cost(allowance, cost).map(|()| (name.to_owned(), cost))
+    };
+    costs.members().map(read).collect()
+}
+
+/// A stored profile's weights, and its zone.
+fn weights(profile: Option<Stored<'_, Profile>>) -> Result<Option<([f64; HOURS], TimeZone)>> {
+    Ok(profile.map(with_zone).transpose()?.map(|(profile, zone)| (profile.weights(), zone)))
+}
+
+/// Reading a source checks what SQL cannot: its time zone and its costs.
+fn queue_check(name: &str, at: Option<Timestamp>) -> Result<()> {
+    write_time(at)?;
+    Source::named(name).map(drop)
+}
