@@ -32,6 +32,7 @@ CREATE TABLE freshness.queue_source (
     profile             freshness.profile
 ) USING heap;
 COMMENT ON TABLE freshness.queue_source IS 'internal: each source''s settings and the price of its requests';
+COMMENT ON SEQUENCE freshness.queue_source_source_id_seq IS 'internal: numbers the rows of queue_source';
 
 -- Whoever takes tokens, or reports a failure, locks this row.
 CREATE TABLE freshness.queue_gate (
@@ -66,6 +67,7 @@ CREATE TABLE freshness.queue_class (
     UNIQUE (source_id, field_class)
 ) USING heap WITH (fillfactor = 30);
 COMMENT ON TABLE freshness.queue_class IS 'internal: each source''s field classes';
+COMMENT ON SEQUENCE freshness.queue_class_class_id_seq IS 'internal: numbers the rows of queue_class';
 
 -- Append-only: complete, track and untrack leave a row here in place of locking the gate, and whoever next
 -- holds that lock adds it to the gate and the class.
@@ -116,6 +118,7 @@ CREATE TABLE freshness.queue_item (
     UNIQUE (class_id, key)
 ) USING heap WITH (fillfactor = 75);
 COMMENT ON TABLE freshness.queue_item IS 'internal: the items behind the queue view';
+COMMENT ON SEQUENCE freshness.queue_item_item_id_seq IS 'internal: numbers the rows of queue_item';
 
 -- The index of items by due time, kept apart so that items need none. An entry is a hint: it counts for an item
 -- only while their due_at agree. So a claim's leases share one entry, and completing them need not remove it.
