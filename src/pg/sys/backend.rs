@@ -50,6 +50,26 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
+/// A positive number that `setseed` does not repeat.
+pub fn random_id() -> i64 {
+    let mut id = 0_u64;
+    // SAFETY: it fills the eight bytes.
+    assert!(unsafe { pg_sys::pg_strong_random((&raw mut id).cast(), size_of::<u64>()) }, "no source of randomness");
+    (id >> 1).max(1) as i64
+}
+
+/// `current_user`.
+pub fn current_user() -> Oid {
+    // SAFETY: it reads a variable.
+    unsafe { pg_sys::GetUserId() }
+}
+
+/// `session_user`.
+pub fn session_user_name() -> String {
+    // SAFETY: a catalog look-up that returns a C string.
+    unsafe { text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetSessionUserId(), false)) }.to_owned()
+}
+
 /// The extension's schema.
 pub fn schema() -> Oid {
     // SAFETY: a catalog look-up.

@@ -6,6 +6,7 @@
 pub mod array;
 pub mod backend;
 pub mod call;
+pub mod cells;
 pub mod datetime;
 pub mod datum;
 pub mod enums;
@@ -19,10 +20,15 @@ pub mod memory;
 pub mod rows;
 pub mod samples;
 pub mod snapshot;
+pub mod sort;
 pub mod spi;
 pub mod summary;
+pub mod table;
 pub mod text;
 pub mod to_json;
+pub mod transaction;
+pub mod trigger;
+pub mod types;
 pub mod window;
 pub mod zone;
 

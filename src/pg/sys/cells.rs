@@ -1,0 +1,106 @@
+//! A row taken apart, so that any column costs one array look-up.
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::datum::Value;
+use super::error::protect;
+use super::memory;
+use super::rows::{Row, Shape};
+
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    pub shape: Shape<'a>,
+    datums: &'a [Datum],
+    nulls: &'a [bool],
+}
+
+impl<'a> Cells<'a> {
+    /// # Safety
+    /// `slot` holds a row, and keeps it for `'a`.
+    #[inline]
+    pub(super) unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot) -> Self {
+        // SAFETY: `slot_getallattrs`, after which both arrays are filled.
+        unsafe {
+            let shape = Shape::from_raw((*slot).tts_tupleDescriptor);
+            if ((*slot).tts_nvalid as usize) < shape.len() {
+                pg_sys::slot_getsomeattrs_int(slot, shape.len() as i32);
+            }
+            Self::from_arrays(shape, (*slot).tts_values, (*slot).tts_isnull)
+        }
+    }
+
+    unsafe fn from_arrays(shape: Shape<'a>, datums: *const Datum, nulls: *const bool) -> Self {
+        use std::slice::from_raw_parts;
+        // SAFETY: the caller passes arrays with a place for each column.
+        unsafe {
+            Self { shape, datums: from_raw_parts(datums, shape.len()), nulls: from_raw_parts(nulls, shape.len()) }
+        }
+    }
+
+    #[inline]
+    pub fn value(self, column: usize) -> Value<'a> {
+        // SAFETY: each datum has its column's type.
+        unsafe { Value::from_raw((!self.nulls[column]).then_some(self.datums[column]), self.shape.type_oid(column)) }
+    }
+
+    /// A copy of a column in the current memory context, and its size in bytes.
+    pub fn copy<'b>(self, column: usize) -> (Value<'b>, usize) {
+        unsafe extern "C-unwind" {
+            fn datumGetSize(value: Datum, by_value: bool, len: i32) -> usize;
+            fn datumCopy(value: Datum, by_value: bool, len: i32) -> Datum;
+        }
+        let (value, attribute) = (self.value(column), self.shape.attribute(column));
+        let (by_value, len) = (attribute.attbyval, attribute.attlen.into());
+        // SAFETY: the datum has its column's layout.
+        unsafe {
+            let copy = value
+                .datum
+                .map(|datum| protect(|| (datumCopy(datum, by_value, len), datumGetSize(datum, by_value, len))));
+            (Value::from_raw(copy.map(|copy| copy.0), value.type_oid), copy.map_or(0, |copy| copy.1))
+        }
+    }
+}
+
+impl<'a> From<Row<'a>> for Cells<'a> {
+    fn from(row: Row<'a>) -> Self {
+        let len = row.shape.len();
+        let datums = memory::allocate(len * (size_of::<Datum>() + 1)).cast::<Datum>();
+        // SAFETY: there is room for a datum and a flag for each column.
+        unsafe {
+            let nulls = datums.add(len).cast::<bool>();
+            pg_sys::heap_deform_tuple(row.tuple, row.shape.desc, datums, nulls);
+            Self::from_arrays(row.shape, datums, nulls)
+        }
+    }
+}
+
+/// A copy of a value in Rust's memory, to keep past the end of a call.
+pub struct Kept {
+    value: Value<'static>,
+    _words: Box<[u64]>,
+}
+
+impl Kept {
+    /// `value` is passed by value, or is a plain varlena that was just built.
+    pub fn new(value: Value<'_>) -> Self {
+        let is_varlena = [pg_sys::TEXTOID, pg_sys::JSONBOID].contains(&value.type_oid);
+        let by_value = [pg_sys::BOOLOID, pg_sys::INT8OID, pg_sys::TIMESTAMPTZOID].contains(&value.type_oid);
+        assert!(is_varlena || by_value);
+        // SAFETY: the words hold the whole varlena, and a box does not move its contents.
+        unsafe {
+            let (mut datum, mut words) = (value.datum, Box::<[u64]>::default());
+            if let Some(source) = datum.filter(|_| is_varlena).map(Datum::cast_mut_ptr::<pg_sys::varlena>) {
+                assert!(!pgrx::varatt_is_1b_e(source));
+                let len = pgrx::varsize_any(source);
+                words = vec![0; len.div_ceil(8)].into();
+                words.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(source.cast(), len);
+                datum = Some(words.as_ptr().into());
+            }
+            Self { value: Value::from_raw(datum, value.type_oid), _words: words }
+        }
+    }
+
+    pub fn value(&self) -> Value<'_> {
+        self.value
+    }
+}

@@ -1,0 +1,112 @@
+//! Subtransactions, snapshots, and being told how a transaction ends.
+
+use std::ffi::{CStr, c_void};
+
+use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
+
+use super::datum::Oid;
+use super::error::{self, Caught};
+use super::table::Table;
+use super::text;
+use crate::model::error::Result;
+
+/// 1 in a transaction, and one more for each open subtransaction.
+#[inline]
+pub fn level() -> i32 {
+    unsafe extern "C" {
+        fn GetCurrentTransactionNestLevel() -> i32;
+    }
+    // SAFETY: it reads a variable and cannot fail.
+    unsafe { GetCurrentTransactionNestLevel() }
+}
+
+/// Runs `body` in a subtransaction, which is kept only if `keep` approves of the result.
+///
+/// An error from a query inside is given back, after the rollback.
+pub fn attempt<T>(body: impl FnOnce() -> T, keep: impl FnOnce(&T) -> bool) -> Result<T, Caught> {
+    // SAFETY: the steps of a PL/pgSQL exception block. If a panic passes through, the abort unwinds every level.
+    unsafe {
+        let (memory, resources) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = memory;
+        let result = error::catch(body);
+        if result.as_ref().is_ok_and(keep) {
+            pg_sys::ReleaseCurrentSubTransaction();
+        } else {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, resources);
+        result
+    }
+}
+
+/// Runs `body` so that its stable queries see everything committed so far, at any isolation level.
+pub fn with_latest_snapshot<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: a push and its pop; if `body` unwinds, the abort pops.
+    unsafe {
+        pg_sys::CommandCounterIncrement();
+        pg_sys::PushCopiedSnapshot(pg_sys::GetLatestSnapshot());
+        let result = body();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}
+
+/// Runs `body` as a foreign key's action runs: as the table's owner, past row-level security.
+pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> T {
+    let (mut user, mut context) = (Oid::INVALID, 0);
+    let flags = pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_NOFORCE_RLS;
+    // SAFETY: the steps of `ri_PerformCheck`. If `body` unwinds, the abort restores the user.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(table.owner(), context | flags as i32);
+        let result = body();
+        pg_sys::SetUserIdAndSecContext(user, context);
+        result
+    }
+}
+
+/// A setting's value, unless it is unset or empty.
+pub fn setting(name: &CStr) -> Option<String> {
+    // SAFETY: it returns a C string or null.
+    let value =
+        unsafe { pg_sys::GetConfigOption(name.as_ptr(), true, false).as_ref().map(|value| text::from_c(value)) };
+    value.filter(|value| !value.is_empty()).map(str::to_owned)
+}
+
+/// Work that is held in memory, and must follow the fate of the transaction that made it.
+pub trait Listener {
+    /// Whether `before_commit` has anything to do.
+    fn is_waiting() -> bool;
+    /// It may write, and may fail the commit.
+    fn before_commit() -> Result<()>;
+    /// The (sub)transaction at `level` has ended. It must not call PostgreSQL.
+    fn ended(level: i32, committed: bool);
+}
+
+/// Tells `L` of every transaction's end from now on. Call it once.
+pub fn listen<L: Listener>() {
+    unsafe extern "C-unwind" fn transaction<L: Listener>(event: XactEvent::Type, _: *mut c_void) {
+        match event {
+            XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE if L::is_waiting() => {
+                // SAFETY: PostgreSQL is the caller, and these events may raise errors.
+                unsafe { error::enter(|| with_latest_snapshot(L::before_commit)) }
+            }
+            XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE => L::ended(1, true),
+            XactEvent::XACT_EVENT_ABORT => L::ended(1, false),
+            _ => {}
+        }
+    }
+    unsafe extern "C-unwind" fn subtransaction<L: Listener>(event: SubXactEvent::Type, _: u32, _: u32, _: *mut c_void) {
+        match event {
+            SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => L::ended(level(), true),
+            SubXactEvent::SUBXACT_EVENT_ABORT_SUB => L::ended(level(), false),
+            _ => {}
+        }
+    }
+    // SAFETY: both callbacks are plain functions.
+    unsafe {
+        pg_sys::RegisterXactCallback(Some(transaction::<L>), std::ptr::null_mut());
+        pg_sys::RegisterSubXactCallback(Some(subtransaction::<L>), std::ptr::null_mut());
+    }
+}

@@ -1,0 +1,272 @@
+//! Values whose type is known only at run time: reading them from text, comparing them, and their JSON form.
+
+use std::cmp::Ordering;
+use std::ffi::{c_char, c_int};
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, Datum, FmgrInfo};
+
+use super::datum::{FromDatum, Oid, Value, base_type, varlena_bytes};
+use super::error::{Caught, protect, try_protect};
+use super::jsonb::{Json, Number};
+use super::rows::Shape;
+use super::text;
+use crate::model::error::Result;
+
+unsafe extern "C-unwind" {
+    fn InputFunctionCall(function: *mut FmgrInfo, text: *mut c_char, parameter: Oid, typmod: i32) -> Datum;
+    fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
+    fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, value: Datum) -> Datum;
+    fn FunctionCall2Coll(function: *mut FmgrInfo, collation: Oid, left: Datum, right: Datum) -> Datum;
+    fn datum_image_eq(left: Datum, right: Datum, by_value: bool, len: c_int) -> bool;
+}
+
+/// The kinds of type that guards tell apart. A domain is of its base type's family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Bool,
+    Integer,
+    Numeric,
+    Text,
+    PaddedText,
+    Bytes,
+    Timestamptz,
+    Timestamp,
+    Lsn,
+    Json,
+    /// An array or a composite.
+    Container,
+    /// Another type in which equal values are spelled alike under any setting.
+    Plain,
+    Other,
+}
+
+/// A column's type.
+#[derive(Clone, Copy)]
+pub struct Type {
+    pub oid: Oid,
+    pub family: Family,
+    base: Oid,
+    typmod: i32,
+    collation: Oid,
+    len: i16,
+    by_value: bool,
+}
+
+impl Type {
+    pub fn of(shape: Shape<'_>, column: usize) -> Self {
+        let attribute = shape.attribute(column);
+        let base = base_type(attribute.atttypid);
+        let family = match base {
+            pg_sys::BOOLOID => Family::Bool,
+            pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID => Family::Integer,
+            pg_sys::NUMERICOID => Family::Numeric,
+            pg_sys::TEXTOID | pg_sys::VARCHAROID => Family::Text,
+            pg_sys::BPCHAROID => Family::PaddedText,
+            pg_sys::BYTEAOID => Family::Bytes,
+            pg_sys::TIMESTAMPTZOID => Family::Timestamptz,
+            pg_sys::TIMESTAMPOID => Family::Timestamp,
+            pg_sys::PG_LSNOID => Family::Lsn,
+            pg_sys::JSONOID | pg_sys::JSONBOID => Family::Json,
+            pg_sys::UUIDOID | pg_sys::DATEOID | pg_sys::TIMEOID | pg_sys::NAMEOID | pg_sys::OIDOID => Family::Plain,
+            pg_sys::INETOID | pg_sys::CIDROID | pg_sys::MACADDROID | pg_sys::MACADDR8OID => Family::Plain,
+            // SAFETY: catalog look-ups.
+            _ if unsafe { pg_sys::type_is_enum(base) } => Family::Plain,
+            // SAFETY: catalog look-ups.
+            _ if unsafe { pg_sys::type_is_array(base) || pg_sys::type_is_rowtype(base) } => Family::Container,
+            _ => Family::Other,
+        };
+        let (oid, typmod, collation) = (attribute.atttypid, attribute.atttypmod, attribute.attcollation);
+        Self { oid, family, base, typmod, collation, len: attribute.attlen, by_value: attribute.attbyval }
+    }
+
+    pub fn is_domain(self) -> bool {
+        self.oid != self.base
+    }
+
+    /// Whether a value of `other` can be stored in this type as it is.
+    pub fn holds(self, other: Self) -> bool {
+        self.oid == other.oid && (self.typmod == other.typmod || self.typmod < 0)
+    }
+
+    /// Whether equal values always have the same JSON form from [`Self::key_json`].
+    pub fn has_one_spelling(self) -> bool {
+        // SAFETY: a catalog look-up.
+        let deterministic =
+            self.collation == Oid::INVALID || unsafe { pg_sys::get_collation_isdeterministic(self.collation) };
+        deterministic && !matches!(self.family, Family::Json | Family::Container | Family::Other)
+    }
+
+    /// The name, qualified unless the type is built in, and without its modifier.
+    pub fn name(self) -> String {
+        // SAFETY: a catalog look-up that returns a C string.
+        unsafe { text::from_c(pg_sys::format_type_be_qualified(self.oid)) }.to_owned()
+    }
+
+    fn datum(self, value: Value<'_>) -> Option<Datum> {
+        assert!(value.type_oid == self.oid, "a value of another type");
+        value.datum
+    }
+
+    /// A value of an integer type, `timestamptz` or `pg_lsn`, as a number that sorts like it.
+    #[inline]
+    fn ordinal(self, datum: Datum) -> i128 {
+        match (self.family, self.len) {
+            (Family::Lsn, _) => (datum.value() as u64).into(),
+            (_, 2) => (datum.value() as i16).into(),
+            (_, 4) => (datum.value() as i32).into(),
+            _ => (datum.value() as i64).into(),
+        }
+    }
+
+    /// Orders two values of an integer type, `numeric`, `timestamptz` or `pg_lsn`. NULL is lowest.
+    #[inline]
+    pub fn compare(self, left: Value<'_>, right: Value<'_>) -> Ordering {
+        match (self.datum(left), self.datum(right)) {
+            (Some(left), Some(right)) if self.family == Family::Numeric => {
+                // SAFETY: both are numerics.
+                unsafe { pgrx::direct_function_call::<i32>(pg_sys::numeric_cmp, &[Some(left), Some(right)]) }
+                    .cmp(&Some(0))
+            }
+            (left, right) => left.map(|datum| self.ordinal(datum)).cmp(&right.map(|datum| self.ordinal(datum))),
+        }
+    }
+
+    /// Whether two values are the same. NULL is a value, 1.0 is 1.00, and text is compared byte for byte.
+    #[inline]
+    pub fn same(self, left: Value<'_>, right: Value<'_>) -> bool {
+        match (self.datum(left), self.datum(right)) {
+            (Some(left), Some(right)) if self.by_value => self.ordinal(left) == self.ordinal(right),
+            // SAFETY: both are of this type.
+            (Some(left), Some(right)) => left == right || unsafe { self.same_by_reference(left, right) },
+            (left, right) => left.is_none() && right.is_none(),
+        }
+    }
+
+    unsafe fn same_by_reference(self, left: Datum, right: Datum) -> bool {
+        // SAFETY: the caller passes two values of this type; a type cache entry lives as long as the backend.
+        unsafe {
+            match self.family {
+                Family::Text | Family::Bytes => return varlena_bytes(left) == varlena_bytes(right),
+                Family::PaddedText => return unpadded(left) == unpadded(right),
+                _ if protect(|| datum_image_eq(left, right, false, self.len.into())) => return true,
+                _ if self.collation != Oid::INVALID => return false,
+                _ => {}
+            }
+            let equals =
+                &raw mut (*pg_sys::lookup_type_cache(self.base, pg_sys::TYPECACHE_EQ_OPR_FINFO as c_int)).eq_opr_finfo;
+            (*equals).fn_oid != Oid::INVALID
+                && protect(|| FunctionCall2Coll(equals, Oid::INVALID, left, right)).value() != 0
+        }
+    }
+
+    /// The value as `to_jsonb` gives it, but with times in UTC and bytes in hex whatever the connection's settings.
+    pub fn json<'a>(self, value: Value<'a>) -> Result<Json<'a>> {
+        let Some(datum) = self.datum(value) else { return Ok(Json::Null) };
+        // SAFETY: the datum is of this type, and each arm reads it as its family's representation.
+        unsafe {
+            Ok(match self.family {
+                Family::Bool => Json::Bool(bool::from_datum(datum)?),
+                Family::Integer => Json::integer(self.ordinal(datum) as i64),
+                Family::Text => Json::String(<&str>::from_datum(datum)?),
+                Family::PaddedText => Json::String(text::decode(unpadded(datum))),
+                Family::Bytes => {
+                    let hex: String = varlena_bytes(datum).iter().map(|byte| format!("{byte:02x}")).collect();
+                    Json::String(text::from_c(text::c_string(&format!("\\x{hex}"))))
+                }
+                Family::Timestamptz => {
+                    Json::String(text::from_c(pg_sys::JsonEncodeDateTime(std::ptr::null_mut(), datum, self.base, &0)))
+                }
+                _ => Json::from_datum(self.call_to_jsonb(datum))?,
+            })
+        }
+    }
+
+    /// As [`Self::json`], with one spelling for equal numbers.
+    pub fn key_json<'a>(self, value: Value<'a>) -> Result<Json<'a>> {
+        Ok(match self.json(value)? {
+            Json::Number(number) if self.family == Family::Numeric => {
+                // SAFETY: a numeric in, a numeric out.
+                let trimmed = unsafe {
+                    pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(number.0.into())])
+                };
+                Json::Number(trimmed.map_or(number, |trimmed| Number(trimmed.cast_mut_ptr(), PhantomData)))
+            }
+            other => other,
+        })
+    }
+
+    /// Text that the type's input function reads back under any setting. `None` for NULL.
+    pub fn portable_text(self, value: Value<'_>) -> Result<Option<String>> {
+        Ok(match self.family {
+            Family::Integer => self.datum(value).map(|datum| self.ordinal(datum).to_string()),
+            _ => self.json(value)?.unquoted().map(str::to_owned),
+        })
+    }
+
+    /// The value as its output function prints it. `None` for NULL.
+    pub fn output<'a>(self, value: Value<'a>) -> Result<Option<&'a str>> {
+        let Some(datum) = self.datum(value) else { return Ok(None) };
+        let (mut function, mut varlena) = (Oid::INVALID, false);
+        // SAFETY: the datum is of this type, and an output function returns a C string.
+        unsafe {
+            if self.family == Family::Text {
+                return <&str>::from_datum(datum).map(Some);
+            }
+            pg_sys::getTypeOutputInfo(self.oid, &mut function, &mut varlena);
+            Ok(Some(text::from_c(protect(|| OidOutputFunctionCall(function, datum)))))
+        }
+    }
+
+    /// `to_jsonb` learns its argument's type from the expression that calls it, so it is given one.
+    unsafe fn call_to_jsonb(self, datum: Datum) -> Datum {
+        // SAFETY: the expression describes a call with one argument of this type, as is then made.
+        unsafe {
+            let (oid, mut function) = (Oid::from(pg_sys::F_TO_JSONB), FmgrInfo::default());
+            let arguments =
+                pg_sys::lappend(std::ptr::null_mut(), pg_sys::makeNullConst(self.oid, -1, Oid::INVALID).cast());
+            let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
+            pg_sys::fmgr_info(oid, &mut function);
+            function.fn_expr =
+                pg_sys::makeFuncExpr(oid, pg_sys::JSONBOID, arguments, Oid::INVALID, Oid::INVALID, form).cast();
+            protect(|| FunctionCall1Coll(&mut function, Oid::INVALID, datum))
+        }
+    }
+}
+
+/// # Safety
+/// `datum` is a `character` value that outlives `'a`.
+unsafe fn unpadded<'a>(datum: Datum) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { varlena_bytes(datum) };
+    &bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+}
+
+/// A type's input function. It lives no longer than the memory context in which it was made.
+pub struct Input {
+    function: FmgrInfo,
+    parameter: Oid,
+    of: Type,
+}
+
+impl Input {
+    pub fn new(of: Type) -> Self {
+        let (mut oid, mut input) = (Oid::INVALID, Self { function: FmgrInfo::default(), parameter: Oid::INVALID, of });
+        // SAFETY: catalog look-ups.
+        unsafe {
+            pg_sys::getTypeInputInfo(of.oid, &mut oid, &mut input.parameter);
+            pg_sys::fmgr_info(oid, &mut input.function);
+        }
+        input
+    }
+
+    /// Reads text, or NULL, which a domain may refuse.
+    pub fn read<'a>(&mut self, text: Option<&str>) -> Result<Value<'a>, Caught> {
+        let c_text = text.map_or(std::ptr::null_mut(), text::c_string);
+        // SAFETY: the input function returns a value of its type in the current memory context.
+        unsafe {
+            let datum = try_protect(|| InputFunctionCall(&mut self.function, c_text, self.parameter, self.of.typmod))?;
+            Ok(Value::from_raw(text.map(|_| datum), self.of.oid))
+        }
+    }
+}
