@@ -1,1 +1,7 @@
 //! Guarded writes: any delivery order leaves the same table.
+
+pub mod dates;
+pub mod decide;
+pub mod outcome;
+pub mod settings;
+pub mod snapshot;

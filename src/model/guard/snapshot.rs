@@ -1,0 +1,60 @@
+//! Whether a snapshot can be believed.
+
+use super::outcome::{Outcome, Tally};
+use crate::model::error::{Kind, Result};
+use crate::model::time::Timestamp;
+
+/// What promoting a snapshot did, counted in keys of its source.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effect {
+    pub live_before: i64,
+    /// Live keys in the snapshot.
+    pub held: i64,
+    /// Live rows that it tombstoned, by lacking them or by marking them deleted.
+    pub tombstoned: i64,
+    /// Rows that it inserted or revived.
+    pub added: i64,
+    /// Keys that it holds and the table had last seen before its `as_of`.
+    pub older: i64,
+    /// Those of `older` that it holds at a lower version.
+    pub backwards: i64,
+    pub outcomes: Tally,
+}
+
+impl Effect {
+    /// Why the snapshot must be refused, if it must.
+    pub fn refusal(&self, max_change: f64) -> Option<String> {
+        let live = self.live_before;
+        let too_many = |rows: i64| live > 0 && rows > 1 && rows as f64 > max_change * live as f64;
+        let limit = format!("more than max_change ({max_change}) allows");
+        let growth = self.added - self.tombstoned;
+        if too_many(self.tombstoned) {
+            Some(format!("it would tombstone {} of {live} live rows, {limit}", self.tombstoned))
+        } else if too_many(growth) {
+            Some(format!("it would take the row count from {live} to {}, {limit}", live + growth))
+        } else if self.backwards > 1 && self.backwards * 2 > self.older {
+            Some(format!("its versions have gone backwards for {} of {} keys", self.backwards, self.older))
+        } else {
+            None
+        }
+    }
+
+    /// Counts one write's outcome.
+    pub fn count(&mut self, outcome: Outcome) {
+        self.outcomes.add(outcome);
+        self.added += i64::from(matches!(outcome, Outcome::Inserted | Outcome::Revived));
+    }
+}
+
+/// Checks a snapshot's arguments.
+pub fn check(as_of: Timestamp, max_change: f64, at: Timestamp) -> Result<()> {
+    if max_change.is_nan() || max_change < 0.0 {
+        let error = Kind::InvalidParameter.error(format!("max_change {max_change} is out of range"));
+        return Err(error.hint("It is a share of the live rows: 0.05 is 5%, and 'Infinity' allows any change."));
+    }
+    if !as_of.is_finite() || as_of.is_ahead_of(at) {
+        let error = Kind::InvalidParameter.error(format!("as_of {} is not a time in the past", as_of.to_rfc3339()));
+        return Err(error.hint("Pass the time at which the source began to read the snapshot."));
+    }
+    Ok(())
+}
