@@ -94,7 +94,7 @@ class Cluster:
         command += [self.directory / "bin" / program, *arguments]
         environment = self.environment | {"WORK_DIR": str(self.directory)}
         done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment)
-        assert done.returncode == 0, f"{program} failed:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+        assert done.returncode == 0, f"{program} failed:\n{done.stderr[-3000:]}\n{done.stdout[-1000:]}"
         return done.stdout
 
     def connect(self, name: str = "postgres", user: str = "postgres") -> Db:

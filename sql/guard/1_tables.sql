@@ -1,6 +1,12 @@
 -- What guards keep beside their tables. Rows belong to a guard's id, which is random and lives in its trigger, so
 -- a new table never inherits an old one's records. Only the guard writes here; users read through the views.
 
+CREATE TABLE freshness.guard_claim (
+    guard_id bigint PRIMARY KEY,
+    target   regclass NOT NULL
+);
+COMMENT ON TABLE freshness.guard_claim IS 'internal: which table each guard''s id belongs to';
+
 CREATE TABLE freshness.change_entry (
     guard_id       bigint NOT NULL,
     observed_at    timestamptz NOT NULL,
@@ -72,6 +78,17 @@ CREATE TABLE freshness.tombstone (
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.tombstone IS 'internal: tombstones that have no row in their table';
+
+-- Every snapshot stamps the tombstones that it lacks, so by their dates none would ever be old enough to purge.
+CREATE TABLE freshness.stamp (
+    guard_id   bigint NOT NULL,
+    key        text COLLATE "C" NOT NULL,
+    source     text COLLATE "C" NOT NULL,
+    dead_since timestamptz NOT NULL,
+    stamped    timestamptz NOT NULL,  -- the entry holds while the row still has this date
+    PRIMARY KEY (guard_id, key)
+);
+COMMENT ON TABLE freshness.stamp IS 'internal: when each tombstone that snapshots keep stamping first died';
 
 CREATE TABLE freshness.snapshot_horizon (
     guard_id bigint NOT NULL,

@@ -42,7 +42,10 @@ def test_shipped_budgets(db):
 def test_a_tier_lengthens_only_what_is_not_binding(db):
     assert [budget(db, "'availability', 'listing', %s", tier) for tier in ("hot", "warm", "cold")] == [300, 1200, 4800]
     warm = budget(db, "'availability', 'quote'")
-    assert [budget(db, "'availability', 'quote', %s", tier) for tier in ("hot", "cold")] == [pytest.approx(warm / 4), warm]
+    assert [budget(db, "'availability', 'quote', %s", tier) for tier in ("hot", "cold")] == [
+        pytest.approx(warm / 4),
+        warm,
+    ]
 
 
 def test_an_own_rate_replaces_class_and_tier(db):
@@ -60,7 +63,9 @@ def test_nothing_lifts_a_budget_above_its_pin(db):
         assert budget(db, f"'price', 'listing', {lift}") == 600
     assert budget(db, "'price', 'listing', 'hot'") == 150
     assert budget(db, "'price', 'listing', rate => 0.01") == pytest.approx(10.536, abs=1e-3)
-    assert db.rows("select field_class, decision from freshness.budgets where origin = 'pinned'") == [("price", "listing")]
+    assert db.rows("select field_class, decision from freshness.budgets where origin = 'pinned'") == [
+        ("price", "listing")
+    ]
     db.run("select freshness.set_budget('price', 'listing', '2 days')")
     assert budget(db, "'price', 'listing'") == 172_800
     db.run("select freshness.set_budget('price', 'listing', null)")
@@ -114,11 +119,16 @@ def test_names_ignore_case_and_a_wrong_one_lists_the_right_ones(db):
     db.run("select freshness.set_field_class('Größe; drop', '1 h'), freshness.set_field_class('PRICE', rate => 0.001)")
     assert budget(db, "'GRÖßE; DROP', 'Listing', 'HOT'") == 900
     assert db.rows("select name from freshness.field_classes where not shipped") == [("größe; drop",), ("price",)]
-    assert fails(db, "22023", "budget('price', 'browse')").message_hint == "Use one of: fleet, listing, quote, reservation."
+    assert (
+        fails(db, "22023", "budget('price', 'browse')").message_hint
+        == "Use one of: fleet, listing, quote, reservation."
+    )
 
 
 def test_a_decision_brings_its_own_cliff(db):
-    db.run("select freshness.set_decision('map', 0.1, false, 'Infinity'), freshness.set_decision('tile', 0.1, false, 1)")
+    db.run(
+        "select freshness.set_decision('map', 0.1, false, 'Infinity'), freshness.set_decision('tile', 0.1, false, 1)"
+    )
     sql = "select freshness.evaluate(now() - %s::interval, 'availability', %s)"
     assert (db.value(sql, "9 years", "map"), db.value(sql, "21 min", "tile")) == ("serve_labelled", "refuse")
 
@@ -159,7 +169,9 @@ def test_dropping_takes_pins_and_surges_along(db):
     assert db.row("select freshness.drop_field_class('Price'), freshness.drop_decision('fleet')") == (True, True)
     assert "price" not in fails(db, "22023", "budget('price', 'quote')").message_hint
     db.run("select freshness.set_field_class('price', '1 h'), freshness.set_decision('fleet', 0.1, true)")
-    assert db.rows("select field_class, decision from freshness.budgets where origin = 'pinned'") == [("lead_time", "quote")]
+    assert db.rows("select field_class, decision from freshness.budgets where origin = 'pinned'") == [
+        ("lead_time", "quote")
+    ]
     assert budget(db, "'price', 'listing'") == 3600
 
 

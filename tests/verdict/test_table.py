@@ -59,7 +59,11 @@ def test_cell(db, facts, expected, binding):
     values = (observed_at, decision, source_as_of, valid_until, down, AT)
 
     assert db.value(f"select freshness.evaluate({arguments})", *values) == verdict
-    assert db.row(f"select verdict, state, reason from freshness.assess({arguments})", *values) == (verdict, state, reason)
+    assert db.row(f"select verdict, state, reason from freshness.assess({arguments})", *values) == (
+        verdict,
+        state,
+        reason,
+    )
     answer = db.value(f"select freshness.answer(4, 'acme', {arguments})", *values)
     assert [answer["freshness"].get(key) for key in ("verdict", "state", "reason")] == [verdict, state, reason]
     assert (answer["data"] is None) == (state == "unknown")
@@ -135,7 +139,9 @@ def test_assessment_in_full(db):
 
 
 def test_no_observation_has_no_age(db):
-    row = db.row("select as_of, age, budget_violated, p_wrong, label from freshness.assess(null, 'price', 'listing', now())")
+    row = db.row(
+        "select as_of, age, budget_violated, p_wrong, label from freshness.assess(null, 'price', 'listing', now())"
+    )
     assert row == (None, None, True, None, "never")
 
 
@@ -159,15 +165,20 @@ def test_a_day_is_24_hours_in_every_zone(db, zone):
 
 def test_the_ends_of_time_neither_overflow_nor_look_fresh(db):
     with db.connection.transaction(force_rollback=True):
-        db.run("select freshness.set_surge('price', '(,)', 1e300), freshness.set_surge('price', '[2000-01-01,)', 1e300)")
-        rows = db.rows("""
+        db.run(
+            "select freshness.set_surge('price', '(,)', 1e300), freshness.set_surge('price', '[2000-01-01,)', 1e300)"
+        )
+        rows = db.rows(
+            """
             with ends(t) as (select unnest('{-infinity, 4714-11-24 00:00Z BC, 2026-01-01, 294276-12-31 23:59:59.999999Z, infinity}'::timestamptz[]))
             select o.t = a.t and isfinite(o.t), v.verdict::text, freshness.answer(1, '', o.t, class, 'listing', at => a.t) #>> '{freshness,verdict}',
                    v.budget >= '0' and coalesce(v.age >= '0' and v.p_wrong between 0 and 1, true),
                    freshness.evaluate(o.t, '178000000 years', true, a.t)::text, isfinite(o.t) and isfinite(a.t)
             from ends o, ends a, unnest('{price, lead_time}'::text[]) class, unnest('{0, -0, 1e-320, Infinity, null}'::float8[]) rate,
                  unnest(array[null, %s::freshness.profile]) profile,
-                 freshness.assess(o.t, class, 'listing', rate => rate, profile => profile, at => a.t) v""", json.dumps({"v1": {"time_zone": "Europe/Oslo", "weights": list(range(1, 25))}}))
+                 freshness.assess(o.t, class, 'listing', rate => rate, profile => profile, at => a.t) v""",
+            json.dumps({"v1": {"time_zone": "Europe/Oslo", "weights": list(range(1, 25))}}),
+        )
     assert len(rows) == 500
     for same_instant, verdict, answered, sane, endless, finite in rows:
         assert verdict == answered == ("serve" if same_instant else "refuse")
@@ -193,7 +204,13 @@ def test_answer_is_the_wire_form_in_utc(db):
                 "sourceAsOf": "2026-10-14T11:59:58.500Z",
                 "validUntil": "2026-10-14T12:01:00Z",
             },
-            "freshness": {"state": "fresh", "verdict": "serve", "ageSeconds": 1.5, "budgetSeconds": 1200, "label": "just now"},
+            "freshness": {
+                "state": "fresh",
+                "verdict": "serve",
+                "ageSeconds": 1.5,
+                "budgetSeconds": 1200,
+                "label": "just now",
+            },
         }
         assert db.value(sql, None, AT, None, None, AT)["data"].keys() == {"value", "fieldClass", "source", "observedAt"}
         never = {"state": "unknown", "verdict": "refuse", "reason": "never-observed"}
@@ -201,7 +218,17 @@ def test_answer_is_the_wire_form_in_utc(db):
 
 
 @pytest.mark.parametrize(
-    "value", ["12345678901234567890.1234567890", "'a\\é'::text", "array[1, null]", "row(1, 'x')", """'{"a": []}'::jsonb""", "false"]
+    "value",
+    [
+        "12345678901234567890.1234567890",
+        "'a\\é'::text",
+        "array[1, null]",
+        "row(1, 'x')",
+        """'{"a": []}'::jsonb""",
+        "false",
+    ],
 )
 def test_answer_keeps_any_value_exactly(db, value):
-    assert db.value(f"select freshness.answer({value}, 's', now(), 'price', 'listing') #> '{{data,value}}' = to_jsonb({value})")
+    assert db.value(
+        f"select freshness.answer({value}, 's', now(), 'price', 'listing') #> '{{data,value}}' = to_jsonb({value})"
+    )

@@ -72,7 +72,10 @@ def test_a_date_is_in_the_connections_zone_and_always_iso(db):
 
 
 def test_label_refuses_bad_arguments_whatever_the_age(db):
-    assert db.fails("22023", "select freshness.label(null, 'vague')").message_hint == "Use one of: relative, within, exact."
+    assert (
+        db.fails("22023", "select freshness.label(null, 'vague')").message_hint
+        == "Use one of: relative, within, exact."
+    )
     db.fails("22023", "select freshness.label(now(), time_zone => 'Mars/Olympus')")
     db.fails("22004", "select freshness.label(now(), at => null)")
 
@@ -131,7 +134,9 @@ def test_oldest_in_parallel_with_idle_workers(db):
     ],
 )
 def test_next_publication(db, after, times, zone, expected):
-    found, wanted = db.row("select freshness.next_publication(%s, %s, %s)::text, %s::timestamptz::text", after, times, zone, expected)
+    found, wanted = db.row(
+        "select freshness.next_publication(%s, %s, %s)::text, %s::timestamptz::text", after, times, zone, expected
+    )
     assert found == wanted
 
 

@@ -135,7 +135,12 @@ def test_an_unpin_cannot_miss_a_pin_that_its_snapshot_lacks(db):
 
 def test_changing_policy_takes_the_duty(db):
     editor = db.connect("editor")
-    for call in ("set_tier('hot', 1)", "set_budget('price', 'quote', null)", "drop_decision('quote')", "drop_surge('price')"):
+    for call in (
+        "set_tier('hot', 1)",
+        "set_budget('price', 'quote', null)",
+        "drop_decision('quote')",
+        "drop_surge('price')",
+    ):
         editor.fails("42501", f"select freshness.{call}")
     assert policy(editor) == policy(db)
     db.run("select freshness.grant_duty('policy', 'editor')")
@@ -193,7 +198,10 @@ def test_a_hot_standby_follows(primary):
                 position = primary.value("select pg_current_wal_lsn()::text")
                 wait_until(lambda: reader.value("select pg_last_wal_replay_lsn() >= %s", position))  # noqa: B023
                 assert seen(reader) == seconds
-            assert reader.value("select freshness.answer(1, 's', now(), 'price', 'quote') #>> '{freshness,state}'") == "fresh"
+            assert (
+                reader.value("select freshness.answer(1, 's', now(), 'price', 'quote') #>> '{freshness,state}'")
+                == "fresh"
+            )
     finally:
         standby.remove()
 

@@ -1,0 +1,140 @@
+//! What the views need: the list of guards, a row's key, and whether the current user could read a row.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::rc::Rc;
+
+use super::layout::Guard;
+use super::{claim, lookup};
+use crate::model::error::{Kind, Result};
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::{self, Table};
+use crate::pg::sys::types::Input;
+
+/// A row for each guarded table, with its settings. A broken guard has a `problem`; a copied one has no id.
+fn guard_list(call: Call<'_>) -> Result<Rows<'_>> {
+    let sql = "SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'freshness.guard_row'::regproc AND tgparentid = 0 GROUP BY 1 ORDER BY 1";
+    let mut output = Rows::new(call);
+    for oid in as_extension_owner(|| Query::stable(sql).map(|row| row.get::<Oid>(0)))? {
+        let Some(table) = Table::open(oid).ok().filter(|table| !table.is_anothers_temporary()) else { continue };
+        let mut settings = lookup::settings_of(&table).ok().flatten();
+        let mut problem = match (lookup::required(&table), &mut settings) {
+            (Ok(guard), Some(settings)) => {
+                settings.fields = guard.field_names();
+                None
+            }
+            (guard, _) => guard.err(),
+        };
+        let mut id = settings.as_ref().map(|settings| settings.id);
+        if let Some(holder) = id.map(claimed_by).transpose()?.flatten().filter(|&holder| holder != oid) {
+            problem = problem.or(Table::open(holder).ok().map(|_| claim::copied(&table)));
+            id = None;
+        }
+        let since = settings.as_ref().map(|settings| Timestamp(0) + crate::model::time::Span(settings.since));
+        let settings = settings.map(|settings| Json::parse(&settings.to_json())).transpose()?;
+        let (problem, fix) = problem.map(|error| (error.to_string(), error.report().hint.clone())).unzip();
+        output.push(&[id.into(), oid.into(), since.into(), settings.into(), problem.into(), fix.flatten().into()]);
+    }
+    Ok(output)
+}
+
+/// The table that claimed an id, as this statement's snapshot has it: a reader must not wait for a writer.
+fn claimed_by(id: i64) -> Result<Option<Oid>> {
+    let sql = "SELECT target FROM freshness.guard_claim WHERE guard_id = $1";
+    as_extension_owner(|| Query::stable(sql).bind(id).first(|row| row.get(0)))
+}
+
+/// A guarded row's key, as the change log spells it.
+fn row_key<'a>(call: Call<'a>, offer: Value<'a>) -> Result<Option<Json<'a>>> {
+    let Some(row) = offer.row() else { return Ok(None) };
+    call.with_site(|site: &mut Option<(Oid, Rc<Guard>)>| {
+        let type_oid = row.row_type();
+        let guard = match site {
+            Some((known, guard)) if *known == type_oid => guard,
+            _ => {
+                let not_a_row = || {
+                    Kind::WrongObjectType
+                        .error("offer is not a row of a table")
+                        .hint("Pass the guarded table's alias, as in row_key(o).")
+                };
+                let table = Table::open(table::of_row_type(type_oid).ok_or_else(not_a_row)?)?;
+                &site.insert((type_oid, lookup::required(&table)?)).1
+            }
+        };
+        guard.key_json(&Cells::from(row)).map(Some)
+    })
+}
+
+/// How much of a guarded table the current user can read.
+enum Sight {
+    Nothing,
+    Everything,
+    /// Row-level security decides: this query finds a row by its key.
+    Policies(Rc<Guard>, String),
+}
+
+#[derive(Default)]
+struct Sights {
+    asked: Option<(Oid, Timestamp)>,
+    of_guard: HashMap<i64, Sight>,
+}
+
+/// Whether the current user could read the row with this key; with no key, every row.
+fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> Result<bool> {
+    let Some(id) = id else { return Ok(false) };
+    call.with_site(|sights: &mut Sights| {
+        let asked = Some((current_user(), statement_time()));
+        if std::mem::replace(&mut sights.asked, asked) != asked {
+            sights.of_guard.clear();
+        }
+        let sight = match sights.of_guard.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(sight(id)?),
+        };
+        match (&*sight, key) {
+            (Sight::Everything, _) => Ok(true),
+            (Sight::Policies(guard, sql), Some(Json::Object(key))) => {
+                let mut query = Query::stable(sql);
+                for column in &guard.key {
+                    let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(false) };
+                    query =
+                        query.bind(Input::new(column.kind).read(Some(text)).unwrap_or_else(|error| error.rethrow()));
+                }
+                Ok(query.run() > 0)
+            }
+            _ => Ok(false),
+        }
+    })
+}
+
+fn sight(id: i64) -> Result<Sight> {
+    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(Sight::Nothing) };
+    let guard = lookup::guard_of(&table).ok().flatten();
+    // The log shows every guarded column, so grants on columns must cover them all.
+    let sql = "SELECT pg_catalog.has_schema_privilege(c.relnamespace, 'usage')
+                      AND (pg_catalog.has_table_privilege($1, 'select')
+                           OR (SELECT pg_catalog.bool_and(pg_catalog.has_column_privilege($1, name, 'select')) FROM pg_catalog.unnest($2) name) IS TRUE)
+               FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) $1";
+    let columns: Vec<String> = guard
+        .iter()
+        .flat_map(|guard| guard.key.iter().chain(guard.written()))
+        .map(|column| column.name.clone())
+        .collect();
+    let granted = Query::stable(sql).bind(table.oid()).bind(columns).first(|row| row.get(0))? == Some(true);
+    Ok(match guard {
+        _ if granted && !table.has_row_security() => Sight::Everything,
+        Some(guard) if granted => {
+            let sql = format!("SELECT FROM {} WHERE {}", table.sql_name(), guard.key_condition());
+            Sight::Policies(guard, sql)
+        }
+        _ => Sight::Nothing,
+    })
+}
+
+export!(guard_list, row_key, may_read);

@@ -1,0 +1,101 @@
+//! What a guard keeps beside its table and must see as it is now: row-less tombstones and snapshot horizons.
+//!
+//! A row-less tombstone races with an insert of its key, and no unique index spans the two tables. So each side
+//! writes first and then looks for the other, committed or not, as exclusion constraints do.
+
+use std::cmp::Ordering;
+
+use super::layout::{Column, Columns, Guard};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::guard::decide::{Presence, Stored};
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::{as_extension_owner, own_relation};
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::rows::Row;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::{Index, Table};
+use crate::pg::sys::types::Input;
+
+/// Reads the row of one of the extension's tables that has this primary key, waiting for whoever is writing it.
+pub fn find<T>(name: &'static str, key: &[Value<'_>], read: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
+    with_table(name, |table, index| table.find_current(index, key).map(read).transpose())
+}
+
+fn with_table<T>(name: &'static str, body: impl FnOnce(&Table, &Index) -> Result<T>) -> Result<T> {
+    let table = Table::open(own_relation(name))?;
+    body(&table, &*table.primary_key()?)
+}
+
+/// The `as_of` of a source's last snapshot.
+pub fn horizon(guard: &Guard, source: &str) -> Result<Option<Timestamp>> {
+    find("snapshot_horizon", &[guard.id().into(), source.into()], |row| row.get(2))
+}
+
+/// A tombstone that has no row.
+pub struct Rowless {
+    /// Tells this tombstone from one that replaces it.
+    pub place: u64,
+    epoch: Option<String>,
+    pub version: String,
+    pub as_of: Timestamp,
+}
+
+impl Rowless {
+    /// Whether the guard has any, committed or not.
+    pub fn any(guard: &Guard) -> Result<bool> {
+        with_table("tombstone", |table, index| Ok(table.may_have(index, &[guard.id().into()])))
+    }
+
+    pub fn find(guard: &Guard, key: &str) -> Result<Option<Self>> {
+        find("tombstone", &[guard.id().into(), key.into()], |row| {
+            Ok(Self { place: row.place(), epoch: row.get(2)?, version: row.get(3)?, as_of: row.get(4)? })
+        })
+    }
+
+    /// Its epoch or version, as a value of that column.
+    pub fn value<'a>(&self, guard: &Guard, column: &Column) -> Value<'a> {
+        let text = if column.index == guard.version.index { Some(&self.version) } else { self.epoch.as_ref() };
+        text.map_or(Value::null(column.kind.oid), |text| {
+            Input::new(column.kind).read(Some(text)).unwrap_or_else(|error| error.rethrow())
+        })
+    }
+
+    /// This tombstone as the stored state that `write` meets.
+    pub fn against<'a>(&self, guard: &Guard, write: &impl Columns<'a>) -> Stored {
+        let compare = |column: &Column| column.kind.compare(write.get(column), self.value(guard, column));
+        let write_version =
+            guard.ordering_columns().map(compare).find(|order| order.is_ne()).unwrap_or(Ordering::Equal);
+        Stored { presence: Presence::Rowless, date: self.as_of, write_version }
+    }
+
+    /// Keeps `row`'s key and version as a tombstone, in place of `old`. False if somebody else wrote it first.
+    pub fn store<'a>(guard: &Guard, row: &impl Columns<'a>, old: Option<&Self>) -> Result<bool> {
+        let sql = "INSERT INTO freshness.tombstone AS t VALUES ($1, $2, $3, $4, $5)
+                   ON CONFLICT (guard_id, key) DO UPDATE SET epoch = $3, version = $4, as_of = $5
+                   WHERE (t.epoch, t.version, t.as_of) IS NOT DISTINCT FROM ($6, $7, $8)";
+        let epoch =
+            guard.epoch.as_ref().map(|column| column.kind.portable_text(row.get(column))).transpose()?.flatten();
+        let query = Query::volatile(sql).bind(guard.id()).bind(guard.key_text(row)?);
+        let query = query.bind(epoch).bind(guard.version_text(row)?).bind(guard.dates(row)?.stored());
+        let query = query
+            .bind(old.and_then(|old| old.epoch.clone()))
+            .bind(old.map(|old| old.version.clone()))
+            .bind(old.map(|old| old.as_of));
+        Ok(as_extension_owner(|| query.run()) == 1)
+    }
+
+    /// Removes the tombstone of a key that now has a row. That row keeps others from changing it meanwhile.
+    pub fn remove(guard: &Guard, key: &str) -> Result<()> {
+        let query = Query::volatile("DELETE FROM freshness.tombstone WHERE guard_id = $1 AND key = $2")
+            .bind(guard.id())
+            .bind(key);
+        if as_extension_owner(|| query.run()) == 1 { Ok(()) } else { Err(concurrent_write(key)) }
+    }
+}
+
+/// The error for a race that only a retry can settle.
+pub fn concurrent_write(key: &str) -> Error {
+    Kind::SerializationFailure
+        .error(format!("could not serialize access due to a concurrent write of key {key}"))
+        .hint("The transaction might succeed if retried.")
+}

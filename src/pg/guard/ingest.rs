@@ -1,0 +1,98 @@
+//! `ingest`, `confirm`, `ingest_table` and `version_from`.
+
+use super::batch::Sorted;
+use super::input::Reader;
+use super::intent::{Action, Mode};
+use super::lookup;
+use crate::model::error::Result;
+use crate::model::guard::dates;
+use crate::model::guard::outcome::Tally;
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::{check_for_interrupts, wall_time};
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::cells::Kept;
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::table::Table;
+
+fn ingest<'a>(
+    call: Call<'a>,
+    target: Oid,
+    rows: Json<'a>,
+    look: Option<bool>,
+    at: Option<Timestamp>,
+) -> Result<Rows<'a>> {
+    apply_json(call, target, rows, Mode { reports_versions: true, ..Mode::new(look, at)? }, Action::Write)
+}
+
+fn confirm<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, at: Option<Timestamp>) -> Result<Rows<'a>> {
+    apply_json(call, target, rows, Mode { reports_versions: true, ..Mode::new(Some(true), at)? }, Action::Confirm)
+}
+
+/// Returns each row's key, outcome and stored version, in the order given.
+fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, action: Action) -> Result<Rows<'a>> {
+    let table = Table::open(target)?;
+    let guard = lookup::required(&table)?;
+    let (mut reader, mut sorted) =
+        (Reader::new(&table, &guard, mode, action, None), Sorted::new(&table, &guard, mode, action));
+    let (mut results, mut scratch) = (Vec::new(), Scratch::new());
+    for objects in rows.objects("rows")?.chunks(64) {
+        check_for_interrupts();
+        scratch.run(|| {
+            objects.iter().try_for_each(|&object| {
+                let number = results.len() as i64 + 1;
+                let row = reader.object(number, object)?;
+                results.push((Kept::new(guard.key_json(&row)?.into()), None));
+                sorted.add(number, &row)
+            })
+        })?;
+    }
+    sorted.apply(|done| results[done.number as usize - 1].1 = done.report)?;
+
+    let mut output = Rows::new(call);
+    for (key, report) in results {
+        let (outcome, version) = report.map(|report| (report.outcome.name(), report.stored_version)).unzip();
+        scratch.run(|| output.push(&[key.value(), outcome.unwrap_or(SKIPPED).into(), version.flatten().into()]));
+    }
+    Ok(output)
+}
+
+fn ingest_table(
+    call: Call<'_>,
+    target: Oid,
+    staging: Oid,
+    look: Option<bool>,
+    at: Option<Timestamp>,
+) -> Result<Rows<'_>> {
+    let (table, mode) = (Table::open(target)?, Mode::new(look, at)?);
+    let guard = lookup::required(&table)?;
+    let mut sorted = Sorted::new(&table, &guard, mode, Action::Write);
+    let rows = Reader::new(&table, &guard, mode, Action::Write, None)
+        .staging(&Table::open(staging)?, |number, row| sorted.add(number, row))?;
+    let mut tally = Tally::default();
+    sorted.apply(|done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
+    Ok(totals(call, &tally, rows - tally.total()))
+}
+
+/// The outcome of a row that another BEFORE trigger kept from the guard.
+const SKIPPED: &str = "skipped";
+
+/// A row for each outcome that occurred.
+pub fn totals<'a>(call: Call<'a>, tally: &Tally, skipped: i64) -> Rows<'a> {
+    let mut output = Rows::new(call);
+    for (outcome, count) in tally.entries().map(|(outcome, count)| (outcome.name(), count)).chain([(SKIPPED, skipped)])
+    {
+        if count > 0 {
+            output.push(&[outcome.into(), count.into()]);
+        }
+    }
+    output
+}
+
+fn version_from(time: Option<Timestamp>, counter: Option<i32>) -> Result<Option<i64>> {
+    time.map(|time| dates::version_from(time, counter.unwrap_or(0), wall_time())).transpose()
+}
+
+export!(ingest, confirm, ingest_table, version_from);

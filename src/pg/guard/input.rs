@@ -1,0 +1,306 @@
+//! Turns the rows that users hand in, as JSON or in a staging table, into rows of the guarded table.
+
+use super::intent::{Action, Mode};
+use super::layout::{Column, Columns, Guard};
+use crate::model::error::{Error, Kind, Result};
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::{ColumnDefault, Table};
+use crate::pg::sys::types::{Family, Input, Type};
+
+/// One value as it was handed in.
+#[derive(Clone, Copy)]
+enum Given<'a> {
+    Missing,
+    Json(Json<'a>),
+    Staged(Value<'a>, Type),
+}
+
+/// A column that a row may or must bring.
+struct Field {
+    column: Column,
+    role: Role,
+    input: Input,
+    default: Option<ColumnDefault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// The key, the epoch and the version.
+    Identity,
+    Bookkeeping,
+    Value,
+}
+
+/// A row of the guarded table, with NULL in its local columns.
+pub struct Parsed<'a> {
+    pub values: Vec<Value<'a>>,
+    pub keeps: Vec<usize>,
+}
+
+impl<'a> Columns<'a> for Parsed<'a> {
+    fn get(&self, column: &Column) -> Value<'a> {
+        self.values[column.index]
+    }
+}
+
+impl<'a> Parsed<'a> {
+    pub fn empty(table: &Table) -> Self {
+        let shape = table.shape();
+        Self { values: (0..shape.len()).map(|column| Value::null(shape.type_oid(column))).collect(), keeps: Vec::new() }
+    }
+
+    fn set(&mut self, column: &Column, value: impl Into<Value<'a>>) {
+        self.values[column.index] = value.into();
+    }
+}
+
+pub struct Reader<'t> {
+    table: &'t Table,
+    guard: &'t Guard,
+    mode: Mode,
+    action: Action,
+    /// The source of a snapshot, which its rows need not repeat.
+    source: Option<Value<'t>>,
+    fields: Vec<Field>,
+}
+
+impl<'t> Reader<'t> {
+    pub fn new(table: &'t Table, guard: &'t Guard, mode: Mode, action: Action, source: Option<Value<'t>>) -> Self {
+        let field = |column: &Column| {
+            let is = |other: &Column| other.index == column.index;
+            let role = if guard.values.iter().any(is) {
+                Role::Value
+            } else if guard.key.iter().chain(guard.ordering_columns()).any(is) && !is(&guard.observed_at) {
+                Role::Identity
+            } else {
+                Role::Bookkeeping
+            };
+            let default = if role == Role::Value { table.default_of(column.index) } else { None };
+            Field { column: column.clone(), role, input: Input::new(column.kind), default }
+        };
+        let fields = guard
+            .key
+            .iter()
+            .chain(guard.written())
+            .map(field)
+            .filter(|field| action == Action::Write || field.role != Role::Value);
+        Self { table, guard, mode, action, source, fields: fields.collect() }
+    }
+
+    /// Reads one JSON object. Rows count from 1.
+    pub fn object<'a>(&mut self, number: i64, object: Container<'a>) -> Result<Parsed<'a>>
+    where
+        't: 'a,
+    {
+        let members: Vec<(&str, Json<'a>)> = object.members().collect();
+        let places = self.match_names(members.iter().map(|member| member.0))?;
+        self.parse(number, |field| places[field].map_or(Given::Missing, |place| Given::Json(members[place].1)))
+    }
+
+    /// Reads a staging table in bounded memory, and returns the number of its rows. Empty rows are passed over.
+    pub fn staging(&mut self, staging: &Table, mut take: impl FnMut(i64, &Parsed<'_>) -> Result<()>) -> Result<i64> {
+        if !b"rpvmf".contains(&staging.kind()) {
+            let error = Kind::WrongObjectType.error(format!("\"{}\" is not a table or a view", staging.name()));
+            return Err(error.hint("Load the rows into a staging table, with COPY for example."));
+        }
+        let columns: Vec<Column> = staging.shape().columns().map(|index| Column::at(staging, index)).collect();
+        let places = self.match_names(columns.iter().map(|column| column.name.as_str()))?;
+        if let Some((field, _)) =
+            self.fields.iter().zip(&places).find(|(field, place)| place.is_none() && self.is_needed(field))
+        {
+            let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
+            let error = Kind::UndefinedColumn.error(format!(
+                "staging table \"{}\" has no column \"{}\"",
+                staging.name(),
+                field.column.name
+            ));
+            return Err(error
+                .detail(format!("Its columns are: {}.", names.join(", ")))
+                .hint("Columns are matched by name. Rename them, or pass a view."));
+        }
+        let select = |place: &Option<usize>| place.map_or("NULL".to_owned(), |place| columns[place].sql_name());
+        let sql =
+            format!("SELECT {} FROM {}", places.iter().map(select).collect::<Vec<_>>().join(", "), staging.sql_name());
+        let (mut number, mut taken) = (0, 0);
+        Query::volatile(&sql).stream(1_000, |rows| {
+            for &row in rows {
+                number += 1;
+                let cells = Cells::from(row);
+                let given = |field: usize| {
+                    places[field].map_or(Given::Missing, |place| Given::Staged(cells.value(field), columns[place].kind))
+                };
+                if !(0..places.len()).map(given).all(is_blank) {
+                    taken += 1;
+                    take(number, &self.parse(number, given)?)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(taken)
+    }
+
+    /// Whether even a delete must bring this column.
+    fn is_needed(&self, field: &Field) -> bool {
+        field.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
+    }
+
+    fn is_source(&self, column: &Column) -> bool {
+        self.guard.source.as_ref().is_some_and(|source| source.index == column.index)
+    }
+
+    /// For each field, which of `names` is its own: the same name, else the one that differs only in case or padding.
+    fn match_names<'n>(&self, names: impl Iterator<Item = &'n str> + Clone) -> Result<Vec<Option<usize>>> {
+        let place = |field: &Field| {
+            let name = field.column.name.as_str();
+            if let Some(place) = names.clone().position(|other| other == name) {
+                return Ok(Some(place));
+            }
+            let mut alike =
+                names.clone().enumerate().filter(|(_, other)| other.trim_ascii().eq_ignore_ascii_case(name));
+            match (alike.next(), alike.next()) {
+                (Some((_, first)), Some((_, second))) => {
+                    let error = Kind::AmbiguousColumn
+                        .error(format!("both \"{first}\" and \"{second}\" could be column \"{name}\""));
+                    Err(error.hint("Spell one of them exactly as the column."))
+                }
+                (only, _) => Ok(only.map(|(place, _)| place)),
+            }
+        };
+        self.fields.iter().map(place).collect()
+    }
+
+    fn parse<'a>(&mut self, number: i64, given: impl Fn(usize) -> Given<'a>) -> Result<Parsed<'a>>
+    where
+        't: 'a,
+    {
+        let (guard, mut row) = (self.guard, Parsed::empty(self.table));
+        // The tombstone comes before the values, so each value knows whether its row is live.
+        for place in 0..self.fields.len() {
+            let live = self.fields[place].role != Role::Value || guard.is_live(&row)?;
+            let mut value = self.fields[place].read(number, given(place), live)?;
+            let field = &self.fields[place];
+            if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
+                if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
+                    let problem = format!(
+                        "is \"{}\", which is not the snapshot's source",
+                        field.column.kind.output(own)?.unwrap_or_default()
+                    );
+                    return Err(field.error(
+                        Kind::InvalidParameter,
+                        number,
+                        &problem,
+                        "Promote each source's rows as a snapshot of their own.",
+                    ));
+                }
+                value = Some(source);
+            }
+            match (value, &field.default) {
+                (value, _) if field.role == Role::Identity && value.is_none_or(Value::is_null) => {
+                    let problem = if value.is_none() { "is missing" } else { "is null" };
+                    return Err(field.error(
+                        Kind::NullValue,
+                        number,
+                        problem,
+                        "Every row needs its key and its version.",
+                    ));
+                }
+                (Some(value), _) => row.set(&field.column, value),
+                (None, Some(default)) => {
+                    row.set(&field.column, default.evaluate());
+                    row.keeps.extend(Some(field.column.index).filter(|_| default.varies));
+                }
+                (None, None) if field.role == Role::Value && live => {
+                    let hint = "A live row needs every feed column, or it would keep part of an older version. Send null if there is no value.";
+                    return Err(field.error(Kind::NullValue, number, "is missing", hint));
+                }
+                (None, None) => {}
+            }
+        }
+        self.fill_bookkeeping(&mut row)?;
+        Ok(row)
+    }
+
+    fn fill_bookkeeping(&self, row: &mut Parsed<'_>) -> Result<()> {
+        let (guard, mode) = (self.guard, self.mode);
+        let mut dates = guard.dates(row)?;
+        // For a poller's 304, a given `observed_at` is the version that it asked about.
+        if self.action == Action::Confirm && guard.version_is_observed_at() {
+            dates.observed_at = None;
+        }
+        if let Some(as_of) = mode.snapshot {
+            dates.source_as_of = dates.source_as_of.or(Some(as_of));
+            if guard.version_is_observed_at() {
+                dates.observed_at = dates.observed_at.or(Some(as_of));
+            } else if guard.source_as_of.is_none() {
+                dates.observed_at = Some(as_of);
+            }
+        }
+        row.set(&guard.observed_at, dates.observed_at.unwrap_or(mode.at));
+        if let Some(column) = &guard.source_as_of {
+            row.set(column, dates.source_as_of);
+        }
+        if let Some(column) = &guard.tombstone {
+            row.set(column, !guard.is_live(row)?);
+        }
+        Ok(())
+    }
+}
+
+impl Field {
+    /// The value in the column's type; `None` if none was given.
+    fn read<'a>(&mut self, number: i64, given: Given<'a>, live: bool) -> Result<Option<Value<'a>>> {
+        let kind = self.column.kind;
+        let text = match given {
+            Given::Missing => return Ok(None),
+            Given::Json(Json::Null) => None,
+            Given::Json(json) if kind.family == Family::Json => Some(json.text()),
+            Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family == Family::Container => {
+                self.container_text(number, json)?
+            }
+            Given::Json(json) => json.unquoted(),
+            Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
+            // A CSV writer that quotes every field writes a missing number as "".
+            Given::Staged(value, own) => own.output(value)?.filter(|text| {
+                !text.is_empty() || matches!(kind.family, Family::Text | Family::PaddedText | Family::Bytes)
+            }),
+        };
+        if text.is_none() && !(live && kind.is_domain()) {
+            return Ok(Some(Value::null(kind.oid)));
+        }
+        Ok(Some(self.input.read(text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+    }
+
+    /// A JSON array or object as the text of an SQL array or composite.
+    fn container_text<'a>(&self, number: i64, json: Json<'a>) -> Result<Option<&'a str>> {
+        let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {})", self.column.kind.name());
+        let query = Query::volatile(&sql).bind(Json::object([("v", json)]));
+        let text = crate::pg::sys::error::catch(|| {
+            query.first(|row| Ok(self.column.kind.output(row.value(0))?.map(str::to_owned)))
+        });
+        let text = text.unwrap_or_else(|error| error.at(&self.place(number, Some(json.text()))).rethrow())?;
+        text.flatten().map(|text| Value::from(text).get()).transpose()
+    }
+
+    fn place(&self, number: i64, text: Option<&str>) -> String {
+        let shown =
+            text.map_or("null".to_owned(), |text| format!("\"{}\"", text.chars().take(200).collect::<String>()));
+        format!("row {number}, column \"{}\", value {shown}", self.column.name)
+    }
+
+    fn error(&self, kind: Kind, number: i64, problem: &str, hint: &str) -> Error {
+        kind.error(format!("row {number}: column \"{}\" {problem}", self.column.name)).hint(hint)
+    }
+}
+
+fn is_blank(given: Given<'_>) -> bool {
+    match given {
+        Given::Staged(value, kind) => {
+            value.is_null()
+                || kind.family == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
+        }
+        _ => true,
+    }
+}

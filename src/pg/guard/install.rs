@@ -1,0 +1,149 @@
+//! `guard` and `unguard`.
+
+use std::collections::BTreeMap;
+
+use super::beside::Rowless;
+use super::layout::{Column, Guard, no_unique_key};
+use super::{claim, lookup};
+use crate::model::error::{Kind, Result};
+use crate::model::guard::settings::{FORMAT, Settings, parse_fields};
+use crate::pg::sys::backend::{as_extension_owner, random_id, wall_time};
+use crate::pg::sys::call::export;
+use crate::pg::sys::datum::{Name, Oid};
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+
+#[expect(clippy::too_many_arguments, reason = "the SQL signature")]
+fn guard(
+    target: Oid,
+    version: Option<String>,
+    source_column: Option<String>,
+    fields: Option<Json<'_>>,
+    polled: Option<bool>,
+    key: Option<Vec<Name>>,
+    epoch: Option<String>,
+    observed_at: Option<String>,
+    source_as_of: Option<String>,
+    valid_until: Option<String>,
+    tombstone: Option<String>,
+    log_changes: Option<bool>,
+) -> Result<()> {
+    let table = Table::open(target)?;
+    require_owner(&table)?;
+    Query::volatile("SELECT freshness.check_guardable($1)").bind(target).run();
+
+    let named = |name: Option<String>, usual: &str| {
+        Some(name.unwrap_or_else(|| usual.to_owned())).filter(|name| !name.is_empty())
+    };
+    let if_present =
+        |name, usual| named(name, usual).filter(|name| name != usual || table.shape().find(name).is_some());
+    let version = version.unwrap_or_else(|| "source_version".to_owned());
+    let observed_at = observed_at.unwrap_or_else(|| "observed_at".to_owned());
+    let mut settings = Settings {
+        format: FORMAT,
+        id: random_id(),
+        since: wall_time().0,
+        key: key.map_or_else(|| primary_key(&table), |names| Ok(names.into_iter().map(|name| name.0).collect()))?,
+        polled: polled.unwrap_or(false) || version == observed_at,
+        version,
+        observed_at,
+        epoch: named(epoch, ""),
+        source_column: named(source_column, ""),
+        source_as_of: if_present(source_as_of, "source_as_of"),
+        valid_until: if_present(valid_until, "valid_until"),
+        tombstone: named(tombstone, "tombstoned"),
+        fields: fields.map(|fields| parse_fields(fields.text())).transpose()?.unwrap_or_default(),
+        local: None,
+        log_changes: log_changes.unwrap_or(true),
+        types: BTreeMap::new(),
+    };
+    settings.check_roles()?;
+    if fields.is_none() {
+        settings.local = Some(surrogate_columns(&table)?);
+        settings.fields = Guard::resolve(&table, settings.clone())?.field_names();
+    }
+    let type_of = |(role, name): (&str, &str)| Ok((name.to_owned(), Column::find(&table, name, role)?.kind.name()));
+    settings.types = settings.columns().map(type_of).collect::<Result<_>>()?;
+
+    let mut guard = Guard::resolve(&table, settings)?;
+    take_over(&table, &mut guard)?;
+    claim::make(guard.id(), target, false);
+    let settings = guard.settings.to_json();
+    drop(table);
+    Query::volatile("SELECT freshness.create_guard_triggers($1, $2)").bind(target).bind(settings).run();
+    Ok(())
+}
+
+/// Keeps the records of the guard that the table already has, or had until its trigger was dropped.
+fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
+    let sql = "SELECT guard_id FROM freshness.guard_claim WHERE target = $1";
+    let Some(id) = as_extension_owner(|| Query::volatile(sql).bind(table.oid()).first(|row| row.get(0)))? else {
+        return Ok(());
+    };
+    guard.settings.id = id;
+    let Some(old) = lookup::settings_of(table).ok().flatten().filter(|old| old.id == id) else { return Ok(()) };
+    if old.log_changes {
+        guard.settings.since = old.since;
+    }
+    // A column that is gone was renamed. One that is still there has lost its role to another.
+    let new = &guard.settings;
+    let ordering = |settings: &Settings| -> Vec<String> {
+        settings.key.iter().chain(&settings.epoch).chain([&settings.version]).cloned().collect()
+    };
+    let is_time =
+        |settings: &Settings| settings.types.get(&settings.version).is_some_and(|name| name.starts_with("timestamp"));
+    let (before, after) = (ordering(&old), ordering(new));
+    let renamed = |(old, new): (&String, &String)| old == new || table.shape().find(old).is_none();
+    let same = old.key.len() == new.key.len()
+        && before.len() == after.len()
+        && before.iter().zip(&after).all(renamed)
+        && is_time(&old) == is_time(new);
+    if !same && Rowless::any(guard)? {
+        return Err(Kind::NotInPrerequisiteState
+            .error(format!("cannot change the key or the version of the guard on \"{}\"", table.name()))
+            .detail("It keeps tombstones of purged or unseen keys under the old ones.")
+            .hint("Call freshness.unguard() first, which forgets them."));
+    }
+    if same && old.key != new.key {
+        let query =
+            Query::volatile("SELECT freshness.rename_keys($1, $2, $3)").bind(id).bind(old.key).bind(new.key.clone());
+        as_extension_owner(|| query.run());
+    }
+    Ok(())
+}
+
+fn primary_key(table: &Table) -> Result<Vec<String>> {
+    let index = table.unique_indexes().into_iter().find(|index| index.primary).ok_or_else(|| no_unique_key(table))?;
+    Ok(index.columns.iter().map(|&column| table.shape().name(column).to_owned()).collect())
+}
+
+/// Serial and primary-key columns: unless they are the guard's key they are the table's own, not the feed's.
+fn surrogate_columns(table: &Table) -> Result<Vec<String>> {
+    let sql = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+               AND (pg_get_serial_sequence(attrelid::regclass::text, attname) IS NOT NULL
+                    OR attnum = ANY ((SELECT conkey FROM pg_constraint WHERE conrelid = $1 AND contype = 'p')::int2[]))
+               ORDER BY attnum";
+    as_extension_owner(|| Query::volatile(sql).bind(table.oid()).map(|row| row.get(0)))
+}
+
+/// Drops the triggers, and forgets the guard's records. Tombstones stay in the table as ordinary rows.
+fn unguard(target: Oid) -> Result<()> {
+    require_owner(&Table::open(target)?)?;
+    super::pending::flush();
+    Query::volatile("SELECT freshness.drop_guard_triggers($1)").bind(target).run();
+    let sql = "SELECT freshness.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
+    as_extension_owner(|| Query::volatile(sql).bind(target).run());
+    Ok(())
+}
+
+pub fn require_owner(table: &Table) -> Result<()> {
+    if table.is_owned() {
+        return Ok(());
+    }
+    Err(Kind::InsufficientPrivilege
+        .error(format!("must be owner of table \"{}\"", table.name()))
+        .hint("Run this as the table's owner."))
+}
+
+export!(guard, unguard);

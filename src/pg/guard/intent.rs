@@ -1,0 +1,134 @@
+//! What the extension's own statements tell the triggers that they fire, and hear back.
+//!
+//! It is kept in Rust's memory, so no role can forge it, and it applies at one trigger depth, so the writes of users'
+//! own triggers stay ordinary writes.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use crate::model::error::{Kind, Result};
+use crate::model::guard::outcome::Outcome;
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::call::export;
+use crate::pg::sys::trigger;
+
+pub enum Intent {
+    Batch(Batch),
+    /// Moves the tombstones that died before this time out of the table.
+    Purge(Timestamp),
+    /// The guard's own UPDATE, run as the table's owner.
+    OwnUpdate,
+    /// An INSERT that only asks the row-level policies, and is rolled back.
+    Trial,
+}
+
+/// One statement of `ingest`, `ingest_table`, `confirm` or `promote_snapshot`.
+pub struct Batch {
+    pub mode: Mode,
+    pub items: Vec<Item>,
+    /// The item whose row is being written.
+    pub current: Cell<Option<usize>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mode {
+    pub at: Timestamp,
+    pub look: bool,
+    pub snapshot: Option<Timestamp>,
+    /// Whether anyone will read `Report::stored_version`.
+    pub reports_versions: bool,
+}
+
+impl Mode {
+    pub fn new(look: Option<bool>, at: Option<Timestamp>) -> Result<Self> {
+        let at = at.unwrap_or_else(wall_time);
+        if !at.is_finite() {
+            return Err(Kind::InvalidParameter
+                .error(format!("at must be finite, not {}", at.to_rfc3339()))
+                .hint("Leave it out to use the clock."));
+        }
+        Ok(Self { at, look: look.unwrap_or(false), snapshot: None, reports_versions: false })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Write,
+    Confirm,
+    /// The snapshot lacks this stored row.
+    Lack,
+}
+
+pub struct Item {
+    pub action: Action,
+    /// Columns that the row left to a default such as `now()`; a stored value stays, or no replay would match.
+    pub keeps: Vec<usize>,
+    pub report: Cell<Option<Report>>,
+}
+
+/// What the trigger made of an item.
+pub struct Report {
+    pub outcome: Outcome,
+    pub was_live: bool,
+    pub stored_version: Option<String>,
+}
+
+impl Batch {
+    #[inline]
+    pub fn item(&self) -> Option<&Item> {
+        self.items.get(self.current.get()?)
+    }
+}
+
+struct Declared {
+    guard: i64,
+    depth: i32,
+    intent: Rc<Intent>,
+}
+
+thread_local! {
+    static DECLARED: RefCell<Vec<Declared>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `statement` with an intent for one guard's triggers.
+pub fn declare<T>(guard: i64, intent: Rc<Intent>, statement: impl FnOnce() -> T) -> T {
+    struct Withdraw;
+    impl Drop for Withdraw {
+        fn drop(&mut self) {
+            DECLARED.with_borrow_mut(Vec::pop);
+        }
+    }
+    let depth = trigger::depth() + 1;
+    DECLARED.with_borrow_mut(|declared| declared.push(Declared { guard, depth, intent }));
+    let _withdraw = Withdraw;
+    statement()
+}
+
+/// The intent behind the statement that fired the running trigger.
+pub fn current(guard: i64) -> Option<Rc<Intent>> {
+    let (depth, intent) = DECLARED.with_borrow(|declared| {
+        declared.last().filter(|last| last.guard == guard).map(|last| (last.depth, last.intent.clone()))
+    })?;
+    (depth == trigger::depth()).then_some(intent)
+}
+
+/// Whether the guard's own UPDATE is under way, at any depth.
+pub fn in_own_update() -> bool {
+    DECLARED.with_borrow(|declared| declared.iter().any(|one| matches!(*one.intent, Intent::OwnUpdate)))
+}
+
+/// A batch's statement calls this as each row goes by, counting from 1. It is false past the last row.
+fn at_row(number: i64) -> Result<bool> {
+    Ok(DECLARED.with_borrow(|declared| match declared.last().map(|last| &*last.intent) {
+        Some(Intent::Batch(batch)) => {
+            batch
+                .current
+                .set(usize::try_from(number).ok().and_then(|n| n.checked_sub(1)).filter(|&n| n < batch.items.len()));
+            batch.current.get().is_some()
+        }
+        _ => false,
+    }))
+}
+
+export!(at_row);

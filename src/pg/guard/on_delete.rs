@@ -1,0 +1,85 @@
+//! DELETE on a guarded table.
+
+use std::rc::Rc;
+
+use super::beside::{self, Rowless, concurrent_write};
+use super::draft::Draft;
+use super::intent::{self, Intent};
+use super::layout::{Column, Guard};
+use super::writer::Writer;
+use crate::model::error::Result;
+use crate::model::guard::dates::Dates;
+use crate::model::guard::outcome::Outcome;
+use crate::model::time::Timestamp;
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::transaction;
+use crate::pg::sys::trigger::{Reply, Trigger};
+
+/// Tombstones the row in place of deleting it, unless the row really is to go.
+pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
+    let (guard, row) = (&*writer.guard, trigger.row());
+    let purge = match writer.intent.as_deref() {
+        Some(&Intent::Purge(cutoff)) if dead_since(guard, &row)? >= cutoff => return Ok(Reply::SKIP),
+        intent => matches!(intent, Some(Intent::Purge(_))),
+    };
+    if writer.repair.is_some() {
+        let key = guard.key_json(&row)?.text().to_owned();
+        writer.note(|pending| pending.erased.push(key));
+        writer.log_repair(&row, "delete")?;
+    } else if purge {
+        if !Rowless::store(guard, &row, None)? {
+            return Err(concurrent_write(&guard.key_text(&row)?));
+        }
+    } else if writer.foreign_key_action {
+        // Swallowing a CASCADE would leave orphans.
+    } else if let Some(tombstone) = &guard.tombstone {
+        if guard.is_live(&row)? {
+            update_row(guard, trigger, &[(tombstone, true.into())])?;
+        }
+        return Ok(Reply::SKIP);
+    } else {
+        let mut gone = Draft::new(row);
+        gone.set_dates(guard, Dates { observed_at: Some(writer.now()), source_as_of: None });
+        writer.log_applied(Outcome::Deleted, Some(&row), &gone)?;
+    }
+    Ok(trigger.proceed(&[]))
+}
+
+/// Writes a row-less tombstone onto the trigger's row.
+pub fn deliver(guard: &Guard, trigger: &Trigger<'_>, rowless: &Rowless) -> Result<()> {
+    let version = guard.ordering_columns().map(|column| (column, rowless.value(guard, column)));
+    let observed_at = Some(&guard.observed_at).filter(|_| !guard.version_is_observed_at());
+    let dates = observed_at.into_iter().chain(&guard.source_as_of).map(|column| (column, rowless.as_of.into()));
+    let tombstone = guard.tombstone.iter().map(|column| (column, true.into()));
+    let changes: Vec<_> = version.chain(dates).chain(tombstone).collect();
+    update_row(guard, trigger, &changes)
+}
+
+/// Updates the trigger's row through the guard. It runs as the table's owner, as a foreign key's action does: the
+/// writer has shown its right to the row, and may lack the UPDATE privilege.
+fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'_>)]) -> Result<()> {
+    let assign = |(n, (column, _)): (usize, &(&Column, Value<'_>))| format!("{} = ${}", column.sql_name(), n + 2);
+    let assignments: Vec<String> = changes.iter().enumerate().map(assign).collect();
+    let sql = format!(
+        "UPDATE ONLY {} SET {} WHERE ctid OPERATOR(pg_catalog.=) $1",
+        trigger.table.sql_name(),
+        assignments.join(", ")
+    );
+    let query =
+        changes.iter().fold(Query::volatile(&sql).bind(trigger.row_id()), |query, &(_, value)| query.bind(value));
+    intent::declare(guard.id(), Rc::new(Intent::OwnUpdate), || {
+        transaction::as_table_owner(&trigger.table, || query.run())
+    });
+    Ok(())
+}
+
+/// When a tombstone died. Each snapshot that lacks it stamps it anew, so its own date may not say.
+fn dead_since(guard: &Guard, row: &Cells<'_>) -> Result<Timestamp> {
+    let date = guard.dates(row)?.stored();
+    let stamp = beside::find("stamp", &[guard.id().into(), guard.key_text(row)?.into()], |row| {
+        Ok((row.get(3)?, row.get::<Timestamp>(4)?))
+    })?;
+    Ok(stamp.filter(|&(_, stamped)| stamped == date).map_or(date, |(since, _)| since))
+}

@@ -1,0 +1,176 @@
+//! Log entries and counts wait here, and are appended together when their statement ends.
+//!
+//! A partition attached after `guard` has no statement trigger, so whatever still waits is appended before commit.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use crate::model::error::Result;
+use crate::model::guard::outcome::{Outcome, Tally};
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::{as_extension_owner, own_relation, session_user_name, wall_time};
+use crate::pg::sys::cells::Kept;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+use crate::pg::sys::transaction::{self, Listener};
+
+/// Bounds the memory of a long statement.
+const MOST_WAITING: usize = 256;
+
+/// A row of `write_count`.
+#[derive(Default)]
+pub struct Counts {
+    pub outcomes: Tally,
+    pub clamped: i64,
+    pub repaired: i64,
+    pub changed: i64,
+    pub lagged: i64,
+    pub lag: f64,
+}
+
+/// What one guard has done at one subtransaction level.
+#[derive(Default)]
+pub struct Pending {
+    level: i32,
+    guard: i64,
+    /// A batch's `at`; plain SQL takes the clock.
+    at: Option<Timestamp>,
+    counts: BTreeMap<String, Counts>,
+    pub changes: Vec<Vec<Kept>>,
+    pub rejections: Vec<Vec<Kept>>,
+    /// Rows by reason and operation.
+    repairs: BTreeMap<(String, &'static str), i64>,
+    /// Keys erased under repair, as JSON.
+    pub erased: Vec<String>,
+    /// Tombstones that a snapshot stamped again: key, source, and the date that each had.
+    pub stamps: Vec<(String, String, Timestamp, Timestamp)>,
+}
+
+thread_local! {
+    static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
+    static LISTENING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Adds to what is waiting. `add` must not call PostgreSQL.
+#[inline]
+pub fn note(guard: i64, at: Option<Timestamp>, add: impl FnOnce(&mut Pending)) {
+    let level = transaction::level();
+    let full = PENDING.with_borrow_mut(|all| {
+        let place =
+            all.iter().rposition(|one| (one.level, one.guard, one.at) == (level, guard, at)).unwrap_or_else(|| {
+                if !LISTENING.replace(true) {
+                    transaction::listen::<Pending>();
+                }
+                all.push(Pending { level, guard, at, ..Pending::default() });
+                all.len() - 1
+            });
+        let one = &mut all[place];
+        add(one);
+        // Erasing scans the log, so it is done for many keys at once.
+        let waiting =
+            one.changes.len() + one.rejections.len() + one.stamps.len() + (one.counts.len() + one.erased.len()) / 256;
+        waiting >= MOST_WAITING
+    });
+    if full {
+        append(false);
+    }
+}
+
+/// Appends everything from this subtransaction. What an outer one noted must not be rolled back with this one.
+pub fn flush() {
+    append(true);
+}
+
+fn append(finish: bool) {
+    let level = transaction::level();
+    let mut ready: Vec<Pending> = PENDING.with_borrow_mut(|all| all.extract_if(.., |one| one.level >= level).collect());
+    for one in &mut ready {
+        one.append_entries();
+        if finish || one.counts.len() >= MOST_WAITING {
+            one.append_counts();
+        }
+    }
+    if !finish {
+        PENDING.with_borrow_mut(|all| all.append(&mut ready));
+    }
+}
+
+fn append_to<'a, R: AsRef<[Value<'a>]>>(name: &'static str, rows: impl ExactSizeIterator<Item = R>) {
+    if let Some(table) = (rows.len() > 0).then(|| Table::own(own_relation(name))).flatten() {
+        table.append(rows);
+    }
+}
+
+impl Pending {
+    #[inline]
+    pub fn counts(&mut self, source: &str, count: impl FnOnce(&mut Counts)) {
+        match self.counts.get_mut(source) {
+            Some(counts) => count(counts),
+            None => count(self.counts.entry(source.to_owned()).or_default()),
+        }
+    }
+
+    pub fn repair(&mut self, reason: String, operation: &'static str, rows: i64) {
+        *self.repairs.entry((reason, operation)).or_default() += rows;
+    }
+
+    fn append_entries(&mut self) {
+        for (name, entries) in [("change_entry", &mut self.changes), ("rejected_entry", &mut self.rejections)] {
+            append_to(name, entries.iter().map(|entry| entry.iter().map(Kept::value).collect::<Vec<_>>()));
+            entries.clear();
+        }
+        if !self.erased.is_empty() {
+            let query = Query::volatile("SELECT freshness.forget_keys($1, $2::jsonb[])")
+                .bind(self.guard)
+                .bind(std::mem::take(&mut self.erased));
+            as_extension_owner(|| query.run());
+        }
+        if !self.stamps.is_empty() {
+            let sql = "INSERT INTO freshness.stamp AS s
+                       SELECT $1, * FROM unnest($2, $3, $4, $5) ON CONFLICT (guard_id, key) DO UPDATE
+                       SET source = excluded.source, stamped = excluded.stamped,
+                           dead_since = CASE WHEN s.stamped = excluded.dead_since THEN s.dead_since ELSE excluded.dead_since END";
+            let (keys, sources, dates, stamps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = self.stamps.drain(..).collect();
+            let query = Query::volatile(sql).bind(self.guard).bind(keys).bind(sources).bind(dates).bind(stamps);
+            as_extension_owner(|| query.run());
+        }
+    }
+
+    fn append_counts(&mut self) {
+        let (guard, at) = (Value::from(self.guard), Value::from(self.at.unwrap_or_else(wall_time)));
+        let row = |(source, counts): (String, Counts)| {
+            let outcomes = Outcome::ALL.map(|outcome| counts.outcomes.of(outcome));
+            let numbers = outcomes.into_iter().chain([counts.clamped, counts.repaired, counts.changed, counts.lagged]);
+            let source = Some(source).filter(|source| !source.is_empty());
+            [guard, at]
+                .into_iter()
+                .chain(numbers.map(Value::from))
+                .chain([counts.lag.into(), source.into()])
+                .collect::<Vec<_>>()
+        };
+        append_to("write_count", std::mem::take(&mut self.counts).into_iter().map(row));
+        let repair = |((reason, operation), rows): ((String, &str), i64)| {
+            [guard, at, session_user_name().into(), reason.into(), Value::from(operation.to_owned()), rows.into()]
+        };
+        append_to("repair_entry", std::mem::take(&mut self.repairs).into_iter().map(repair));
+    }
+}
+
+impl Listener for Pending {
+    fn is_waiting() -> bool {
+        PENDING.with_borrow(|all| !all.is_empty())
+    }
+
+    fn before_commit() -> Result<()> {
+        flush();
+        Ok(())
+    }
+
+    fn ended(level: i32, committed: bool) {
+        PENDING.with_borrow_mut(|all| {
+            all.retain(|one| one.level < level || committed && level > 1);
+            all.iter_mut().for_each(|one| one.level = one.level.min(level - 1));
+        });
+    }
+}

@@ -1,0 +1,52 @@
+//! Moves old tombstones out of their table. They still block older versions.
+
+use std::rc::Rc;
+
+use super::install::require_owner;
+use super::intent::{self, Intent};
+use super::writer::repair_reason;
+use super::{claim, lookup, pending};
+use crate::model::error::{Kind, Result};
+use crate::model::time::Span;
+use crate::pg::sys::backend::{as_extension_owner, wall_time};
+use crate::pg::sys::call::export;
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+
+fn purge_tombstones(target: Oid, older_than: Span) -> Result<i64> {
+    if older_than < Span::ZERO {
+        let error = Kind::InvalidParameter
+            .error(format!("older_than must not be negative: {} seconds", older_than.as_seconds()));
+        return Err(error.hint("Pass how long a tombstone keeps its row, such as '30 days'."));
+    }
+    let table = Table::open(target)?;
+    require_owner(&table)?;
+    let guard = lookup::required(&table)?;
+    let installed_on = claim::check(&table, &guard)?;
+    let Some(tombstone) = &guard.tombstone else { return Ok(0) };
+    let cutoff = wall_time() - older_than;
+
+    let references = Query::volatile("SELECT freshness.unreferenced_condition($1)")
+        .bind(target)
+        .first(|row| row.get::<String>(0))?;
+    let rows = format!("{} t WHERE t.{}{}", table.sql_name(), tombstone.sql_name(), references.unwrap_or_default());
+    // Lock first. The DELETE then sees every reference that was made meanwhile, and no more can be.
+    Query::volatile(&format!("SELECT pg_catalog.count(*) FROM (SELECT FROM {rows} FOR UPDATE) locked")).run();
+    let purged = intent::declare(guard.id(), Rc::new(Intent::Purge(cutoff)), || {
+        Query::volatile(&format!("DELETE FROM {rows}")).run()
+    });
+
+    if let Some(reason) = repair_reason(installed_on)? {
+        let forget = Query::volatile("DELETE FROM freshness.tombstone WHERE guard_id = $1 AND as_of < $2")
+            .bind(guard.id())
+            .bind(cutoff);
+        let forgotten = as_extension_owner(|| forget.run()) as i64;
+        pending::note(guard.id(), None, |pending| pending.repair(reason, "purge", forgotten));
+        pending::flush();
+        return Ok(purged as i64 + forgotten);
+    }
+    Ok(purged as i64)
+}
+
+export!(purge_tombstones);

@@ -1,0 +1,183 @@
+//! `promote_snapshot`. It is applied in a subtransaction, so a refusal or a dry run sees its exact effect and undoes it.
+
+use super::batch::{Done, STORED, Sorted};
+use super::ingest::totals;
+use super::input::{Parsed, Reader};
+use super::intent::{Action, Mode};
+use super::layout::{Column, Guard, source_text};
+use super::writer::repair_reason;
+use super::{beside, claim, lookup};
+use crate::model::error::{Kind, Result};
+use crate::model::guard::outcome::Outcome;
+use crate::model::guard::snapshot::{self, Effect};
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::as_extension_owner;
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+use crate::pg::sys::types::Input;
+use crate::pg::sys::{error, transaction};
+
+struct Snapshot<'a> {
+    table: &'a Table,
+    guard: &'a Guard,
+    mode: Mode,
+    as_of: Timestamp,
+    source: Option<Value<'a>>,
+    /// The source as it is recorded; empty if the guard has no source column.
+    source_name: String,
+}
+
+/// The snapshot's row count and effect, and why it is refused, if it is.
+struct Trial {
+    rows: i64,
+    effect: Effect,
+    refusal: Option<String>,
+}
+
+#[expect(clippy::too_many_arguments, reason = "the SQL signature")]
+fn promote_snapshot<'a>(
+    call: Call<'a>,
+    target: Oid,
+    staging: Oid,
+    as_of: Timestamp,
+    source: Option<&str>,
+    max_change: Option<f64>,
+    dry_run: Option<bool>,
+    at: Option<Timestamp>,
+) -> Result<Rows<'a>> {
+    let mode = Mode { snapshot: Some(as_of), ..Mode::new(Some(true), at)? };
+    let (max_change, dry_run) = (max_change.unwrap_or(0.05), dry_run.unwrap_or(false));
+    snapshot::check(as_of, max_change, mode.at)?;
+    let (table, staging) = (Table::open(target)?, Table::open(staging)?);
+    let guard = lookup::required(&table)?;
+    if claim::check(&table, &guard)? != target {
+        let error = Kind::WrongObjectType.error(format!("\"{}\" is a partition of a guarded table", table.name()));
+        return Err(error.hint("Promote the snapshot into the guarded table itself."));
+    }
+    let (source, source_name) = read_source(&guard, source)?;
+    let snapshot = Snapshot { table: &table, guard: &guard, mode, as_of, source, source_name };
+
+    let keep = |trial: &Result<Trial>| !dry_run && trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
+    let trial =
+        transaction::attempt(|| snapshot.apply(&staging, max_change), keep).unwrap_or_else(|error| error.rethrow())?;
+    if !dry_run {
+        snapshot.record(&trial);
+    }
+    let Some(cause) = trial.refusal else { return Ok(totals(call, &trial.effect.outcomes, 0)) };
+    let warning = Kind::GuardViolation.error(format!("snapshot of \"{}\" refused: {cause}", table.name()));
+    error::warn(&warning.hint("Nothing was changed. Check the export. If it is right, raise max_change, or use freshness.repair after a version reset."));
+    let mut output = Rows::new(call);
+    output.push(&["refused".into(), trial.rows.into()]);
+    Ok(output)
+}
+
+/// The `source` argument as a value of the source column, and as it is recorded.
+fn read_source<'a>(guard: &Guard, source: Option<&str>) -> Result<(Option<Value<'a>>, String)> {
+    match (&guard.source, source) {
+        (Some(column), Some(_)) => {
+            let value = Input::new(column.kind).read(source).unwrap_or_else(|error| error.at("source").rethrow());
+            Ok((Some(value), source_text(column, value)?.into_owned()))
+        }
+        (Some(column), None) => Err(Kind::NullValue
+            .error("source must not be null")
+            .hint(format!("Pass the \"{}\" whose snapshot this is.", column.name))),
+        (None, Some(source)) => {
+            let error = Kind::InvalidParameter
+                .error(format!("source \"{source}\" was given, but the guard has no source_column"));
+            Err(error.hint("Leave source out for a snapshot of the whole table, or guard it with a source_column."))
+        }
+        (None, None) => Ok((None, String::new())),
+    }
+}
+
+impl Snapshot<'_> {
+    fn apply(&self, staging: &Table, max_change: f64) -> Result<Trial> {
+        let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write);
+        let mut reader = Reader::new(self.table, self.guard, self.mode, Action::Write, self.source);
+        let rows = reader.staging(staging, |number, row| sorted.add(number, row))?;
+
+        // What a snapshot lacks cannot be locked row by row. Readers and commitments go on; writers wait.
+        Query::volatile(&format!("LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", self.table.sql_name())).run();
+        let mut effect = Effect::default();
+        transaction::with_latest_snapshot(|| self.add_stored_rows(&mut sorted, &mut effect, rows))?;
+        let repair = repair_reason(self.table.oid())?.is_some();
+        if let Some(last) = beside::horizon(self.guard, &self.source_name)?.filter(|&last| self.as_of < last && !repair)
+        {
+            let refusal =
+                format!("its as_of, {}, is older than the last one, {}", self.as_of.to_rfc3339(), last.to_rfc3339());
+            return Ok(Trial { rows, effect: Effect { held: rows, ..effect }, refusal: Some(refusal) });
+        }
+        let mut backwards = false;
+        sorted.apply(|done| count(&mut effect, &done, &mut backwards))?;
+        Ok(Trial { rows, effect, refusal: effect.refusal(max_change) })
+    }
+
+    /// Adds the source's rows that are older than the snapshot, and counts its live ones.
+    fn add_stored_rows(&self, sorted: &mut Sorted<'_>, effect: &mut Effect, snapshot_rows: i64) -> Result<()> {
+        let guard = self.guard;
+        let is_value = |column: &&Column| guard.values.iter().any(|value| value.index == column.index);
+        let loose_source = guard.source.iter().filter(is_value);
+        let columns: Vec<&Column> =
+            guard.key.iter().chain(guard.written().filter(|column| !is_value(column))).chain(loose_source).collect();
+        let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
+        let filter = guard
+            .source
+            .as_ref()
+            .map_or(String::new(), |column| format!(" WHERE {} OPERATOR(pg_catalog.=) $1", column.sql_name()));
+        let select = |what: &str| format!("SELECT {what} FROM {}{filter}", self.table.sql_name());
+        let query = |sql| self.source.into_iter().fold(Query::stable(sql), Query::bind);
+        let (rows_sql, count_sql) = (select(&names.join(", ")), select("pg_catalog.count(*)"));
+
+        let mut seen = 0;
+        query(&rows_sql).stream(1_000, |rows| {
+            seen += rows.len() as i64;
+            rows.iter().try_for_each(|&row| {
+                let (cells, mut stored) = (Cells::from(row), Parsed::empty(self.table));
+                columns.iter().enumerate().for_each(|(place, column)| stored.values[column.index] = cells.value(place));
+                effect.live_before += i64::from(guard.is_live(&stored)?);
+                if guard.dates(&stored)?.stored() < self.as_of { sorted.add(STORED, &stored) } else { Ok(()) }
+            })
+        })?;
+        // A snapshot speaks for its whole source, so a role under policies must have all of it, and show a row of it.
+        if self.table.has_row_security() {
+            let all = transaction::as_table_owner(self.table, || query(&count_sql).first(|row| row.get::<i64>(0)))?;
+            if all != Some(seen) || seen + snapshot_rows == 0 {
+                let error = Kind::InsufficientPrivilege
+                    .error(format!("row-level security hides this source's rows in \"{}\"", self.table.name()));
+                return Err(
+                    error.hint("Promote the snapshot as a role that can see and write every row of its source.")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&self, trial: &Trial) {
+        let sql = "SELECT freshness.note_snapshot($1, $2, $3, $4, $5, $6, $7)";
+        let query = Query::volatile(sql)
+            .bind(self.guard.id())
+            .bind(self.source_name.as_str())
+            .bind(self.mode.at)
+            .bind(self.as_of);
+        let query = query.bind(trial.effect.held).bind(trial.effect.live_before).bind(trial.refusal.as_deref());
+        as_extension_owner(|| query.run());
+    }
+}
+
+/// Adds one row's outcome to the effect. `backwards` says whether every row of its key so far was stale.
+fn count(effect: &mut Effect, done: &Done, backwards: &mut bool) {
+    let Some(report) = &done.report else { return };
+    effect.count(report.outcome);
+    effect.tombstoned += i64::from(report.outcome == Outcome::Deleted && report.was_live);
+    effect.held += i64::from(done.first && done.live && done.number != STORED);
+    effect.older += i64::from(done.first && done.meets_stored);
+    let now = done.meets_stored && report.outcome == Outcome::Stale && (done.first || *backwards);
+    effect.backwards += i64::from(now) - i64::from(*backwards && !done.first);
+    *backwards = now;
+}
+
+export!(promote_snapshot);

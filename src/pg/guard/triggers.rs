@@ -1,0 +1,68 @@
+//! The trigger functions, and which part of the guard each firing goes to.
+
+use super::writer::{Writer, repair_reason};
+use super::{claim, intent, lookup, on_delete, on_insert, on_update, pending};
+use crate::model::error::{Kind, Result};
+use crate::pg::sys::backend::as_extension_owner;
+use crate::pg::sys::call::export;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
+
+/// BEFORE INSERT OR UPDATE OR DELETE, for each row.
+fn guard_row(trigger: Trigger<'_>) -> Result<Reply> {
+    with_writer(&trigger, |writer| match (trigger.timing(), trigger.operation()) {
+        (Timing::BeforeRow, Operation::Insert) => on_insert::before(writer, &trigger),
+        (Timing::BeforeRow, Operation::Update) => on_update::before(writer, &trigger),
+        (Timing::BeforeRow, Operation::Delete) => on_delete::before(writer, &trigger),
+        _ => Err(misfired()),
+    })
+}
+
+/// AFTER INSERT, for each row: only now is it known that the row was no conflict.
+fn guard_inserted(trigger: Trigger<'_>) -> Result<Reply> {
+    if (trigger.timing(), trigger.operation()) != (Timing::AfterRow, Operation::Insert) {
+        return Err(misfired());
+    }
+    with_writer(&trigger, |writer| on_insert::after(writer, &trigger).map(|()| Reply::SKIP))
+}
+
+/// AFTER each statement that writes rows, and BEFORE TRUNCATE.
+fn guard_statement(trigger: Trigger<'_>) -> Result<Reply> {
+    match (trigger.timing(), trigger.operation()) {
+        (Timing::Statement, Operation::Truncate) => truncate(&trigger)?,
+        // A DELETE runs one such statement for each row.
+        (Timing::Statement, _) if intent::in_own_update() => {}
+        (Timing::Statement, _) => pending::flush(),
+        _ => return Err(misfired()),
+    }
+    Ok(Reply::SKIP)
+}
+
+#[inline]
+fn with_writer(trigger: &Trigger<'_>, body: impl FnOnce(&Writer) -> Result<Reply>) -> Result<Reply> {
+    trigger.call.with_site(|site: &mut Option<Writer>| match site {
+        Some(writer) => body(writer),
+        None => body(site.insert(Writer::new(&trigger.table)?)),
+    })
+}
+
+/// Refuses, unless it is a repair. A detached partition keeps this trigger and has no guard.
+fn truncate(trigger: &Trigger<'_>) -> Result<()> {
+    let table = &*trigger.table;
+    let Some(guard) = lookup::guard_of(table)? else { return Ok(()) };
+    let target = claim::check(table, &guard)?;
+    let Some(reason) = repair_reason(target)? else {
+        return Err(Kind::GuardViolation
+            .error(format!("cannot truncate guarded table \"{}\"", table.name()))
+            .detail("With their versions gone, late messages would bring old rows back.")
+            .hint("DELETE leaves tombstones. To erase for good, SET LOCAL freshness.repair = 'the reason' as the table's owner."));
+    };
+    if target == table.oid() {
+        as_extension_owner(|| Query::volatile("SELECT freshness.forget_keys($1, NULL)").bind(guard.id()).run());
+    }
+    pending::note(guard.id(), None, |pending| pending.repair(reason, "truncate", 0));
+    pending::flush();
+    Ok(())
+}
+
+export!(guard_row, guard_inserted, guard_statement);
