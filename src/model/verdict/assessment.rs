@@ -39,7 +39,7 @@ impl Assessment {
     /// object, if the user may read that row; if not, nothing about the row is given away.
     pub fn refusal(&self, table: &str, field_class: &str, decision: &str, offer: Option<&str>) -> Error {
         let budget = Label::duration(self.budget);
-        let mut message = format!("cannot commit to this offer of {table}: ");
+        let mut message = format!("cannot commit to this row of \"{table}\": ");
         let mut detail = format!(
             r#"{{"fieldClass": {}, "decision": {}, "budgetSeconds": {}"#,
             serde_json::Value::from(field_class),

@@ -1,7 +1,10 @@
 //! Verdicts: whether a value of a given age may be used for a given decision.
 
 mod answer;
+mod commitment;
 mod evaluate;
+mod layout;
 mod policy;
+mod rows;
 mod store;
 mod times;

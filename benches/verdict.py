@@ -1,0 +1,186 @@
+"""Verdicts and labels against the SQL that they replace, in bulk and one row at a time."""
+
+import re
+from statistics import median
+
+from benches.harness import Bench
+
+SETUP = """
+select setseed(0.4);
+create table offer (
+    id bigint primary key, price_cents integer not null, source_version bigint not null,
+    observed_at timestamptz not null, source_as_of timestamptz, valid_until timestamptz, tombstoned boolean not null,
+    field_class text not null, tier text not null);
+-- Ages are log-uniform from ten seconds to a week. A third of the rows have a source_as_of, a tenth a valid_until.
+insert into offer
+select id, 100 * random(), 1, seen,
+       case when random() < 0.33 then seen - random() * interval '5 min' end,
+       case when random() < 0.1 then seen + random() * interval '12 h' end, random() < 0.02,
+       ('{{price,availability,lead_time,descriptive}}'::text[])[1 + floor(4 * random())],
+       ('{{hot,warm,cold}}'::text[])[1 + floor(3 * random())]
+from (select id, now() - interval '10 s' * 60480 ^ random() seen from generate_series(1, {rows}) id) ages;
+select freshness.guard('offer', fields => '{{"price": ["price_cents"]}}', log_changes => false);
+
+-- The baselines' policy is worked out in advance, so they do one look-up and no arithmetic on intervals.
+create table policy as
+select b.field_class, b.decision, t.name tier, b.binding, budget, budget * b.cliff cliff
+from (select field_class, decision, binding, cliff from freshness.budgets) b, freshness.tiers t,
+     freshness.budget(b.field_class, b.decision, t.name) budget;
+alter table policy add primary key (field_class, decision, tier);
+
+create function by_lookup(observed_at timestamptz, class text, use text, source_as_of timestamptz,
+                          valid_until timestamptz, level text, at timestamptz)
+returns freshness.verdict language plpgsql stable as $$
+declare p record;
+begin
+    select budget, cliff, binding into strict p from policy where field_class = class and decision = use and tier = level;
+    return {lookup_rule};
+end $$;
+"""
+
+
+def rule(at: str, budget: str, cliff: str, binding: str, first: str = "") -> str:
+    """The verdict table as a CASE."""
+    unusable = f"case when {binding} then 'revalidate_first' else 'refuse' end::freshness.verdict"
+    age = f"{at} - least(observed_at, source_as_of)"
+    return f"""case {first} when observed_at is null or observed_at - {at} > interval '60 s' then {unusable}
+                    when {at} > valid_until then 'revalidate_first' when {age} <= {budget} then 'serve'
+                    when {binding} then 'revalidate_first' when {age} <= {cliff} then 'serve_labelled'
+                    else 'refuse' end"""
+
+
+def inline_label(at: str) -> str:
+    """The relative style as a CASE. date_part gives a float8, which is much cheaper than extract's numeric."""
+    age = f"{at} - observed_at"
+    return f"""case when observed_at is null then 'never' when {age} < interval '-60 s' then 'at an unknown time'
+                    when {age} < interval '60 s' then 'just now' when {age} = interval '60 s' then '1 minute ago'
+                    when {age} <= interval '59 min' then ceil(date_part('epoch', {age}) / 60)::int || ' minutes ago'
+                    when {age} <= interval '1 h' then '1 hour ago'
+                    when {age} < interval '24 h' then ceil(date_part('epoch', {age}) / 3600)::int || ' hours ago'
+                    else 'on ' || to_char(observed_at, 'YYYY-MM-DD') end"""
+
+
+def bulk(bench: Bench) -> None:
+    """Whole queries over the table. Each baseline must first give our answer on every row."""
+    at = f"timestamptz '{bench.db.value('select now()::text')}'"
+    joined = "offer o join policy p using (field_class, tier) where p.decision = 'listing'"
+    arguments = "observed_at, field_class, 'listing', source_as_of, valid_until, tier"
+    cases = {
+        "bare scan": ("observed_at", "offer"),
+        "explicit evaluate": (
+            f"freshness.evaluate(observed_at, '20 min', false, {at}, source_as_of, valid_until)",
+            "offer",
+        ),
+        "inline CASE": (rule(at, "interval '20 min'", "interval '80 min'", "false"), "offer"),
+        "evaluate by policy": (f"freshness.evaluate({arguments}, at => {at})", "offer"),
+        "CASE joined to a policy table": (rule(at, "p.budget", "p.cliff", "p.binding"), joined),
+        "PL/pgSQL with a look-up": (f"by_lookup({arguments}, {at})", "offer"),
+        "evaluate_row": (f"freshness.evaluate_row(o, field_class, 'listing', tier, at => {at})", "offer o"),
+        "that join, with tombstones": (
+            rule(at, "p.budget", "p.cliff", "p.binding", "when tombstoned then 'refuse'"),
+            joined,
+        ),
+        "label": (f"freshness.label(observed_at, at => {at})", "offer"),
+        "inline label": (inline_label(at), "offer"),
+    }
+    ratios = [
+        ("inline CASE", "explicit evaluate", 2.0),
+        ("CASE joined to a policy table", "evaluate by policy", 2.5),
+        ("PL/pgSQL with a look-up", "evaluate by policy", 20.0),
+        ("that join, with tombstones", "evaluate_row", 2.0),
+        ("inline label", "label", 3.0),
+    ]
+    for baseline, ours, _ in ratios:
+        differs = f"select count(*) filter (where {cases[baseline][0]} is distinct from {cases[ours][0]})"
+        assert bench.db.value(f"{differs} from {cases[baseline][1]}") == 0, baseline
+    times = bench.times({name: f"select count({what}) from {source}" for name, (what, source) in cases.items()})
+    for baseline, ours, target in ratios:
+        bench.report(f"{baseline} / {ours}", times[baseline] / times[ours], at_least=target)
+    for ours in ("explicit evaluate", "evaluate by policy", "evaluate_row", "label"):
+        bench.report(f"{ours} / bare scan", times[ours] / times["bare scan"])
+
+
+def others(bench: Bench) -> None:
+    """The functions that have no target, against the bare scan."""
+    profile = "(select freshness.profile_agg(observed_at - '1 h'::interval, observed_at, id % 2 = 0) from offer where id < 9999)"
+    cases = {
+        "bare scan": "count(observed_at)",
+        "min": "min(observed_at)",
+        "oldest": "freshness.oldest(observed_at)",
+        "evaluate with a rate and a profile": (
+            f"count(freshness.evaluate(observed_at, field_class, 'listing', rate => 1e-4, profile => {profile}))"
+        ),
+        "evaluate_row on a row it must read whole": "count(freshness.evaluate_row(coalesce(o), field_class, 'listing'))",
+        "assess_row": "count(freshness.assess_row(o, field_class, 'listing'))",
+        "answer": "count(freshness.answer(price_cents, 'acme', observed_at, field_class, 'listing'))",
+        "next_publication": "count(freshness.next_publication(observed_at, '{06:00,18:00}', 'Europe/Oslo'))",
+    }
+    times = bench.times({name: f"select {what} from offer o" for name, what in cases.items()}, rounds=2)
+    for name in list(cases)[1:]:
+        bench.report(f"{name} / bare scan", times[name] / times["bare scan"])
+
+
+def transactions_per_second(bench: Bench, columns: str, protocol: str, rows: int) -> float:
+    """One pgbench client that reads a random row by its key."""
+    script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from offer o where id = :id"
+    options = ["-n", "-M", protocol, "-t", "10000", "-f", "-", bench.db.dsn]
+    found = re.search(r"tps = ([\d.]+)", bench.db.cluster.tool("pgbench", *options, stdin=script))
+    assert found
+    return float(found[1])
+
+
+def one_row(bench: Bench, rows: int) -> None:
+    """Short turns, so that each ratio is of two runs on a machine in the same state."""
+    verdicts = {
+        "evaluate": "freshness.evaluate(observed_at, field_class, 'listing', source_as_of, valid_until, tier)",
+        "evaluate_row": "freshness.evaluate_row(o, field_class, 'listing', tier)",
+    }
+    for protocol in ("prepared", "simple"):
+        for name, verdict in verdicts.items():
+            shares = [
+                transactions_per_second(bench, verdict, protocol, rows)
+                / transactions_per_second(bench, "observed_at", protocol, rows)
+                for _ in range(11)
+            ]
+            bench.report(f"pgbench, {protocol}: rate with {name} / without", median(shares), at_least=0.9)
+
+
+def commitments(bench: Bench, rows: int) -> None:
+    """Inserts that point at a fresh offer, with our check, with a hand-written one and with none."""
+    bench.db.run("""
+        select freshness.set_decision('promise', 0.5, true);
+        create table unchecked (id bigint references offer);
+        create table checked (id bigint references offer);
+        create table by_hand (id bigint references offer);
+        select freshness.guard_commitment('checked', 'offer', 'descriptive', 'promise');
+        insert into policy values ('descriptive', 'promise', 'warm', true, '100 days', '400 days')""")
+    verdict = rule("clock_timestamp()", "p.budget", "p.cliff", "p.binding", "when tombstoned then 'refuse'")
+    bench.db.run(f"""
+        create function check_by_hand() returns trigger language plpgsql as $$ begin
+            if (select {verdict} from offer o, policy p
+                where o.id = new.id and (p.field_class, p.decision, p.tier) = ('descriptive', 'promise', 'warm')
+                for share of o) is distinct from 'serve' then
+                raise 'stale';
+            end if;
+            return null;
+        end $$;
+        create trigger fresh after insert on by_hand for each row execute function check_by_hand()""")
+    fresh = f"select id from offer where id <= {rows // 40} and not tombstoned and valid_until is null"
+    tables = ("unchecked", "checked", "by_hand")
+    times = bench.times({table: f"insert into {table} {fresh}" for table in tables}, rounds=3)
+    bench.report("commitments: PL/pgSQL trigger / guard_commitment", times["by_hand"] / times["checked"])
+    bench.report("commitments: guard_commitment / the foreign key alone", times["checked"] / times["unchecked"])
+
+
+def run(bench: Bench) -> None:
+    rows = bench.rows(2_000_000)
+    bench.db.run(SETUP.format(rows=rows, lookup_rule=rule("at", "p.budget", "p.cliff", "p.binding")))
+    bench.db.run("vacuum (freeze, analyze) offer, policy")
+    if bench.wants("bulk"):
+        bulk(bench)
+    if bench.wants("others"):
+        others(bench)
+    if bench.wants("one row"):
+        one_row(bench, rows)
+    if bench.wants("commitments"):
+        commitments(bench, rows)

@@ -1,0 +1,62 @@
+//! Foreign keys, and the constraint triggers that follow them.
+
+use pgrx::pg_sys;
+
+use super::composite::nodes;
+use super::datum::Oid;
+use super::table::Table;
+use super::text;
+use super::trigger::Trigger;
+
+/// A foreign key from one table to another.
+pub struct ForeignKey {
+    /// Each referencing column, and the column that it refers to.
+    pub columns: Vec<(usize, usize)>,
+    /// `column = $1 AND …` on the referenced table, by the key's own operators, and safe under any `search_path`.
+    pub condition: String,
+}
+
+/// Every foreign key from `from` to `to`.
+pub fn between(from: &Table, to: &Table) -> Vec<ForeignKey> {
+    // SAFETY: the list belongs to the cache, so its entries are copied before any look-up can rebuild it.
+    let keys: Vec<pg_sys::ForeignKeyCacheInfo> =
+        unsafe { nodes(pg_sys::RelationGetFKeyList(from.0)).map(|key| *key.cast()).collect() };
+    let describe = |key: &pg_sys::ForeignKeyCacheInfo| {
+        let columns: Vec<_> =
+            (0..key.nkeys as usize).map(|n| (key.conkey[n] as usize - 1, key.confkey[n] as usize - 1)).collect();
+        let equal = |(n, &(referencing, referenced)): (usize, &(usize, usize))| {
+            let name = text::quote_identifier(to.shape().name(referenced));
+            let column = (name.as_str(), to.shape().type_oid(referenced));
+            comparison(column, key.conpfeqop[n], (&format!("${}", n + 1), from.shape().type_oid(referencing)))
+        };
+        ForeignKey { condition: columns.iter().enumerate().map(equal).collect::<Vec<_>>().join(" AND "), columns }
+    };
+    keys.iter().filter(|key| key.confrelid == to.oid()).map(describe).collect()
+}
+
+/// SQL that applies exactly this operator to two expressions, each given with its type.
+fn comparison(left: (&str, Oid), operator: Oid, right: (&str, Oid)) -> String {
+    // SAFETY: C strings in; the buffer then holds one.
+    unsafe {
+        let sql = pg_sys::makeStringInfo();
+        pg_sys::generate_operator_clause(
+            sql,
+            text::c_string(left.0),
+            left.1,
+            operator,
+            text::c_string(right.0),
+            right.1,
+        );
+        text::from_c((*sql).data).to_owned()
+    }
+}
+
+/// The table in a constraint trigger's FROM clause, and the trigger's arguments.
+pub fn constraint_of<'a>(trigger: &Trigger<'a>) -> (Option<Oid>, Vec<&'a str>) {
+    // SAFETY: a `Trigger` is made only for a trigger call, whose definition has `tgnargs` C strings.
+    unsafe {
+        let definition = &*(*(*trigger.call.info).context.cast::<pg_sys::TriggerData>()).tg_trigger;
+        let arguments = (0..definition.tgnargs as usize).map(|n| text::from_c(*definition.tgargs.add(n)));
+        (Some(definition.tgconstrrelid).filter(|&oid| oid != Oid::INVALID), arguments.collect())
+    }
+}

@@ -1,0 +1,118 @@
+//! The trigger that `guard_commitment` installs.
+
+use super::layout::Layout;
+use super::store;
+use crate::model::error::{Kind, Result};
+use crate::model::verdict::assessment::Assessment;
+use crate::model::verdict::budget::Case;
+use crate::model::verdict::rule::{Observation, Verdict};
+use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::call::export;
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::type_name;
+use crate::pg::sys::foreign_key::{self, ForeignKey};
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+use crate::pg::sys::text::quote_identifier;
+use crate::pg::sys::transaction::{as_table_owner, attempt};
+use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
+use crate::pg::sys::types::Type;
+
+export!(check_commitment);
+
+/// One way in which a commitment points at an offer.
+struct Reference {
+    key: ForeignKey,
+    /// Finds the offer's columns, as [`Layout::PLAIN`].
+    query: String,
+}
+
+/// Refuses a row that newly points at an offer whose verdict is not `serve`.
+///
+/// It fires after the row is written, so that no other trigger can point it elsewhere.
+fn check_commitment(trigger: Trigger<'_>) -> Result<Reply> {
+    let (offers, arguments) = foreign_key::constraint_of(&trigger);
+    let (Some(offers), &[field_class, decision], Timing::AfterRow) = (offers, &arguments[..], trigger.timing()) else {
+        return Err(misfired());
+    };
+    let (old, new) = match trigger.operation() {
+        Operation::Insert => (None, trigger.row()),
+        Operation::Update => (Some(trigger.row()), trigger.new_row()),
+        _ => return Err(misfired()),
+    };
+    let offers = Table::open(offers)?;
+    trigger.call.with_site(|references: &mut Vec<Reference>| {
+        if references.is_empty() {
+            *references = Reference::all(&trigger.table, &offers)?;
+        }
+        for reference in references.iter().filter(|reference| reference.is_new(old, new)) {
+            reference.check(&offers, new, field_class, decision)?;
+        }
+        Ok(Reply::SKIP)
+    })
+}
+
+impl Reference {
+    /// One for each foreign key. With none, nothing could be checked, so nothing is let through.
+    fn all(target: &Table, offers: &Table) -> Result<Vec<Self>> {
+        let keys = foreign_key::between(target, offers);
+        if keys.is_empty() {
+            return Err(Kind::NotInPrerequisiteState
+                .error(format!("table \"{}\" no longer has a foreign key to \"{}\"", target.name(), offers.name()))
+                .hint("Add it again, or remove the commitment check with freshness.unguard()."));
+        }
+        let columns = Layout::of(offers.row_type(), offers.shape())?.columns().map(|(column, type_oid)| match column {
+            Some(column) => quote_identifier(offers.shape().name(column)),
+            None => format!("NULL::{}", type_name(type_oid)),
+        });
+        let only = if offers.kind() == b'p' { "" } else { "ONLY " };
+        let select = format!("SELECT {} FROM {only}{}", columns.join(", "), offers.sql_name());
+        Ok(keys.into_iter().map(|key| Self { query: format!("{select} WHERE {}", key.condition), key }).collect())
+    }
+
+    /// Whether the row points at an offer that it did not before. As in a foreign key, a NULL points at none.
+    fn is_new(&self, old: Option<Cells<'_>>, new: Cells<'_>) -> bool {
+        let mut columns = self.key.columns.iter().map(|&(column, _)| column);
+        let moved = |old: Cells<'_>, column| !Type::of(new.shape, column).same(old.value(column), new.value(column));
+        columns.clone().all(|column| !new.value(column).is_null())
+            && old.is_none_or(|old| columns.any(|column| moved(old, column)))
+    }
+
+    /// Locks the offer and judges it. The clock and the policy are read after any wait for the lock.
+    fn check(&self, offers: &Table, row: Cells<'_>, field_class: &str, decision: &str) -> Result<()> {
+        let locking = format!("{} FOR SHARE", self.query);
+        let seen = as_table_owner(offers, || self.find(&locking, row))?;
+        let policy = store::latest()?;
+        let case = Case::find(&policy, field_class, decision, None, None)?;
+        let assessment = Assessment::new(&case, &seen.unwrap_or_default(), false, wall_time())?;
+        if assessment.verdict == Verdict::Serve {
+            return Ok(());
+        }
+        let key = self.may_read(offers, row).then(|| self.key_json(offers, row)).transpose()?;
+        Err(assessment.refusal(offers.name(), field_class, decision, key))
+    }
+
+    /// Runs one of the queries for the offer that `row` points at.
+    fn find(&self, sql: &str, row: Cells<'_>) -> Result<Option<Observation>> {
+        let query =
+            self.key.columns.iter().fold(Query::volatile(sql), |query, &(column, _)| query.bind(row.value(column)));
+        query.first(|offer| Layout::PLAIN.read(offer))
+    }
+
+    /// Whether the current user could find out the offer's age by asking.
+    fn may_read(&self, offers: &Table, row: Cells<'_>) -> bool {
+        match attempt(|| self.find(&self.query, row), |_| false) {
+            Ok(Ok(found)) => found.is_some() || !offers.has_row_security(),
+            _ => false,
+        }
+    }
+
+    /// The offer's key as JSON text, under the names of its own columns.
+    fn key_json<'a>(&self, offers: &'a Table, row: Cells<'a>) -> Result<&'a str> {
+        let member = |&(column, referenced): &(usize, usize)| {
+            Ok((offers.shape().name(referenced), Type::of(row.shape, column).json(row.value(column))?))
+        };
+        Ok(Json::object(self.key.columns.iter().map(member).collect::<Result<Vec<_>>>()?).text())
+    }
+}

@@ -1,0 +1,54 @@
+# A booking races with its offer's tombstone, its confirmation, and the clock.
+
+setup
+{
+    create table offer (
+        sku text primary key, source_version bigint not null, observed_at timestamptz not null,
+        tombstoned boolean not null default false);
+    insert into offer values ('fresh', 1, now()), ('stale', 1, now() - interval '1 h');
+    create table booking (sku text references offer);
+    do $$ begin
+        perform freshness.guard('offer');
+        perform freshness.set_budget('availability', 'reservation', null);
+        perform freshness.guard_commitment('booking', 'offer', 'availability', 'reservation');
+    end $$;
+    create function book(sku text) returns text language plpgsql as $$
+    declare detail text;
+    begin
+        insert into booking values (sku);
+        return 'booked';
+    exception when sqlstate 'FR001' then
+        get stacked diagnostics detail = pg_exception_detail;
+        return detail::jsonb ->> 'reason';
+    end $$;
+}
+
+teardown { drop table booking, offer; drop function book; }
+
+session feed
+setup           { begin; }
+step withdraw   { delete from offer where sku = 'fresh'; }
+step confirm    { update offer set observed_at = clock_timestamp() where sku = 'stale'; }
+step tighten    { do $$ begin perform freshness.set_budget('availability', 'reservation', '0'); end $$; }
+step lock       { select sku from offer where sku = 'fresh' for no key update; }
+step f_commit   { commit; }
+step f_rollback { rollback; }
+
+session shop
+step begin      { begin; }
+step snapshot   { begin isolation level repeatable read; select count(*) from offer; }
+step book       { select book('fresh'); }
+step book_stale { select book('stale'); }
+step commit     { commit; }
+
+# The booking waits for the tombstone, and then sees whether it happened.
+permutation begin withdraw book f_commit commit
+permutation begin withdraw book f_rollback commit
+# The tombstone waits for the booking.
+permutation begin book withdraw commit f_commit
+# A snapshot from before the tombstone cannot book.
+permutation snapshot withdraw f_commit book commit
+# The booking waits for a confirmation, and gains by it.
+permutation begin confirm book_stale f_commit commit
+# What counts is the policy once the lock is granted.
+permutation begin lock book tighten f_commit commit
