@@ -2,11 +2,16 @@
 
 mod gaps;
 pub mod hazard;
+pub mod history;
+pub mod learn;
 pub mod likelihood;
 pub mod local_time;
+mod pace;
 pub mod prior;
 pub mod profile;
 mod rhythm;
 pub mod risk;
 pub mod samples;
+#[cfg(test)]
+mod simulations;
 pub mod tally;

@@ -88,7 +88,7 @@ impl<W: Deref<Target = [u64]>> Profile<W> {
     /// The inverse of [`Self::integral`]: how long after `since` it reaches `seconds`. At most [`HORIZON`].
     #[inline]
     pub fn span_for(&self, since: Timestamp, seconds: f64, zone: &impl Zone) -> Span {
-        if !since.is_finite() {
+        if !(since + HORIZON).is_finite() {
             return Span::from_seconds(seconds).clamp(Span::ZERO, HORIZON);
         }
         let (mut left, mut elapsed) = (seconds.max(0.0), 0);

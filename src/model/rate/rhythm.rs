@@ -2,7 +2,7 @@
 //!
 //! Starting flat, three patterns are fitted in turn: the hour of the day, the day of the week, and each hour of the
 //! week. Each is believed only as far as it stands out from the noise. Real changes come in bursts, far noisier than
-//! a Poisson count, so the noise is measured: it is what odd and even weeks disagree on.
+//! a Poisson count, so whatever odd and even weeks disagree on counts as noise too.
 
 use super::local_time::HOURS;
 use super::prior::censoring_factor;
@@ -11,6 +11,8 @@ use super::prior::censoring_factor;
 pub const CELLS: usize = 2 * HOURS;
 /// The share of the rate that is spread evenly, so that no hour is free of risk.
 const FLOOR: f64 = 0.01;
+/// How many standard deviations above chance a pattern must be before any of it is believed.
+const CAUTION: f64 = 1.5;
 
 /// One hour of the fortnight. The two times share any unit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +28,12 @@ pub struct Cell {
 struct Count {
     seen: f64,
     expected: f64,
+}
+
+impl Count {
+    fn excess(self) -> f64 {
+        self.seen / self.expected - 1.0
+    }
 }
 
 /// The weights of the week's hours, with a mean of 1.
@@ -54,26 +62,25 @@ fn uncensored(cells: &[Cell; CELLS]) -> [Cell; CELLS] {
 /// Scales each group of hours toward what it showed. A `weekly` pattern must have had the chance to repeat.
 fn refine(weights: &mut [f64; HOURS], cells: &[Cell; CELLS], group_of: fn(usize) -> usize, weekly: bool) {
     let [even, odd] = [&cells[..HOURS], &cells[HOURS..]].map(|week| counts(weights, week, group_of));
-    let pairs = even.iter().zip(&odd);
-    let totals: Vec<Count> = pairs
-        .clone()
-        .map(|(one, two)| Count { seen: one.seen + two.seen, expected: one.expected + two.expected })
-        .collect();
+    let totals: [Count; HOURS] = std::array::from_fn(|group| Count {
+        seen: even[group].seen + odd[group].seen,
+        expected: even[group].expected + odd[group].expected,
+    });
     let watched = || totals.iter().filter(|count| count.expected > 0.0);
-    let disagreements: Vec<f64> =
-        pairs.filter(|(one, two)| one.expected > 0.0 && two.expected > 0.0).map(disagreement).collect();
-    let repeated = 4 * disagreements.len() > 3 * watched().count() && disagreements.len() > 1;
+    let (groups, expected) = (watched().count() as f64, watched().map(|count| count.expected).sum::<f64>());
+    let pairs: Vec<_> =
+        even.into_iter().zip(odd).filter(|(one, two)| one.expected > 0.0 && two.expected > 0.0).collect();
+    let repeated = pairs.len() as f64 > 0.75 * groups;
     if weekly && !repeated {
         return;
     }
-    // Both are in units of a Poisson count's variance.
-    let noise =
-        if repeated { (disagreements.iter().sum::<f64>() / (disagreements.len() - 1) as f64).max(1.0) } else { 1.0 };
-    let scatter: f64 = watched().map(|count| (count.seen - count.expected).powi(2) / count.expected).sum();
-    let signal = scatter - noise * watched().count() as f64;
+    // Pearson's χ² is split into signal and noise. Chance alone gives it about 1 for each group.
+    let scatter: f64 = watched().map(|count| count.expected * count.excess().powi(2)).sum();
+    let unlike_chance = scatter - groups - CAUTION * (2.0 * groups).sqrt();
+    let signal = if repeated { unlike_chance.min(expected * covariance(&pairs)) } else { unlike_chance };
     if signal > 0.0 {
-        // The gamma prior's weight, in changes.
-        let doubt = (noise * watched().map(|count| count.expected).sum::<f64>() / signal).max(1.0);
+        // The weight of a gamma prior, in changes.
+        let doubt = ((scatter - signal) / groups * expected / signal).max(1.0);
         for (hour, weight) in weights.iter_mut().enumerate() {
             let count = totals[group_of(hour)];
             *weight *= (count.seen + doubt) / (count.expected + doubt);
@@ -93,7 +100,9 @@ fn counts(weights: &[f64; HOURS], week: &[Cell], group_of: fn(usize) -> usize) -
     groups.map(|count| Count { expected: count.expected * pace, ..count })
 }
 
-/// The squared difference between two measurements of one factor, over its variance for Poisson counts.
-fn disagreement((one, two): (&Count, &Count)) -> f64 {
-    (one.seen / one.expected - two.seen / two.expected).powi(2) / (one.expected.recip() + two.expected.recip())
+/// How far even and odd weeks depart from the weights in the same way.
+fn covariance(pairs: &[(Count, Count)]) -> f64 {
+    let precision = |(one, two): &(Count, Count)| one.expected * two.expected / (one.expected + two.expected);
+    let shared: f64 = pairs.iter().map(|pair| precision(pair) * pair.0.excess() * pair.1.excess()).sum();
+    shared / pairs.iter().map(precision).sum::<f64>()
 }

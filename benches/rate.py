@@ -1,0 +1,133 @@
+"""Speed of the rate aggregates against hand-written SQL, and how `learn` scales."""
+
+from benches.harness import Bench
+
+ROWS, ITEMS = 2_000_000, 100_000
+# Polls arrive in time order, so an item's rows are scattered. Gaps are jittered, and rates differ a hundredfold.
+POLLS = """
+    drop table if exists poll; select setseed(0.1);
+    create table poll as
+    select item, gap, random() < 1 - exp(-extract(epoch from gap) * 1e-5 * 100 ^ (item %% 100 / 100.0)) as changed
+    from (select i %% %(items)d as item, (900 + 600 * random()) * interval '1 s' as gap from generate_series(1, %(rows)d) i) p
+"""
+READINGS = """
+    drop table if exists reading; select setseed(0.1);
+    create table reading as
+    select i %% %(items)d as item, observed_at, price, price / 100.0 as amount
+    from generate_series(1, %(rows)d) i,
+         lateral (select timestamptz '2026-01-01' + (i / %(items)d + random()) * interval '20 min' as observed_at,
+                         1000 + (i / %(items)d + i %% 7) / 5 as price) r
+"""
+NAIVE = """
+    -ln(greatest(1 - count(*) filter (where changed)::float8 / count(*), 1e-9)) / date_part('epoch', avg(gap))
+"""
+# The same smoothed likelihood by Newton's method, from the same starting point, over the changed gaps alone.
+SOLVER = """
+    create or replace function solve(gaps float8[], quiet float8, unchanged bigint) returns float8
+    language plpgsql immutable parallel safe as $$
+    declare
+        half float8 := quiet / nullif(unchanged, 0);
+        total float8 := 0; rate float8; score float8; slope float8; odds float8; gap float8;
+    begin
+        if half is null then half := (select min(g) from unnest(gaps) g); end if;
+        gaps := coalesce(gaps, '{}');
+        quiet := coalesce(quiet, 0) + half / 2;
+        foreach gap in array gaps loop total := total + gap; end loop;
+        rate := (cardinality(gaps) + 0.5) / (quiet + (total + half / 2) / 2);
+        loop
+            odds := 1 / (exp(least(rate * half, 700)) - 1);
+            score := half * odds / 2 - quiet;
+            slope := half * half * odds * (1 + odds) / 2;
+            foreach gap in array gaps loop
+                odds := 1 / (exp(least(rate * gap, 700)) - 1);
+                score := score + gap * odds;
+                slope := slope + gap * gap * odds * (1 + odds);
+            end loop;
+            rate := rate + score / slope;
+            exit when abs(score / slope) < 1e-4 * rate;
+        end loop;
+        return rate;
+    end $$
+"""
+SOLVED = """
+    solve(array_agg(date_part('epoch', gap)) filter (where changed),
+          date_part('epoch', sum(gap) filter (where not changed)), count(*) filter (where not changed))
+"""
+
+
+def load(bench: Bench, script: str, table: str) -> None:
+    """Makes a table, frozen and cached."""
+    bench.db.run(script % {"rows": bench.rows(ROWS), "items": bench.rows(ITEMS)})
+    bench.db.run(f"vacuum (freeze, analyze) {table}")
+
+
+def per_item(rate: str, source: str = "poll") -> str:
+    """A query that computes every item's rate, and returns one row."""
+    return f"select sum(rate) from (select {rate} as rate from {source} group by item) rates"
+
+
+def aggregate(bench: Bench) -> None:
+    """hazard_agg over a whole table, and by item."""
+    load(bench, POLLS, "poll")
+    whole = bench.times(
+        {
+            "count(*)": "select count(*) from poll",
+            "count of the column": "select count(changed) from poll",
+            "hazard_agg": "select freshness.hazard_agg(gap, changed) from poll",
+        },
+        rounds=9,
+    )
+    bench.report("hazard_agg over count of the column", whole["hazard_agg"] / whole["count of the column"], at_most=1.3)
+    bench.report("hazard_agg over count(*), which reads no column", whole["hazard_agg"] / whole["count(*)"])
+
+    bench.db.run(SOLVER)
+    ours = "freshness.rate(freshness.hazard_agg(gap, changed))"
+    apart = bench.db.value(f"select max(d) from (select abs({ours} / {SOLVED} - 1) d from poll group by item) r")
+    assert apart < 1e-3, f"the two solvers differ by {apart}"
+    for work_mem in ("4MB", "256MB"):
+        bench.db.run(f"set work_mem = '{work_mem}'")
+        grouped = bench.times({"naive formula": per_item(NAIVE), "PL/pgSQL": per_item(SOLVED), "ours": per_item(ours)})
+        where = f"by item, work_mem {work_mem}"
+        bench.report(f"{where}: ours over the naive formula", grouped["ours"] / grouped["naive formula"], at_most=1.5)
+        bench.report(f"{where}: PL/pgSQL over ours", grouped["PL/pgSQL"] / grouped["ours"], at_least=10)
+    bench.db.run("reset work_mem")
+
+
+def samples(bench: Bench) -> None:
+    """hazard_from_samples against the window query that it replaces."""
+    load(bench, READINGS, "reading")
+    for work_mem in ("4MB", "256MB"):
+        bench.db.run(f"set work_mem = '{work_mem}'")
+        for column, kind in (("price", "integer"), ("amount", "numeric")):
+            lagged = f"""(select item, observed_at - lag(observed_at) over w as gap,
+                                 {column} is distinct from lag({column}) over w as changed
+                          from reading window w as (partition by item order by observed_at)) poll"""
+            ours = f"freshness.rate(freshness.hazard_from_samples(observed_at, {column}))"
+            cases = {"lag()": per_item("freshness.hazard(gap, changed)", lagged), "ours": per_item(ours, "reading")}
+            times = bench.times(cases, rounds=3)
+            what = f"{kind}, work_mem {work_mem}: lag() over hazard_from_samples"
+            bench.report(what, times["lag()"] / times["ours"], at_least=2)
+    bench.db.run("reset work_mem")
+
+
+def learn(bench: Bench) -> None:
+    """learn on two polled tables, one ten times the other, with about three changes an item."""
+    sizes = {"small": bench.rows(ITEMS), "large": bench.rows(10 * ITEMS)}
+    for table, items in sizes.items():
+        bench.db.run(f"""
+            create table {table} (supplier int, sku int, price int, observed_at timestamptz, primary key (supplier, sku));
+            select freshness.guard('{table}', 'observed_at', source_column => 'supplier', tombstone => '');
+            insert into {table} select i % 10, i, 0, '2026-01-01' from generate_series(1, {items}) i""")
+        for _ in range(7):
+            bench.db.run(f"""update {table} set observed_at = observed_at + (3 + random()) * interval '1 day',
+                                                price = price + (random() < sku % 97 / 113.0)::int""")
+            bench.db.run(f"vacuum {table}")
+    cases = {f"learn, {items:,} items": f"select freshness.learn('{table}', at => '2026-01-29')" for table, items in sizes.items()}
+    small, large = bench.times(cases, rounds=3, before="vacuum analyze").values()
+    bench.report("learn at ten times the items", large / small, at_most=12)
+
+
+def run(bench: Bench) -> None:
+    for part in (aggregate, samples, learn):
+        if bench.wants(part.__name__):
+            part(bench)
