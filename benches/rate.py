@@ -49,10 +49,11 @@ SOLVER = """
         return rate;
     end $$
 """
-SOLVED = """
-    solve(array_agg(date_part('epoch', gap)) filter (where changed),
-          date_part('epoch', sum(gap) filter (where not changed)), count(*) filter (where not changed))
-"""
+GAPS = "array_agg(date_part('epoch', gap)) filter (where changed)"
+QUIET = "date_part('epoch', sum(gap) filter (where not changed))"
+UNCHANGED = "count(*) filter (where not changed)"
+SOLVED = f"solve({GAPS}, {QUIET}, {UNCHANGED})"
+INPUTS = f"{GAPS} as gaps, {QUIET} as quiet, {UNCHANGED} as unchanged"
 
 
 def load(bench: Bench, script: str, table: str) -> None:
@@ -86,11 +87,19 @@ def aggregate(bench: Bench) -> None:
     assert apart < 1e-3, f"the two solvers differ by {apart}"
     for work_mem in ("4MB", "256MB"):
         bench.db.run(f"set work_mem = '{work_mem}'")
-        grouped = bench.times({"naive formula": per_item(NAIVE), "PL/pgSQL": per_item(SOLVED), "ours": per_item(ours)})
+        rates = {"count alone": "count(changed)", "naive formula": NAIVE, "PL/pgSQL": SOLVED, "ours": ours}
+        grouped = bench.times({name: per_item(rate) for name, rate in rates.items()})
         where = f"by item, work_mem {work_mem}"
         bench.report(f"{where}: ours over the naive formula", grouped["ours"] / grouped["naive formula"], at_most=1.5)
         bench.report(f"{where}: PL/pgSQL over ours", grouped["PL/pgSQL"] / grouped["ours"], at_least=10)
+        bench.report(f"{where}: PL/pgSQL over count alone, the ceiling", grouped["PL/pgSQL"] / grouped["count alone"])
     bench.db.run("reset work_mem")
+
+    bench.db.run(f"create table item as select freshness.hazard_agg(gap, changed) s, {INPUTS} from poll group by item")
+    bench.db.run("vacuum (freeze, analyze) item")
+    solves = {"PL/pgSQL": "solve(gaps, quiet, unchanged)", "rate": "freshness.rate(s)"}
+    stored = bench.times({name: f"select sum({solve}) from item" for name, solve in solves.items()})
+    bench.report("from stored summaries: PL/pgSQL over rate", stored["PL/pgSQL"] / stored["rate"])
 
 
 def samples(bench: Bench) -> None:

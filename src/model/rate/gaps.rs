@@ -128,6 +128,7 @@ pub struct Gaps<const AT: usize>;
 impl<const AT: usize> Gaps<AT> {
     /// The length of a summary with no bins.
     pub const EMPTY_LEN: usize = AT + 1;
+    pub const MAX_LEN: usize = Self::EMPTY_LEN + MAX_BINS * BIN_WORDS;
 
     /// Adds `count` gaps of one positive length. The caller keeps the total within [`MAX_COUNT`].
     #[inline]

@@ -53,6 +53,13 @@ impl Default for Hazard {
 }
 
 impl Hazard {
+    /// An empty summary that grows without moving.
+    pub fn with_room() -> Self {
+        let mut words = Vec::with_capacity(Gaps::MAX_LEN);
+        words.resize(Gaps::EMPTY_LEN, 0);
+        Self(words)
+    }
+
     /// Evenly spaced polls, of which `changes` found a change.
     pub fn from_polls(polls: i64, changes: i64, gap: Span) -> Result<Self> {
         let (polls, changes) = (count("polls", polls)?, count("changes", changes)?);

@@ -8,8 +8,8 @@ use crate::model::error::{Kind, Result};
 
 /// Newton's method approaches each root from one side, in a handful of steps; this only bounds absurd input.
 const MAX_STEPS: usize = 1_000;
-/// Convergence is quadratic, so a step this small leaves an error near that of rounding.
-const LAST_STEP: f64 = 1e-7;
+/// Convergence is quadratic, so a step this small leaves an error of about its square.
+const LAST_STEP: f64 = 1e-5;
 
 /// Polls that found a change. The weight is their number, and may be a fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,7 +62,11 @@ impl Evidence {
 
     /// Seconds watched in all.
     pub fn exposure(&self) -> f64 {
-        self.quiet + self.gaps.iter().map(|gap| gap.weight * gap.seconds).sum::<f64>()
+        self.quiet + self.changed_time()
+    }
+
+    fn changed_time(&self) -> f64 {
+        self.gaps.iter().map(|gap| gap.weight * gap.seconds).sum()
     }
 
     /// Whether every poll found a change, so that no rate is too high to explain them.
@@ -85,8 +89,12 @@ impl Evidence {
         if self.quiet <= 0.0 {
             return f64::INFINITY;
         }
-        // The score is convex and falling, and putting each change in the middle of its gap starts left of its root.
-        let mut rate = 2.0 * changes / (self.quiet + self.exposure());
+        let changed_time = self.changed_time();
+        if changed_time <= 0.0 {
+            return changes / self.quiet;
+        }
+        // The answer if all gaps were of their mean length. The score is convex and falling, so this is left of its root.
+        let mut rate = (changed_time / self.quiet).ln_1p() * changes / changed_time;
         for _ in 0..MAX_STEPS {
             let (score, slope) = self.score(rate);
             let step = -score / slope;

@@ -36,17 +36,22 @@ struct Instant<V> {
     /// The least and the greatest that were not NULL.
     range: Option<(V, V)>,
     has_null: bool,
+    /// Whether there was just one, as is usual, so that one comparison does.
+    is_single: bool,
 }
 
 impl<V: Copy> Instant<V> {
     #[inline]
     fn of(readings: &[(Timestamp, Option<V>)], compare: &impl Fn(V, V) -> Ordering) -> Self {
-        let values = readings.iter().filter_map(|&(_, value)| Some((value?, value?)));
+        if let &[(at, value)] = readings {
+            return Self { at, range: value.zip(value), has_null: value.is_none(), is_single: true };
+        }
+        let values = readings.iter().filter_map(|&(_, value)| value.zip(value));
         let range = values.reduce(|(least, greatest), (value, _)| {
             let least = if compare(value, least).is_lt() { value } else { least };
             (least, if compare(value, greatest).is_gt() { value } else { greatest })
         });
-        Self { at: readings[0].0, range, has_null: readings.iter().any(|(_, value)| value.is_none()) }
+        Self { at: readings[0].0, range, has_null: readings.iter().any(|(_, value)| value.is_none()), is_single: false }
     }
 
     /// Whether `next` shows harm that this instant did not; `None` if the gap does not count.
@@ -58,6 +63,13 @@ impl<V: Copy> Instant<V> {
             return self.range.is_some_and(|(_, greatest)| above_zero(greatest)).then(ran_out);
         }
         let moved = match (self.range, next.range) {
+            (Some((value, _)), Some((next_value, _))) if self.is_single && next.is_single => {
+                match compare(next_value, value) {
+                    Ordering::Less => harm != Harm::Rise,
+                    Ordering::Equal => false,
+                    Ordering::Greater => harm != Harm::Fall,
+                }
+            }
             (Some((least, greatest)), Some((next_least, next_greatest))) => {
                 (harm != Harm::Fall && compare(next_greatest, greatest).is_gt())
                     || (harm != Harm::Rise && compare(next_least, least).is_lt())
@@ -76,7 +88,7 @@ pub fn summarise<V: Copy>(
     zero: Option<V>,
     compare: impl Fn(V, V) -> Ordering,
 ) -> Result<Hazard> {
-    let mut hazard = Hazard::default();
+    let mut hazard = Hazard::with_room();
     let mut instants = readings.chunk_by(|one, next| one.0 == next.0).map(|readings| Instant::of(readings, &compare));
     let Some(mut last) = instants.next() else { return Ok(hazard) };
     for next in instants {

@@ -12,6 +12,9 @@ use crate::pg::sys::summary::Built;
 
 export!(samples_step, samples_final);
 
+/// A group with fewer readings is finished too soon to be worth cancelling.
+const LONG: usize = 1_000;
+
 /// What the first row of a group fixes.
 #[derive(Clone, Copy)]
 struct Settings {
@@ -67,12 +70,13 @@ fn samples_final(state: Option<Samples<'_, Settings>>) -> Result<Built<Hazard>> 
     let Some(mut samples) = state else { return Ok(Built::new(Hazard::default().0)) };
     let (order, Settings { harm, zero }) = samples.settings();
     let readings = samples.as_mut_slice();
+    let long = readings.len() > LONG;
     readings.sort_unstable_by_key(|&(at, _)| {
-        check_for_interrupts();
+        long.then(check_for_interrupts);
         at
     });
     let compare = |one, other| {
-        check_for_interrupts();
+        long.then(check_for_interrupts);
         order.compare(one, other)
     };
     Ok(Built::new(summarise(readings, harm, zero, compare)?.0))

@@ -20,11 +20,30 @@ unsafe extern "C-unwind" {
 
 /// As many as fit in PostgreSQL's largest allocation.
 const MAX_SAMPLES: usize = 1 << 25;
-const FIRST_CAPACITY: usize = 5;
+/// As many as fit in 256 bytes; palloc rounds up to a power of two.
+const FIRST_CAPACITY: usize = 10;
 
 /// A value that is not NULL, of the type that its [`Order`] was made for.
-#[derive(Clone, Copy)]
-pub struct Reading(Datum);
+#[derive(Clone, Copy, PartialEq)]
+pub struct Reading(Held);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Held {
+    Datum(Datum),
+    /// A varlena with a one-byte header, padded with zeros. Most prices fit, and cost no allocation or cache miss.
+    Short(u64),
+}
+
+impl Reading {
+    /// It may point into `self`.
+    #[inline]
+    fn datum(&self) -> Datum {
+        match &self.0 {
+            Held::Datum(datum) => *datum,
+            Held::Short(bytes) => std::ptr::from_ref(bytes).into(),
+        }
+    }
+}
 
 /// How the values of one type compare. It points only to what lasts as long as the call site.
 #[derive(Clone, Copy)]
@@ -64,7 +83,7 @@ impl Order {
                 let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
                 pg_sys::getTypeInputInfo(type_oid, &mut input, &mut parameter);
                 let read = || pg_sys::OidInputFunctionCall(input, text::c_string("0"), parameter, -1);
-                Reading(memory::within((*(*call.info).flinfo).fn_mcxt, read))
+                Reading(Held::Datum(memory::within((*(*call.info).flinfo).fn_mcxt, read)))
             })
         }
     }
@@ -75,23 +94,30 @@ impl Order {
         // SAFETY: the entry is live.
         let type_oid = unsafe { (*self.entry).type_id };
         assert!([left, right].iter().all(|value| value.type_oid == type_oid || base_type(value.type_oid) == type_oid));
-        Some(self.compare(Reading(one), Reading(other)))
+        Some(self.compare(Reading(Held::Datum(one)), Reading(Held::Datum(other))))
     }
 
     /// Most neighbours are identical, and cost no call.
     #[inline]
-    pub fn compare(self, Reading(left): Reading, Reading(right): Reading) -> Ordering {
+    pub fn compare(self, one: Reading, other: Reading) -> Ordering {
+        if one == other {
+            return Ordering::Equal;
+        }
+        let (left, right) = (one.datum(), other.datum());
         // SAFETY: both datums are of the entry's type.
         unsafe {
-            let by_bytes = match (*self.entry).typbyval {
-                true => left.value().cmp(&right.value()),
-                false => self.bytes(left).cmp(self.bytes(right)),
-            };
-            if by_bytes.is_eq() || !self.is_defined() {
-                return by_bytes;
-            }
             let function = &raw mut (*self.entry).cmp_proc_finfo;
-            (protect(|| FunctionCall2Coll(function, self.collation, left, right)).value() as i32).cmp(&0)
+            // A signed integer's datum is sign-extended.
+            if matches!((*self.entry).type_id, pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID) {
+                return (left.value() as i64).cmp(&(right.value() as i64));
+            }
+            match (self.is_defined(), (*self.entry).typbyval) {
+                (true, _) => {
+                    (protect(|| FunctionCall2Coll(function, self.collation, left, right)).value() as i32).cmp(&0)
+                }
+                (false, true) => left.value().cmp(&right.value()),
+                (false, false) => self.bytes(left).cmp(self.bytes(right)),
+            }
         }
     }
 
@@ -172,7 +198,7 @@ impl<'a, T: Copy> Samples<'a, T> {
             if (*self.0).len == (*self.0).capacity {
                 self.grow()?;
             }
-            let reading = value.datum.map(|datum| Reading(self.keep(datum)));
+            let reading = value.datum.map(|datum| self.keep(datum));
             (*self.0).samples.add((*self.0).len).write((at, reading));
             (*self.0).len += 1;
         }
@@ -201,25 +227,32 @@ impl<'a, T: Copy> Samples<'a, T> {
         Ok(())
     }
 
-    /// A datum that lasts as long as the state. One that repeats the last shares its copy. A terminator does no harm
-    /// to a value of fixed length.
+    /// A reading that lasts as long as the state. One that repeats the last shares its copy.
     ///
     /// # Safety
     /// `datum` is of the order's type.
     #[inline]
-    unsafe fn keep(&mut self, datum: Datum) -> Datum {
-        // SAFETY: the caller's promise.
+    unsafe fn keep(&mut self, datum: Datum) -> Reading {
+        // SAFETY: the caller's promise. Only a type that is not stored plain may be given a short header, and a
+        // terminator does no harm to a value of fixed length.
         unsafe {
             let (order, context) = ((*self.0).order, (*self.0).memory);
-            if (*order.entry).typbyval {
-                return datum;
+            let entry = &*order.entry;
+            if entry.typbyval {
+                return Reading(Held::Datum(datum));
+            }
+            let (bytes, mut short) = (order.bytes(datum), [0; 8]);
+            if entry.typlen == -1 && entry.typstorage as u8 != pg_sys::TYPSTORAGE_PLAIN && bytes.len() < short.len() {
+                short[1..=bytes.len()].copy_from_slice(bytes);
+                pgrx::set_varsize_1b(short.as_mut_ptr().cast(), bytes.len() as i32 + 1);
+                return Reading(Held::Short(u64::from_ne_bytes(short)));
             }
             match self.as_mut_slice().last() {
-                Some(&(_, Some(Reading(last)))) if order.bytes(last) == order.bytes(datum) => last,
-                _ => memory::within(context, || match (*order.entry).typlen {
+                Some(&(_, Some(last))) if order.bytes(last.datum()) == bytes => last,
+                _ => Reading(Held::Datum(memory::within(context, || match entry.typlen {
                     -1 => pg_sys::pg_detoast_datum_copy(datum.cast_mut_ptr()).into(),
-                    _ => text::c_bytes(order.bytes(datum)).into(),
-                }),
+                    _ => text::c_bytes(bytes).into(),
+                }))),
             }
         }
     }
