@@ -131,7 +131,10 @@ def learn(bench: Bench) -> None:
             bench.db.run(f"""update {table} set observed_at = observed_at + (3 + random()) * interval '1 day',
                                                 price = price + (random() < sku % 97 / 113.0)::int""")
             bench.db.run(f"vacuum {table}")
-    cases = {f"learn, {items:,} items": f"select freshness.learn('{table}', at => '2026-01-29')" for table, items in sizes.items()}
+    cases = {
+        f"learn, {items:,} items": f"select freshness.learn('{table}', at => '2026-01-29')"
+        for table, items in sizes.items()
+    }
     small, large = bench.times(cases, rounds=3, before="vacuum analyze").values()
     bench.report("learn at ten times the items", large / small, at_most=12)
 

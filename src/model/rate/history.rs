@@ -18,8 +18,6 @@ pub enum Step {
     Changed(u32),
     /// It went, which is a change of every class.
     Deleted,
-    /// It was first heard of as deleted.
-    Absent,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,4 +1,4 @@
-//! Learns one bucket: a source's items, for one field class.
+//! Learns buckets. A bucket is one source's items, for one field class.
 //!
 //! An item changes at its own rate × the profile's weight × the day's pace. The two shared factors are fitted first
 //! and turned into a clock that runs faster when the feed is busier. By that clock each item's rate is constant, so
@@ -14,6 +14,7 @@ use super::prior::{Gamma, Prior};
 use super::profile::Profile;
 use super::tally::Tally;
 use crate::model::error::Result;
+use crate::model::summary::Merge;
 use crate::model::time::{Span, Timestamp};
 
 /// A longer history is cut into periods of several days.
@@ -36,19 +37,23 @@ impl Estimate {
         let (low, high) = item.bounds(0.0, Confidence::new(Confidence::DEFAULT)?);
         Ok(Self { rate, low, high: if saturated { f64::INFINITY } else { high }, saturated })
     }
-
-    /// The rate of an item with no history.
-    pub fn of_newcomer(bucket: Gamma) -> Result<Self> {
-        Self::new(&mut Evidence::default(), bucket)
-    }
 }
 
 /// What was learnt of a bucket.
 pub struct Bucket {
     pub profile: Profile,
-    pub prior: Prior,
+    /// The rate of an item with no history; `None` if no item of the field class was watched, in any source.
+    pub newcomer: Option<Estimate>,
+    prior: Prior,
     /// One for each of the feed's items; none if no item was watched.
-    pub estimates: Vec<Estimate>,
+    estimates: Vec<Estimate>,
+}
+
+impl Bucket {
+    /// The rate of one of the feed's items.
+    pub fn estimate(&self, item: usize) -> Option<Estimate> {
+        self.estimates.get(item).copied().or(self.newcomer)
+    }
 }
 
 /// A [`Gap`] in seconds on the bucket's clock. The window starts at zero.
@@ -70,8 +75,27 @@ struct Timeline {
     half_lives: f64,
 }
 
-/// Learns a bucket. `tick` is called often, so that the caller can cancel.
-pub fn learn(feed: &Feed, class: u32, time_zone: &str, zone: &impl Zone, tick: impl Fn()) -> Result<Bucket> {
+/// Learns one field class in each feed. A feed with no history borrows the others' mean. `tick` is called often, so
+/// that the caller can cancel.
+pub fn learn_class<'a>(
+    feeds: impl Iterator<Item = &'a Feed>,
+    class: u32,
+    time_zone: &str,
+    zone: &impl Zone,
+    tick: impl Fn(),
+) -> Result<Vec<Bucket>> {
+    let mut buckets = feeds.map(|feed| learn(feed, class, time_zone, zone, &tick)).collect::<Result<Vec<_>>>()?;
+    let mut all = Prior::default();
+    buckets.iter().try_for_each(|bucket| Prior::merge(&mut all.0, &bucket.prior.0))?;
+    for bucket in &mut buckets {
+        let rates = bucket.prior.fit().or(all.fit().map(Gamma::weakened));
+        bucket.newcomer = rates.map(|rates| Estimate::new(&mut Evidence::default(), rates)).transpose()?;
+    }
+    Ok(buckets)
+}
+
+/// Learns one bucket, but for its newcomers.
+fn learn(feed: &Feed, class: u32, time_zone: &str, zone: &impl Zone, tick: impl Fn()) -> Result<Bucket> {
     let (mut gaps, mut starts, mut tally) = (Vec::new(), vec![0], Tally::new(time_zone));
     for item in &feed.items {
         tick();
@@ -94,7 +118,7 @@ pub fn learn(feed: &Feed, class: u32, time_zone: &str, zone: &impl Zone, tick: i
     if let Some(bucket) = prior.fit() {
         timeline.each_item(&tick, |_, item| Estimate::new(item, bucket).map(|estimate| estimates.push(estimate)))?;
     }
-    Ok(Bucket { profile, prior, estimates })
+    Ok(Bucket { profile, newcomer: None, prior, estimates })
 }
 
 impl Timeline {
@@ -160,11 +184,12 @@ impl Timeline {
             for gap in gaps {
                 let length = gap.until - gap.since;
                 let at_risk = if gap.changed { time_to_change(rate, length) } else { length };
-                for day in self.day_of(gap.since)..=self.day_of(gap.until) {
+                let (first, last) = (self.day_of(gap.since), self.day_of(gap.until));
+                for (day, count) in (first..).zip(&mut counts[first..=last]) {
                     let overlap = gap.until.min(self.days[day + 1]) - gap.since.max(self.days[day]);
                     let share = if length > 0.0 { overlap.max(0.0) / length } else { 1.0 };
-                    counts[day].seen += share * f64::from(gap.changed);
-                    counts[day].expected += share * rate * at_risk;
+                    count.seen += share * f64::from(gap.changed);
+                    count.expected += share * rate * at_risk;
                 }
             }
             Ok(())

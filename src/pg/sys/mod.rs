@@ -18,6 +18,7 @@ pub mod heap;
 pub mod internal;
 pub mod jsonb;
 pub mod literal;
+pub mod maintenance;
 pub mod memory;
 pub mod rows;
 pub mod samples;

@@ -1,0 +1,127 @@
+//! `learn`: reads a guard's history, fits each bucket, and replaces the stored rates.
+
+use super::history::{self, Source};
+use super::progress::Progress;
+use crate::model::error::{Kind, Result};
+use crate::model::rate::history::Window;
+use crate::model::rate::learn::{Bucket, Estimate, learn_class};
+use crate::model::rate::profile::Profile;
+use crate::model::time::{Span, Timestamp};
+use crate::pg::guard::layout::Guard;
+use crate::pg::guard::lookup;
+use crate::pg::sys::backend::{as_extension_owner, check_for_interrupts, own_relation, wall_time};
+use crate::pg::sys::call::export;
+use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::summary::Built;
+use crate::pg::sys::table::Table;
+use crate::pg::sys::zone::TimeZone;
+
+export!(learn);
+
+const DEFAULT_HISTORY: Span = Span::seconds(28 * 86_400);
+const BATCH: usize = 1_000;
+
+/// Learns every bucket of a table, and returns the number of rates.
+fn learn(target: Oid, history: Option<Span>, at: Option<Timestamp>, time_zone: Option<&str>) -> Result<i64> {
+    let window = Window::new(history.unwrap_or(DEFAULT_HISTORY), at.unwrap_or_else(wall_time))?;
+    let named_zone = time_zone.map(TimeZone::named).transpose()?;
+    let table = Table::open(target)?;
+    if !table.is_owned() {
+        return Err(Kind::InsufficientPrivilege
+            .error(format!("must be owner of table \"{}\" to learn its rates", table.name()))
+            .hint("Run this as the table's owner, or leave it to freshness.maintain()."));
+    }
+    let guard = lookup::required(&table)?;
+    let zone = as_extension_owner(|| begin(&table, &guard, window.end, named_zone))?;
+    let sources = history::read(&table, &guard, window)?;
+    let mut store = Store::open(&table, &guard);
+    for (class, (name, _)) in (0..).zip(&guard.classes) {
+        let feeds = sources.iter().map(|source| &source.feed);
+        let buckets = learn_class(feeds, class, &zone.name(), &zone, check_for_interrupts)?;
+        for (source, bucket) in sources.iter().zip(buckets) {
+            store.add(source, name, bucket)?;
+        }
+    }
+    Ok(store.progress.done() as i64)
+}
+
+/// Waits for any other run on this guard, clears its rates, and settles the time zone.
+fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZone>) -> Result<TimeZone> {
+    if !guard.settings.log_changes {
+        return Err(Kind::NotInPrerequisiteState
+            .error(format!("the guard on table \"{}\" keeps no change log", table.name()))
+            .hint("Call freshness.guard() again with log_changes => true."));
+    }
+    let sql = "SELECT FROM freshness.guard_claim WHERE guard_id = $1 AND target::oid = $2";
+    if Query::stable(sql).bind(guard.id()).bind(table.oid()).run() == 0 {
+        return Err(Kind::WrongObjectType
+            .error(format!("the guard on \"{}\" belongs to another table", table.name()))
+            .hint("Name the table that was guarded, not a partition or a copy of it."));
+    }
+    let sql = "INSERT INTO freshness.learning AS l VALUES ($1, $2, $3)
+               ON CONFLICT (guard_id) DO UPDATE SET learnt_at = $2, time_zone = coalesce($3, l.time_zone)
+               RETURNING time_zone";
+    let run = Query::volatile(sql).bind(guard.id()).bind(at).bind(named_zone.map(TimeZone::name));
+    let zone = run.first(|row| row.get::<Option<&str>>(0)?.map(TimeZone::named).transpose())?.flatten();
+    Query::volatile("DELETE FROM freshness.learnt_rate WHERE guard_id = $1").bind(guard.id()).run();
+    Query::volatile("DELETE FROM freshness.learnt_bucket WHERE guard_id = $1").bind(guard.id()).run();
+    Ok(zone.unwrap_or_else(TimeZone::current))
+}
+
+/// Where one run's results go.
+struct Store {
+    guard_id: i64,
+    buckets: Table,
+    rates: Table,
+    next_bucket: i64,
+    scratch: Scratch,
+    progress: Progress,
+}
+
+impl Store {
+    fn open(table: &Table, guard: &Guard) -> Self {
+        let own = |name| Table::own(own_relation(name)).expect("the run has already written to it");
+        Self {
+            guard_id: guard.id(),
+            buckets: own("learnt_bucket"),
+            rates: own("learnt_rate"),
+            next_bucket: 0,
+            scratch: Scratch::new(),
+            progress: Progress::new(table.name(), "rates stored"),
+        }
+    }
+
+    /// Stores a bucket, and the rates of its live items.
+    fn add(&mut self, source: &Source, field_class: &str, bucket: Bucket) -> Result<()> {
+        let live: Vec<usize> = (0..source.keys.len()).filter(|&item| source.feed.items[item].live).collect();
+        let (guard_id, number) = (Value::from(self.guard_id), Value::from(self.next_bucket));
+        self.next_bucket += 1;
+        for batch in live.chunks(BATCH) {
+            check_for_interrupts();
+            let row = |&item: &usize| {
+                let estimate = bucket.estimate(item);
+                let [rate, low, high] = figures(estimate);
+                let saturated = estimate.is_some_and(|estimate| estimate.saturated).into();
+                let key = Json::parse(&source.keys[item])?.into();
+                Ok([guard_id, number, (item as i64).into(), rate, low, high, saturated, key])
+            };
+            self.scratch
+                .run(|| batch.iter().map(row).collect::<Result<Vec<_>>>().map(|rows| self.rates.append(rows)))?;
+            self.progress.advance(batch.len());
+        }
+        self.scratch.run(|| {
+            let ([rate, low, high], items) = (figures(bucket.newcomer), (live.len() as i64).into());
+            let (source, profile) = (source.name.as_str().into(), Built::<Profile>::new(bucket.profile.0).into());
+            self.buckets.append([[guard_id, number, items, rate, low, high, source, field_class.into(), profile]]);
+        });
+        Ok(())
+    }
+}
+
+/// The columns rate, low and high.
+fn figures<'a>(estimate: Option<Estimate>) -> [Value<'a>; 3] {
+    estimate.map_or([None; 3], |estimate| [estimate.rate, estimate.low, estimate.high].map(Some)).map(Value::from)
+}

@@ -1,0 +1,273 @@
+"""learn, on simulated feeds whose true rates are known."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from tests.cluster import wait_until
+
+DAY = 86_400
+START, END = "timestamptz '2026-03-02 00:00Z'", "2026-03-30 00:00Z"
+OFFER = """
+    set time zone 'UTC'; select setseed(0.4);
+    create table offer (supplier text, sku int, price int default 0, stock int default 0, daily float8,
+        source_version bigint default 1, observed_at timestamptz, tombstoned bool not null default false,
+        primary key (supplier, sku));
+    select freshness.guard('offer', source_column => 'supplier', polled => {polled},
+                           fields => '{{"price": ["price"], "stock": ["stock"]}}')"""
+
+
+def guard(db, polled=True):
+    db.run(OFFER.format(polled=polled))
+
+
+def add(db, supplier, items, daily, at=START, first=1):
+    """`daily` is an item's true number of price changes a day."""
+    db.run(f"""insert into offer (supplier, sku, daily, observed_at)
+               select '{supplier}', sku, {daily}, {at} from generate_series({first}, {first + items - 1}) sku""")
+
+
+def poll(db, every_hours, days=(0, 28), pace="1"):
+    """Polls a polled table. `pace` may use `t`, the time of the poll."""
+    db.run(f"""do $$ declare t timestamptz; begin
+        for t in select generate_series({START} + '{days[0]} days {every_hours} h', {START} + '{days[1]} days', '{every_hours} h') loop
+            update offer set observed_at = t, source_version = source_version + 1,
+                price = price + (random() < freshness.p_changed(daily * {pace} / 86400, t - observed_at))::int
+            where not tombstoned and observed_at < t;
+            commit;
+        end loop; end $$""")
+
+
+def deliver(db, items, daily, look_every_hours=None, pushed="true", days=28):
+    """Poisson changes, sent as messages for the `pushed` skus and found by looks for the rest."""
+    random, rates = np.random.default_rng(2), dict(db.rows("select sku, daily from offer"))
+    assert len(rates) == items and np.mean(list(rates.values())) == pytest.approx(daily, rel=0.2)
+    changes = [(sku, at) for sku, rate in rates.items() for at in random.uniform(0, days, random.poisson(rate * days))]
+    db.run(
+        f"""create table truth as select sku, {START} + day * interval '24 h' as at,
+                   row_number() over (partition by sku order by day) as n
+            from unnest(%s::int[], %s::float8[]) c(sku, day)""",
+        *map(list, zip(*changes, strict=True)),
+    )
+    row = "'supplier', 'a', 'sku', sku, 'stock', 0, 'price', n, 'source_version', n + 1"
+    for n in db.column("select distinct n from truth order by 1"):
+        db.run(f"""select freshness.ingest('offer', coalesce(jsonb_agg(jsonb_build_object({row}, 'observed_at', at)), '[]'))
+                   from truth where n = {n} and {pushed}""")
+    for hour in range(look_every_hours or 10**6, days * 24 + 1, look_every_hours or 1):
+        at = f"{START} + interval '{hour} h'"
+        db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object({row})), look => true, at => {at})
+                   from (select sku, count(at) n from offer left join (select * from truth where at <= {at}) t using (sku)
+                         where not ({pushed}) group by sku) now""")
+
+
+def learnt(db, where="true", at=END):
+    """Per item, in changes a day: the true rate of its price, the learnt rate, and its bounds."""
+    db.run("select freshness.learn('offer', at => %s)", at)
+    rows = db.rows(f"""select daily, rate * {DAY}, low * {DAY}, high * {DAY}
+                       from offer o join freshness.rates r on r.key = freshness.row_key(o) and field_class = 'price'
+                       where {where} order by supplier, sku""")
+    return np.array(rows, dtype=float).T
+
+
+def assert_recovered(truth, rate, low, high):
+    assert rate.mean() == pytest.approx(truth.mean(), rel=0.06)
+    assert np.corrcoef(truth, rate)[0, 1] > 0.9
+    assert ((low <= truth) & (truth <= high)).mean() >= 0.93
+    assert ((low < rate) & (rate < high)).all()
+
+
+@pytest.mark.parametrize("every_hours", [3, 24])
+def test_a_polled_table(db, every_hours):
+    guard(db)
+    add(db, "a", 300, "0.1 * 20 ^ random()")
+    poll(db, every_hours)
+    truth, rate, low, high = learnt(db)
+    assert rate.mean() == pytest.approx(truth.mean(), rel=0.06)
+    assert np.corrcoef(truth, rate)[0, 1] > 0.85
+    assert ((low <= truth) & (truth <= high)).mean() >= 0.93
+    assert 0 < db.value(f"select max(rate) * {DAY} from freshness.rates where field_class = 'stock'") < 0.001
+
+
+def test_a_pushed_table(db):
+    guard(db, polled=False)
+    add(db, "a", 300, "0.1 * 20 ^ random()")
+    deliver(db, 300, 0.63)
+    assert_recovered(*learnt(db))
+
+
+def test_a_mix_of_messages_and_looks(db):
+    guard(db, polled=False)
+    add(db, "a", 400, "0.1 * 20 ^ random()")
+    deliver(db, 400, 0.63, look_every_hours=12, pushed="sku > 200")
+    assert_recovered(*learnt(db, "sku > 200"))
+    assert_recovered(*learnt(db, "sku <= 200"))
+
+
+def test_a_stalled_stream_does_not_look_static(db):
+    guard(db, polled=False)
+    add(db, "a", 200, "1")
+    deliver(db, 200, 1, days=20)
+    assert learnt(db)[1].mean() == pytest.approx(1, rel=0.06)
+
+
+def test_time_since_the_last_poll_is_not_evidence(db):
+    guard(db)
+    add(db, "a", 200, "1")
+    poll(db, 6, days=(0, 7))
+    assert learnt(db)[1].mean() == pytest.approx(1, rel=0.08)
+
+
+@pytest.mark.parametrize("factor, days", [(4, 1), (4, 3), (4, 10), (0.25, 7)])
+def test_it_follows_a_shift_of_pace(db, factor, days):
+    guard(db)
+    add(db, "a", 300, "0.3 + random()")
+    poll(db, 6, days=(0, 28 - days))
+    add(db, "a", 100, "0.3 + random()", at=f"{START} + '{28 - days} days'", first=301)
+    poll(db, 6, days=(28 - days, 28), pace=str(factor))
+    for items in ("sku <= 300", "sku > 300"):
+        truth, rate, _, _ = learnt(db, items)
+        assert rate.mean() == pytest.approx(truth.mean() * factor, rel=0.2)
+    flatness = "select max(abs(weight - 1)) from freshness.bucket_rates, freshness.profile_weights(profile)"
+    assert db.value(flatness) < 0.25
+
+
+def test_sources_are_buckets_and_no_history_gets_the_buckets_rate(db):
+    guard(db)
+    add(db, "slow", 100, "0.2")
+    add(db, "fast", 100, "2")
+    poll(db, 6)
+    for supplier in ("slow", "fast", "new"):
+        add(db, supplier, 1, "0", at=f"'{END}'", first=999)
+    fast, new, slow = learnt(db, "sku = 999")[1]
+    assert (fast, slow) == pytest.approx((2, 0.2), rel=0.12) and slow < new < fast
+    add(db, "fast", 1, "0", at=f"'{END}'", first=1000)
+    add(db, "newer", 1, "0", at=f"'{END}'", first=1000)
+    later = f"select (freshness.rate_row(o, 'Price')).rate * {DAY} from offer o where sku = 1000 order by supplier"
+    assert db.column(later) == pytest.approx([fast, None])
+    assert db.value("""select bool_and(freshness.rate_row(o, field_class)::text = (rate, low, high, saturated, profile)::text)
+                       from offer o join freshness.rates on key = freshness.row_key(o)""")
+
+
+def test_the_rhythm_is_learnt_in_local_time_and_the_zone_is_remembered(db):
+    guard(db)
+    add(db, "a", 40, "1")
+    poll(db, 1, days=(14, 42), pace="24 * (extract(hour from t at time zone 'Europe/Oslo') = 6)::int")
+    db.run("select freshness.learn('offer', at => '2026-04-01', time_zone => 'europe/oslo')")
+    assert learnt(db, at="2026-04-13")[1].mean() == pytest.approx(1, rel=0.1)
+    assert db.row("""select freshness.profile_time_zone(profile), avg(weight) > 22
+                     from freshness.bucket_rates, freshness.profile_weights(profile)
+                     where field_class = 'price' and hour = 5 group by 1""") == ("Europe/Oslo", True)
+
+
+def test_saturated_and_deleted_items(db):
+    guard(db)
+    add(db, "a", 3, "(array[600, 1, 1])[sku]")
+    poll(db, 6, days=(0, 7))
+    db.run("delete from offer where sku = 3")
+    assert db.value("select freshness.learn('offer', at => %s)", END) == 4
+    assert db.rows("""select source, key, saturated, high = 'infinity', rate < 'infinity' from freshness.rates
+                      where field_class = 'price' order by key""") == [
+        ("a", {"supplier": "a", "sku": 1}, True, True, True),
+        ("a", {"supplier": "a", "sku": 2}, False, False, True),
+    ]
+
+
+def test_history_and_at_choose_the_window(db):
+    guard(db)
+    add(db, "a", 200, "1")
+    poll(db, 6, days=(0, 10))
+    then = learnt(db, at="2026-03-12")
+    poll(db, 6, days=(10, 28), pace="3")
+    assert learnt(db, at="2026-03-12") == pytest.approx(then)
+    mean = f"select rate * {DAY} from freshness.bucket_rates where field_class = 'price'"
+    for history in ("36 hours", "1000 years"):
+        db.run("select freshness.learn('offer', %s, %s)", history, END)
+        assert db.value(mean) == pytest.approx(3, rel=0.12)
+    db.run("select freshness.learn('offer', at => '2020-01-01')")
+    assert db.value(mean) is None
+
+
+def test_rows_older_than_the_log_are_watched_only_since_it_began(db):
+    guard(db)
+    add(db, "a", 200, "1")
+    poll(db, 6)
+    db.run(f"delete from freshness.change_entry where observed_at < {START} + '21 days'")
+    assert learnt(db)[1].mean() == pytest.approx(1, rel=0.1)
+
+
+def test_odd_tables(db):
+    db.run("""
+        create table "Tÿre s" (gone int, "Kéy" numeric primary key, v text, observed_at timestamptz) partition by hash ("Kéy");
+        create table part partition of "Tÿre s" for values with (modulus 1, remainder 0);
+        alter table "Tÿre s" drop gone;
+        select freshness.guard('"Tÿre s"', 'observed_at', tombstone => '')""")
+    learn = """select freshness.learn('"Tÿre s"', null, null)"""
+    assert db.value(learn) == 0
+    db.run("""insert into "Tÿre s" values (1.50, 'a', now() - interval '2 h'), (2, 'a', '-infinity')""")
+    db.run("""update "Tÿre s" set v = 'b', observed_at = now() - interval '1 h'""")
+    assert db.value(learn) == 2
+    assert db.value("""select source is null and saturated from freshness.rates where key = '{"Kéy": 1.5}'""")
+    db.fails("42809", "select freshness.learn('part')")
+    db.run("""select freshness.unguard('"Tÿre s"')""")
+    assert db.value("select count(*) from freshness.learnt_rate") == 0
+
+
+def test_a_role_sees_only_the_rates_of_rows_that_it_can_read(db):
+    owner, reader, stranger = (db.connect(role) for role in ("rate_owner", "rate_reader", "rate_stranger"))
+    db.run("grant create on schema public to rate_owner")
+    guard(owner)
+    add(owner, "a", 2, "1")
+    add(owner, "b", 3, "1")
+    poll(owner, 24)
+    owner.run("""grant select on offer to rate_reader;
+                 alter table offer enable row level security, force row level security;
+                 create policy only_a on offer using (supplier = 'a')""")
+    assert owner.value("select freshness.learn('offer', at => %s)", END) == 10
+    reader.fails("42501", "select freshness.learn('offer')")
+    reader.fails("42501", "select from freshness.learnt_rate")
+    seen = """select (select count(*) from freshness.rates), (select count(*) from freshness.bucket_rates),
+                     (select count((freshness.rate_row(json_populate_record(null::offer, key::json), 'price')).rate)
+                      from unnest(array['{"supplier":"a","sku":1}', '{"supplier":"b","sku":1}']) key)"""
+    assert [role.row(seen) for role in (db, reader, stranger)] == [(10, 4, 2), (4, 0, 1), (0, 0, 0)]
+
+
+def test_two_runs_at_once_take_turns(db):
+    guard(db)
+    add(db, "a", 5, "1")
+    first, second, counts = db.connect(), db.connect(), []
+    first.run("begin; select freshness.learn('offer')")
+    thread = threading.Thread(target=lambda: counts.append(second.value("select freshness.learn('offer')")))
+    thread.start()
+    wait_until(lambda: db.rows("select from pg_locks where not granted"))
+    first.run("commit")
+    thread.join()
+    assert counts == [10] and db.value("select count(*) from freshness.rates") == 10
+
+
+def test_a_large_table_reports_progress(db):
+    guard(db)
+    add(db, "a", 10, "1")
+    db.run("select freshness.learn('offer', at => %s)", END)
+    assert not [notice for notice in db.notices if "learning" in notice]
+    add(db, "b", 50_000, "1")
+    db.run("select freshness.learn('offer', at => %s)", END)
+    assert 'learning "offer": rows read: 50000' in db.notices
+
+
+def test_nonsense_is_refused(db):
+    guard(db)
+    add(db, "a", 1, "1")
+    db.run("""create table plain (k int primary key, v int, observed_at timestamptz); create table unlogged (like plain including all);
+              select freshness.guard('unlogged', 'observed_at', tombstone => '', log_changes => false)""")
+    for sqlstate, call in [
+        ("22004", "learn(null)"),
+        ("55000", "learn('plain')"),
+        ("55000", "learn('unlogged')"),
+        ("22023", "learn('offer', '-1 day')"),
+        ("22008", "learn('offer', at => 'infinity')"),
+        ("22023", "learn('offer', time_zone => 'Mars')"),
+        ("22023", "rate_row(o, 'colour') from offer o"),
+        ("42809", "rate_row(row(1), 'price')"),
+    ]:
+        assert db.fails(sqlstate, f"select freshness.{call}").message_hint
