@@ -8,6 +8,12 @@ BEGIN
         RAISE EXCEPTION 'schema "freshness" already exists and is not owned by a superuser'
             USING ERRCODE = 'insufficient_privilege', HINT = 'Rename that schema, or give it to a superuser.';
     END IF;
+    IF EXISTS (SELECT FROM pg_catalog.pg_namespace n, pg_catalog.aclexplode(n.nspacl) a
+               WHERE n.nspname = 'freshness' AND a.privilege_type = 'CREATE'
+                 AND a.grantee NOT IN (SELECT r.oid FROM pg_catalog.pg_roles r WHERE r.rolsuper)) THEN
+        RAISE EXCEPTION 'roles other than superusers may create objects in schema "freshness"'
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Rename that schema, or revoke CREATE on it.';
+    END IF;
 END
 $$;
 

@@ -9,7 +9,7 @@ BEGIN
                c.relkind = 'r' AND NOT EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisprimary) AS keyless,
                EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attname = 'guard_id') AS of_guards
         FROM pg_class c
-        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind IN ('r', 'S') AND c.relname <> 'duty_object'
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind IN ('r', 'S')
         ORDER BY c.relname
     LOOP
         -- A dropped or temporary table's records stay behind: its OID could be another table's after a restore.
