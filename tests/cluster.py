@@ -19,9 +19,9 @@ SCRIPT = ROOT / "pgrx-test-config" / "cluster"
 class Db:
     """One connection in autocommit. Parameters are %s, as in psycopg."""
 
-    def __init__(self, cluster: "Cluster", name: str, user: str = "postgres") -> None:
-        self.cluster, self.name = cluster, name
-        self.dsn = f"host={cluster.directory} port=5432 dbname={name} user={user}"
+    def __init__(self, cluster: "Cluster", name: str, user: str = "postgres", port: int = 5432) -> None:
+        self.cluster, self.name, self.port = cluster, name, port
+        self.dsn = f"host={cluster.directory} port={port} dbname={name} user={user}"
         self.connection = psycopg.connect(self.dsn, autocommit=True, prepare_threshold=None, client_encoding="UTF8")
         self.notices: list[str] = []
         self.connection.add_notice_handler(lambda notice: self.notices.append(notice.message_primary or ""))
@@ -58,7 +58,7 @@ class Db:
         """Another connection to this database, closed with this one. A new user is a plain role."""
         if not self.rows("select from pg_roles where rolname = %s", user):
             self.run(f'create role "{user}" login')
-        self._others.append(Db(self.cluster, self.name, user))
+        self._others.append(Db(self.cluster, self.name, user, self.port))
         return self._others[-1]
 
     def psql(self, script: str, *options: str) -> str:
