@@ -22,13 +22,13 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     /// An item with no tier, rate or rhythm.
-    #[inline]
+    #[inline(always)]
     pub fn new(field_class: &'a FieldClass, decision: &'a Decision) -> Self {
         Self { field_class, decision, multiplier: 1.0, rate: None, rhythm: None }
     }
 
     /// Looks up the names. The default tier changes nothing if it was dropped and the caller did not name it.
-    #[inline]
+    #[inline(always)]
     pub fn find(
         policy: &'a Policy,
         field_class: &str,
@@ -46,30 +46,36 @@ impl<'a> Case<'a> {
         Ok(Self { multiplier, rate: rate.map(f64::abs), ..case })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with_rhythm(self, rhythm: Option<&'a dyn Rhythm>) -> Self {
         Self { rhythm, ..self }
     }
 
     /// The budget when no surge or rhythm bears on it.
-    #[inline]
+    #[inline(always)]
     pub fn steady_budget(&self) -> Span {
-        self.budget_by(Span::from_seconds)
+        self.budget_by(Steady::age)
     }
 
     /// The greatest age that is fresh at `at`.
     ///
     /// It is found looking back from `at`, so a value is over budget exactly when the time that it has really lived
     /// through, surges and busy hours included, makes it too likely to be wrong.
-    #[inline]
+    #[inline(always)]
     pub fn budget(&self, at: Timestamp) -> Span {
         if self.rhythm.is_none() && self.field_class.surges.list().is_empty() {
             return self.steady_budget();
         }
+        self.varying_budget(at)
+    }
+
+    /// Out of line, to keep the common path short.
+    #[inline(never)]
+    fn varying_budget(self, at: Timestamp) -> Span {
         self.budget_by(|exposure| self.field_class.surges.look_back(self.rhythm.unwrap_or(&Steady), at, exposure))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn terms(&self, at: Timestamp) -> Terms {
         Terms { budget: self.budget(at), binding: self.decision.risk.binding, cliff: self.decision.risk.cliff() }
     }

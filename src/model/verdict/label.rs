@@ -1,5 +1,8 @@
 //! Ages in words. Every label rounds toward older.
 
+use std::hint::select_unpredictable;
+use std::sync::LazyLock;
+
 use super::rule::age;
 use crate::model::error::Result;
 use crate::model::names::choose;
@@ -27,26 +30,28 @@ impl Style {
 }
 
 /// A label's text. It is built on the stack, since a query makes one for every row.
+#[derive(Clone, Copy)]
 pub struct Label {
     bytes: [u8; 64],
     len: usize,
 }
 
 impl Label {
+    const EMPTY: Self = Self { bytes: [0; 64], len: 0 };
+
     /// Words for the time from `as_of` to `at`. `utc_offset` is asked only if the label is a date.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         as_of: Option<Timestamp>,
         style: Style,
         at: Timestamp,
         utc_offset: impl FnOnce(Timestamp) -> Span,
     ) -> Self {
-        let mut label = Self { bytes: [0; 64], len: 0 };
+        let mut label = Self::EMPTY;
         match as_of {
             None | Some(Timestamp::NEG_INFINITY) => label.push("never"),
             Some(as_of) => match (age(as_of, at), style) {
-                (Some(age), Style::Relative) if age < Span::MINUTE => label.push("just now"),
-                (Some(age), Style::Relative) if age < Span::DAY => label.push_rounded(age).push(" ago"),
+                (Some(age), Style::Relative) if age < Span::DAY => return Self::recent(age),
                 (Some(_), Style::Relative) => label.push("on ").push_date(as_of, utc_offset(as_of)),
                 (None | Some(Span::INFINITY), _) => label.push("at an unknown time"),
                 (Some(age), Style::Within) => label.push("within the last ").push_period(age),
@@ -56,11 +61,23 @@ impl Label {
         label
     }
 
+    /// The relative label of an age under a day. There are few, so each is written once.
+    #[inline(always)]
+    fn recent(age: Span) -> Self {
+        static LABELS: LazyLock<Vec<Label>> = LazyLock::new(|| {
+            let minutes = (1..60).map(|count| (count, "minute"));
+            let counts = minutes.chain((1..=24).map(|count| (count, "hour")));
+            let labels = counts.map(|(count, unit)| *{ Label::EMPTY }.push_count(count, unit).push(" ago"));
+            [*{ Label::EMPTY }.push("just now")].into_iter().chain(labels).collect()
+        });
+        // The first term is the lesser for the first hour, and the second from then on.
+        let place = count_up(age, Span::MINUTE).min(59 + count_up(age, Span::HOUR));
+        LABELS[select_unpredictable(age < Span::MINUTE, 0, place as usize)]
+    }
+
     /// A finite duration to the second above, such as `6 minutes 12 seconds`.
     pub fn duration(span: Span) -> Self {
-        let mut label = Self { bytes: [0; 64], len: 0 };
-        label.push_exact(span);
-        label
+        *{ Self::EMPTY }.push_exact(span)
     }
 
     /// The text, which is ASCII.
@@ -77,7 +94,7 @@ impl Label {
     }
 
     /// Appends a number, padded with zeros to `width`.
-    #[inline]
+    #[inline(always)]
     fn push_number(&mut self, mut number: u64, width: usize) -> &mut Self {
         let digits = width.max(number.checked_ilog10().unwrap_or(0) as usize + 1);
         for digit in self.bytes[self.len..self.len + digits].iter_mut().rev() {
@@ -93,13 +110,6 @@ impl Label {
     fn push_count(&mut self, count: u64, unit: &str) -> &mut Self {
         self.push_number(count, 1).push(" ").push(unit);
         if count == 1 { self } else { self.push("s") }
-    }
-
-    /// Appends an age in one unit.
-    #[inline]
-    fn push_rounded(&mut self, age: Span) -> &mut Self {
-        let (count, unit) = round_up(age);
-        self.push_count(count, unit)
     }
 
     /// Appends an age in one unit, as it reads after "the last": `hour`, `2 hours`.

@@ -1,5 +1,7 @@
 //! The policy: field classes, decisions and tiers, and the pins and surges on them.
 
+use std::collections::BTreeMap;
+
 use super::edit::{Edit, Risk, changes_for};
 use super::name_map::NameMap;
 use super::rule::DEFAULT_CLIFF;
@@ -82,22 +84,22 @@ impl Policy {
     /// The shipped policy with these edits, which may come in any order.
     pub fn new(edits: Vec<Edit>) -> Result<Self> {
         edits.iter().try_for_each(Edit::check)?;
-        let mut policy = Self {
-            field_classes: NameMap::new("field class"),
-            decisions: NameMap::new("decision"),
-            tiers: NameMap::new("tier"),
-            edits: Vec::new(),
-        };
+        let mut draft = Draft::default();
         let defaults: Vec<Edit> = shipped().collect();
         for (id, edit) in defaults.iter().chain(&edits).enumerate() {
-            policy.define(edit, id, id < defaults.len());
+            draft.define(edit, id, id < defaults.len());
         }
-        edits.iter().for_each(|edit| policy.attach(edit));
-        for class in policy.field_classes.values_mut() {
+        edits.iter().for_each(|edit| draft.attach(edit));
+        for class in draft.field_classes.values_mut() {
             class.pins.sort_unstable();
             class.surges.index();
         }
-        Ok(Self { edits, ..policy })
+        Ok(Self {
+            field_classes: NameMap::new("field class", draft.field_classes),
+            decisions: NameMap::new("decision", draft.decisions),
+            tiers: NameMap::new("tier", draft.tiers),
+            edits,
+        })
     }
 
     /// The edits to store so that `edit` takes effect: itself, and the drops that follow from it.
@@ -132,43 +134,6 @@ impl Policy {
             .collect())
     }
 
-    /// Applies an edit of a field class, decision or tier.
-    fn define(&mut self, edit: &Edit, id: usize, shipped: bool) {
-        match edit {
-            Edit::FieldClass { name, rate } => {
-                let class = |rate| FieldClass { rate, surges: Surges::default(), shipped, pins: Vec::new() };
-                self.field_classes.set(name, rate.map(class));
-            }
-            Edit::Decision { name, risk } => {
-                let decision = |risk: Risk| Decision { risk, changes: changes_for(risk.tolerance), shipped, id };
-                self.decisions.set(name, risk.map(decision));
-            }
-            Edit::Tier { name, multiplier } => {
-                self.tiers.set(name, multiplier.map(|multiplier| Tier { multiplier, shipped }));
-            }
-            Edit::Pin { .. } | Edit::Surge { .. } => {}
-        }
-    }
-
-    /// Applies a pin or a surge, if what it belongs to is there.
-    fn attach(&mut self, edit: &Edit) {
-        match edit {
-            Edit::Pin { field_class, decision, max_age: Some(max_age) } => {
-                if let Some((class, decision)) =
-                    self.field_classes.find_mut(field_class).zip(self.decisions.find(decision))
-                {
-                    class.pins.push((decision.id, Span(*max_age)));
-                }
-            }
-            Edit::Surge { field_class, since, until, factor: Some(factor) } => {
-                if let Some(class) = self.field_classes.find_mut(field_class) {
-                    class.surges.add(Surge { since: Timestamp(*since), until: Timestamp(*until), factor: *factor });
-                }
-            }
-            _ => {}
-        }
-    }
-
     /// Whether the entry that an edit is about is part of the policy.
     fn holds(&self, edit: &Edit) -> bool {
         match edit {
@@ -194,6 +159,61 @@ impl Policy {
             .error(format!("the policy cannot hold more than {MAX_EDITS} edits"))
             .hint("Drop surges that are over. For a budget per item, pass its own rate instead of defining a class."))
     }
+}
+
+/// A policy while its edits are being applied.
+#[derive(Default)]
+struct Draft {
+    field_classes: BTreeMap<String, FieldClass>,
+    decisions: BTreeMap<String, Decision>,
+    tiers: BTreeMap<String, Tier>,
+}
+
+impl Draft {
+    /// Applies an edit of a field class, decision or tier.
+    fn define(&mut self, edit: &Edit, id: usize, shipped: bool) {
+        match edit {
+            Edit::FieldClass { name, rate } => {
+                let class = |rate| FieldClass { rate, surges: Surges::default(), shipped, pins: Vec::new() };
+                set(&mut self.field_classes, name, rate.map(class));
+            }
+            Edit::Decision { name, risk } => {
+                let decision = |risk: Risk| Decision { risk, changes: changes_for(risk.tolerance), shipped, id };
+                set(&mut self.decisions, name, risk.map(decision));
+            }
+            Edit::Tier { name, multiplier } => {
+                set(&mut self.tiers, name, multiplier.map(|multiplier| Tier { multiplier, shipped }));
+            }
+            Edit::Pin { .. } | Edit::Surge { .. } => {}
+        }
+    }
+
+    /// Applies a pin or a surge, if what it belongs to is there.
+    fn attach(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Pin { field_class, decision, max_age: Some(max_age) } => {
+                if let Some((class, decision)) =
+                    self.field_classes.get_mut(field_class).zip(self.decisions.get(decision))
+                {
+                    class.pins.push((decision.id, Span(*max_age)));
+                }
+            }
+            Edit::Surge { field_class, since, until, factor: Some(factor) } => {
+                if let Some(class) = self.field_classes.get_mut(field_class) {
+                    class.surges.add(Surge { since: Timestamp(*since), until: Timestamp(*until), factor: *factor });
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Sets an entry, or with `None` removes it.
+fn set<T>(entries: &mut BTreeMap<String, T>, name: &str, value: Option<T>) {
+    match value {
+        Some(value) => entries.insert(name.to_owned(), value),
+        None => entries.remove(name),
+    };
 }
 
 /// The drop of `stored`, if it is a pin or a surge of what `drop` removes.

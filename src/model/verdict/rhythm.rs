@@ -18,6 +18,14 @@ pub trait Rhythm {
 /// A feed that changes at the same rate all week.
 pub struct Steady;
 
+impl Steady {
+    /// As `Span::from_seconds`. An exposure is never negative, so it can be rounded without a library call.
+    #[inline(always)]
+    pub fn age(exposure: f64) -> Span {
+        Span((exposure * 1e6 + 0.5) as i64)
+    }
+}
+
 impl Rhythm for Steady {
     fn exposure(&self, since: Timestamp, until: Timestamp) -> f64 {
         match until - since {
@@ -26,9 +34,8 @@ impl Rhythm for Steady {
         }
     }
 
-    #[inline]
     fn look_back(&self, _: Timestamp, exposure: f64) -> Span {
-        Span::from_seconds(exposure)
+        Self::age(exposure)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The verdict table: the first rule that fits decides.
 
+use std::hint::select_unpredictable;
+
 use crate::model::error::{Kind, Result};
 use crate::model::time::{Span, Timestamp};
 
@@ -38,16 +40,18 @@ pub enum Condition {
 }
 
 impl Condition {
-    #[inline]
+    #[inline(always)]
     pub fn verdict(self, binding: bool) -> Verdict {
-        match self {
-            Self::Fresh => Verdict::Serve,
-            Self::Tombstoned => Verdict::Refuse,
-            Self::Expired => Verdict::RevalidateFirst,
-            _ if binding => Verdict::RevalidateFirst,
-            Self::OverBudget => Verdict::ServeLabelled,
-            Self::NeverObserved | Self::UpstreamDown | Self::ClockSkew | Self::OverCliff => Verdict::Refuse,
-        }
+        use Verdict::{Refuse, RevalidateFirst, Serve, ServeLabelled};
+        let (if_binding, if_not) = match self {
+            Self::Tombstoned => (Refuse, Refuse),
+            Self::NeverObserved | Self::UpstreamDown | Self::ClockSkew => (RevalidateFirst, Refuse),
+            Self::Expired => (RevalidateFirst, RevalidateFirst),
+            Self::Fresh => (Serve, Serve),
+            Self::OverBudget => (RevalidateFirst, ServeLabelled),
+            Self::OverCliff => (RevalidateFirst, Refuse),
+        };
+        select_unpredictable(binding, if_binding, if_not)
     }
 
     /// Whether nothing can be said about the value at all.
@@ -90,7 +94,7 @@ impl Observation {
     /// When the value was last known to be true.
     #[inline]
     pub fn as_of(&self) -> Option<Timestamp> {
-        self.observed_at.map(|observed_at| self.source_as_of.map_or(observed_at, |source| source.min(observed_at)))
+        self.observed_at.map(|observed_at| observed_at.min(self.source_as_of.unwrap_or(Timestamp::INFINITY)))
     }
 
     /// `None` if the value was never observed, or by a clock that cannot be trusted.
@@ -131,39 +135,32 @@ impl Terms {
     /// An infinite age fits no budget, not even an infinite one.
     #[inline]
     pub fn covers(&self, age: Span) -> bool {
-        age <= self.budget && age != Span::INFINITY
+        (age <= self.budget) & (age != Span::INFINITY)
     }
 
-    #[inline]
+    /// Unknown states are rare, and get branches. The other rules split a table's rows at random, so each is worked
+    /// out and the first that fits is selected: a wrong guess at a branch would cost more than all of them.
+    #[inline(always)]
     pub fn condition(&self, observation: &Observation, upstream_down: bool, at: Timestamp) -> Condition {
-        match observation.age(at) {
-            _ if observation.tombstoned => Condition::Tombstoned,
+        let condition = match observation.age(at) {
             _ if observation.observed_at.is_none() => Condition::NeverObserved,
             _ if upstream_down => Condition::UpstreamDown,
             None => Condition::ClockSkew,
-            _ if observation.valid_until.is_some_and(|valid_until| at > valid_until) => Condition::Expired,
-            Some(Span::INFINITY) => Condition::OverCliff,
-            Some(age) => self.grade(age),
-        }
+            Some(age) => {
+                // An infinite cliff times a zero budget is NaN, which no age exceeds.
+                let over_cliff = (age.0 as f64 > self.cliff * self.budget.0 as f64) | (age == Span::INFINITY);
+                let stale = select_unpredictable(over_cliff, Condition::OverCliff, Condition::OverBudget);
+                let by_age = select_unpredictable(self.covers(age), Condition::Fresh, stale);
+                let expired = at > observation.valid_until.unwrap_or(Timestamp::INFINITY);
+                select_unpredictable(expired, Condition::Expired, by_age)
+            }
+        };
+        select_unpredictable(observation.tombstoned, Condition::Tombstoned, condition)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&self, observation: &Observation, upstream_down: bool, at: Timestamp) -> Verdict {
         self.condition(observation, upstream_down, at).verdict(self.binding)
-    }
-
-    /// Places a finite age against the budget and the cliff.
-    #[inline]
-    fn grade(&self, age: Span) -> Condition {
-        // A division, since an infinite cliff times a zero budget is not a number.
-        let budgets = age.0 as f64 / self.budget.0 as f64;
-        if self.covers(age) {
-            Condition::Fresh
-        } else if budgets <= self.cliff {
-            Condition::OverBudget
-        } else {
-            Condition::OverCliff
-        }
     }
 }
 

@@ -70,7 +70,7 @@ fn remove(edit: Edit, what: &str, name: &str) -> Result<bool> {
 /// The rows of `field_classes`.
 fn list_field_classes(call: Call<'_>) -> Result<Rows<'_>> {
     let mut rows = Rows::new(call);
-    for (name, class) in store::current()?.field_classes.sorted() {
+    for (name, class) in store::current()?.field_classes.iter() {
         rows.push(&[name.into(), class.ten_percent_age().into(), class.rate.into(), class.shipped.into()]);
     }
     Ok(rows)
@@ -79,7 +79,7 @@ fn list_field_classes(call: Call<'_>) -> Result<Rows<'_>> {
 /// The rows of `decisions`.
 fn list_decisions(call: Call<'_>) -> Result<Rows<'_>> {
     let mut rows = Rows::new(call);
-    for (name, decision) in store::current()?.decisions.sorted() {
+    for (name, decision) in store::current()?.decisions.iter() {
         let risk = decision.risk;
         rows.push(&[
             name.into(),
@@ -95,7 +95,7 @@ fn list_decisions(call: Call<'_>) -> Result<Rows<'_>> {
 /// The rows of `tiers`.
 fn list_tiers(call: Call<'_>) -> Result<Rows<'_>> {
     let mut rows = Rows::new(call);
-    for (name, tier) in store::current()?.tiers.sorted() {
+    for (name, tier) in store::current()?.tiers.iter() {
         rows.push(&[name.into(), tier.multiplier.into(), tier.shipped.into()]);
     }
     Ok(rows)
@@ -104,7 +104,7 @@ fn list_tiers(call: Call<'_>) -> Result<Rows<'_>> {
 /// The rows of `surges`.
 fn list_surges(call: Call<'_>) -> Result<Rows<'_>> {
     let mut rows = Rows::new(call);
-    for (name, class) in store::current()?.field_classes.sorted() {
+    for (name, class) in store::current()?.field_classes.iter() {
         for surge in class.surges.list() {
             rows.push(&[name.into(), surge.since.into(), surge.until.into(), surge.factor.into()]);
         }
@@ -115,11 +115,10 @@ fn list_surges(call: Call<'_>) -> Result<Rows<'_>> {
 /// The rows of `budgets`.
 fn list_budgets(call: Call<'_>) -> Result<Rows<'_>> {
     let (mut rows, mut scratch, policy) = (Rows::new(call), Scratch::new(), store::current()?);
-    let decisions = policy.decisions.sorted();
-    for (class_name, class) in policy.field_classes.sorted() {
+    for (class_name, class) in policy.field_classes.iter() {
         check_for_interrupts();
         scratch.run(|| {
-            for &(decision_name, decision) in &decisions {
+            for (decision_name, decision) in policy.decisions.iter() {
                 rows.push(&[
                     class_name.into(),
                     decision_name.into(),

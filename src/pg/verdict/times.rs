@@ -49,10 +49,13 @@ pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZo
     Label::new(as_of, style, at, |time| zone.offset(time).0)
 }
 
+/// An age in words.
+#[inline(always)]
 fn label<'a>(call: Call<'a>, as_of: Option<Timestamp>, wording: Wording<'a>) -> Result<Label> {
     call.with_site(|zone: &mut LastZone| zone.label(as_of, wording))
 }
 
+/// The earlier of the two times, unless the value was never observed.
 fn as_of(observed_at: Option<Timestamp>, source_as_of: Option<Timestamp>) -> Result<Option<Timestamp>> {
     Ok(Observation { observed_at, source_as_of, ..Observation::default() }.as_of())
 }
