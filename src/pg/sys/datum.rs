@@ -103,13 +103,20 @@ pub fn type_name(type_oid: Oid) -> String {
 ///
 /// # Safety
 /// `datum` is a varlena that outlives `'a`.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn varlena_bytes<'a>(datum: Datum) -> &'a [u8] {
+    /// Out of line, to keep pgrx's guard off the path of each row.
+    #[cold]
+    #[inline(never)]
+    unsafe fn detoast(value: *mut pg_sys::varlena) -> *mut pg_sys::varlena {
+        // SAFETY: the caller passes a varlena.
+        unsafe { pg_sys::pg_detoast_datum_packed(value) }
+    }
     // SAFETY: the caller's promise.
     unsafe {
         let mut value = datum.cast_mut_ptr::<pg_sys::varlena>();
         if pgrx::varatt_is_1b_e(value) || pgrx::varatt_is_4b_c(value) {
-            value = pg_sys::pg_detoast_datum_packed(value);
+            value = detoast(value);
         }
         pgrx::varlena_to_byte_slice(value)
     }
@@ -201,7 +208,7 @@ impl<'a> FromDatum<'a> for &'a str {
         type_oid == pg_sys::TEXTOID || type_oid == pg_sys::VARCHAROID
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn from_datum(datum: Datum) -> Result<Self> {
         // SAFETY: text is a varlena.
         Ok(text::decode(unsafe { varlena_bytes(datum) }))
@@ -294,7 +301,7 @@ impl<'a, T: FromDatum<'a>> FromDatum<'a> for Option<T> {
         T::accepts(type_oid)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn from_datum(datum: Datum) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { T::from_datum(datum) }.map(Some)

@@ -1,6 +1,7 @@
 //! Text between the database's encoding and Rust's UTF-8.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::LazyLock;
 
 use pgrx::pg_sys;
 
@@ -8,16 +9,26 @@ use super::memory;
 
 const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 
-thread_local! {
+/// Whether the database's encoding is UTF-8. A thread-local would cost a call in a shared library.
+#[inline(always)]
+fn is_utf8() -> bool {
     // SAFETY: it reads a variable that is set before any function runs.
-    static IS_UTF8: bool = unsafe { pg_sys::GetDatabaseEncoding() } == UTF8;
+    static IS_UTF8: LazyLock<bool> = LazyLock::new(|| unsafe { pg_sys::GetDatabaseEncoding() } == UTF8);
+    *IS_UTF8
 }
 
 /// Database text as UTF-8. Bytes that have no meaning, as SQL_ASCII allows, raise PostgreSQL's own error.
-#[inline]
+#[inline(always)]
 pub fn decode(bytes: &[u8]) -> &str {
-    if IS_UTF8.with(|&is| is) || bytes.is_ascii() {
-        // SAFETY: ASCII is UTF-8, and a UTF-8 database holds nothing else.
+    // SAFETY: a UTF-8 database holds nothing else.
+    if is_utf8() { unsafe { std::str::from_utf8_unchecked(bytes) } } else { decode_other(bytes) }
+}
+
+/// As [`decode`], in a database of another encoding.
+#[inline(never)]
+fn decode_other(bytes: &[u8]) -> &str {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8.
         return unsafe { std::str::from_utf8_unchecked(bytes) };
     }
     // SAFETY: the conversion validates, and returns its input or a C string in the current memory context.
@@ -27,7 +38,7 @@ pub fn decode(bytes: &[u8]) -> &str {
 /// UTF-8 as database text.
 #[inline]
 pub fn encode(text: &str) -> &[u8] {
-    if IS_UTF8.with(|&is| is) || text.is_ascii() {
+    if is_utf8() || text.is_ascii() {
         return text.as_bytes();
     }
     // SAFETY: as in `decode`.
