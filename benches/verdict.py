@@ -33,7 +33,8 @@ create function by_lookup(observed_at timestamptz, class text, use text, source_
 returns freshness.verdict language plpgsql stable as $$
 declare p record;
 begin
-    select budget, cliff, binding into strict p from policy where field_class = class and decision = use and tier = level;
+    select budget, cliff, binding into strict p from policy
+    where field_class = class and decision = use and tier = level;
     return {lookup_rule};
 end $$;
 """
@@ -102,7 +103,8 @@ def bulk(bench: Bench) -> None:
 
 def others(bench: Bench) -> None:
     """The functions that have no target, against the bare scan."""
-    profile = "(select freshness.profile_agg(observed_at - '1 h'::interval, observed_at, id % 2 = 0) from offer where id < 9999)"
+    profile = """(select freshness.profile_agg(observed_at - interval '1 h', observed_at, id % 2 = 0, 'Europe/Oslo')
+                  from offer where id < 9999)"""
     cases = {
         "bare scan": "count(observed_at)",
         "min": "min(observed_at)",
@@ -110,7 +112,7 @@ def others(bench: Bench) -> None:
         "evaluate with a rate and a profile": (
             f"count(freshness.evaluate(observed_at, field_class, 'listing', rate => 1e-4, profile => {profile}))"
         ),
-        "evaluate_row on a row it must read whole": "count(freshness.evaluate_row(coalesce(o), field_class, 'listing'))",
+        "evaluate_row, not rewritten": "count(freshness.evaluate_row(coalesce(o), field_class, 'listing'))",
         "assess_row": "count(freshness.assess_row(o, field_class, 'listing'))",
         "answer": "count(freshness.answer(price_cents, 'acme', observed_at, field_class, 'listing'))",
         "next_publication": "count(freshness.next_publication(observed_at, '{06:00,18:00}', 'Europe/Oslo'))",

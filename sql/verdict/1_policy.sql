@@ -16,7 +16,8 @@ COMMENT ON FUNCTION freshness.set_field_class IS
 CREATE FUNCTION freshness.set_decision(name text, tolerance float8, binding boolean, cliff float8 DEFAULT 4)
 RETURNS void
 AS 'MODULE_PATHNAME', 'freshness_set_decision' LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
-COMMENT ON FUNCTION freshness.set_decision IS 'defines or changes a decision, by the risk of a wrong value that it accepts';
+COMMENT ON FUNCTION freshness.set_decision IS
+    'defines or changes a decision, by the risk of a wrong value that it accepts';
 
 CREATE FUNCTION freshness.set_tier(name text, multiplier float8)
 RETURNS void
@@ -36,7 +37,8 @@ COMMENT ON FUNCTION freshness.set_surge IS 'declares that a field class changes 
 CREATE FUNCTION freshness.drop_field_class(name text)
 RETURNS boolean
 AS 'MODULE_PATHNAME', 'freshness_drop_field_class' LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
-COMMENT ON FUNCTION freshness.drop_field_class IS 'drops a field class with its pins and surges; false if there was none';
+COMMENT ON FUNCTION freshness.drop_field_class IS
+    'drops a field class with its pins and surges; false if there was none';
 
 CREATE FUNCTION freshness.drop_decision(name text)
 RETURNS boolean

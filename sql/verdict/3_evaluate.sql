@@ -1,5 +1,6 @@
 CREATE TYPE freshness.verdict AS ENUM ('serve', 'serve_labelled', 'revalidate_first', 'refuse');
-COMMENT ON TYPE freshness.verdict IS 'what may be done with a value, best to worst: max() is the verdict of a composite';
+COMMENT ON TYPE freshness.verdict IS
+    'what may be done with a value, best to worst: max() is the verdict of a composite';
 
 CREATE TYPE freshness.assessment AS (
     verdict         freshness.verdict,

@@ -23,7 +23,8 @@ BEGIN
         RAISE EXCEPTION 'table % is not guarded', offers
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Call freshness.guard() on it first.';
     END IF;
-    IF NOT EXISTS (SELECT FROM pg_constraint c WHERE c.contype = 'f' AND c.conrelid = target AND c.confrelid = offers) THEN
+    IF NOT EXISTS (SELECT FROM pg_constraint c
+                   WHERE c.contype = 'f' AND c.conrelid = target AND c.confrelid = offers) THEN
         RAISE EXCEPTION 'table % has no foreign key to %', target, offers
             USING ERRCODE = 'invalid_table_definition', HINT = 'Add one: it tells which offer a row commits to.';
     END IF;

@@ -108,7 +108,8 @@ def test_no_way_of_writing_gets_round_it(db):
     )
     with pytest.raises(AssertionError, match="cannot commit"):
         db.psql("copy booking (item) from stdin;\nstale\n\\.\n")
-    db.run("""create function divert() returns trigger language plpgsql as $$ begin new.item := 'stale'; return new; end $$;
+    db.run("""create function divert() returns trigger language plpgsql as
+                  $$ begin new.item := 'stale'; return new; end $$;
               create trigger zz before insert or update on booking for each row execute function divert()""")
     db.fails("FR001", BOOK, "fresh")
     db.fails("FR001", "update booking set note = 'x'")
@@ -126,7 +127,8 @@ def test_every_foreign_key_and_every_class_is_checked(db):
     db.run("select freshness.guard_commitment('booking', 'offer', 'Availability', 'listing')")
     db.run(BOOK, "stale")
     db.run(
-        "select freshness.set_budget('price', 'quote', '5 min'), freshness.guard_commitment('booking', 'offer', 'price', 'quote')"
+        """select freshness.set_budget('price', 'quote', '5 min'),
+                  freshness.guard_commitment('booking', 'offer', 'price', 'quote')"""
     )
     assert json.loads(db.fails("FR001", BOOK, "stale").message_detail)["fieldClass"] == "price"
     assert len(checks(db)) == 2
@@ -212,6 +214,7 @@ def test_bad_arguments(db, arguments, sqlstate):
 
 def test_the_trigger_checks_how_it_was_fired(db):
     db.run(
-        "create trigger wrong before insert on booking for each row execute function freshness.check_commitment('a', 'b')"
+        """create trigger wrong before insert on booking
+           for each row execute function freshness.check_commitment('a', 'b')"""
     )
     db.fails("39P01", BOOK, "fresh")

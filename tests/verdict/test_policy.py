@@ -106,10 +106,12 @@ def test_a_profile_shortens_budgets_in_busy_hours_and_stretches_them_in_quiet_on
 def test_a_value_at_its_budget_is_wrong_as_often_as_the_tolerance(db):
     db.run("select freshness.set_surge('price', '[2026-10-24 20:00Z,2026-10-25 09:00Z)', 3)")
     risks = db.rows(
-        """select a.p_wrong, a.verdict, freshness.evaluate(a.as_of - interval '1 us', 'price', 'quote', null, null, null, rate, p, false, t)
+        """select a.p_wrong, a.verdict,
+                  freshness.evaluate(a.as_of - interval '1 us', 'price', 'quote', null, null, null, rate, p, false, t)
            from generate_series(timestamptz '2026-10-24', '2026-10-27', '47 min') t, cast(%s as freshness.profile) p,
                 unnest('{null, 1e-4, 1e-8}'::float8[]) rate,
-                freshness.assess(t - freshness.budget('price', 'quote', null, rate, p, t), 'price', 'quote', null, null, null, rate, p, false, t) a""",
+                freshness.assess(t - freshness.budget('price', 'quote', null, rate, p, t),
+                                 'price', 'quote', null, null, null, rate, p, false, t) a""",
         nightly("Europe/Oslo"),
     )
     assert risks == [(pytest.approx(0.03, rel=1e-6), "serve", "revalidate_first")] * 276

@@ -12,7 +12,8 @@ OFFERS = f"""
         ('fresh', {AT}, null, null, false), ('late', {AT}, {AT} - interval '30 min', null, false),
         ('old', {AT} - interval '2 h', null, null, false), ('expired', {AT}, null, {AT} - interval '1 s', false),
         ('gone', {AT} + interval '1 h', null, {AT} - interval '1 s', true);
-    select freshness.guard('offer', observed_at => 'seen', source_as_of => 'dated', valid_until => 'expires', tombstone => 'gone');
+    select freshness.guard('offer', observed_at => 'seen', source_as_of => 'dated', valid_until => 'expires',
+                           tombstone => 'gone');
     create view usual as
         select sku, gone tombstoned, expires valid_until, dated source_as_of, seen observed_at from offer;
     create function all_offers() returns setof offer language sql as 'table offer';
@@ -37,7 +38,8 @@ def offers(shared_db):
 def judged(row):
     return f"""freshness.evaluate_row({row}, 'availability', 'listing', at => {AT}),
                freshness.evaluate_row({row}, 'availability', 'reservation', at => {AT}),
-               (freshness.assess_row({row}, 'availability', 'listing', at => {AT})).reason, freshness.label_row({row}, at => {AT})"""
+               (freshness.assess_row({row}, 'availability', 'listing', at => {AT})).reason,
+               freshness.label_row({row}, at => {AT})"""
 
 
 # coalesce() hides the row's columns from the planner.
@@ -63,11 +65,13 @@ def test_the_planner_passes_columns_instead_of_the_row(offers, source):
 def test_the_other_arguments_survive_the_rewrite(offers):
     arguments = f"'price', 'listing', 'cold', 1e-3, upstream_down => down, at => {AT}"
     rows = offers.rows(f"""
-        select freshness.assess_row(o, {arguments})::text, freshness.assess(seen, 'price', 'listing', dated, expires, 'cold', 1e-3, null, down, {AT})::text
+        select freshness.assess_row(o, {arguments})::text,
+               freshness.assess(seen, 'price', 'listing', dated, expires, 'cold', 1e-3, null, down, {AT})::text
         from offer o, unnest('{{t,f}}'::bool[]) down where not gone""")
     assert len({ours for ours, _ in rows}) == 7
     assert all(ours == plain for ours, plain in rows)
-    label = f"select freshness.label_row(o, 'relative', {AT} + '2 days', 'Pacific/Kiritimati') from offer o where sku = 'fresh'"
+    label = f"""select freshness.label_row(o, 'relative', {AT} + '2 days', 'Pacific/Kiritimati')
+                from offer o where sku = 'fresh'"""
     assert offers.value(label) == "on 2026-10-15"
 
 
@@ -147,7 +151,8 @@ def test_kept_plans_follow_a_change_of_guard(db):
                         checked_at timestamptz not null);
         insert into t values (1, 1, now(), now() - interval '2 h');
         select freshness.guard('t', fields => '{}', tombstone => '');
-        create function whole(o t) returns text stable language plpgsql as $$ begin return freshness.label_row(o); end $$;
+        create function whole(o t) returns text stable language plpgsql as
+            $$ begin return freshness.label_row(o); end $$;
         create function hidden() returns setof t language plpgsql as $$ begin return query table t; end $$;
         prepare look as select freshness.label_row(t), whole(t) from t;
         prepare indirect as select freshness.label_row(o) from hidden() o""")
@@ -166,8 +171,8 @@ def test_a_plain_role_needs_only_to_read_the_row(offers):
     reader.fails("42501", sql)
     offers.run("grant select on offer to row_reader")
     reader.run("""set default_transaction_read_only = on; set parallel_setup_cost = 0; set parallel_tuple_cost = 0;
-                  set min_parallel_table_scan_size = 0; set parallel_leader_participation = off; set enable_indexscan = off;
-                  set enable_bitmapscan = off""")
+                  set min_parallel_table_scan_size = 0; set parallel_leader_participation = off;
+                  set enable_indexscan = off; set enable_bitmapscan = off""")
     for query in (sql, sql.replace("(o,", "(coalesce(o),")):
         assert "Gather" in "".join(reader.column(f"explain {query}"))
         assert reader.row(query) == EXPECTED["late"]

@@ -121,7 +121,8 @@ def test_a_verdict_is_never_null_or_a_guess(db, arguments, sqlstate, named):
 
 
 def test_null_means_the_default(db):
-    sql = "select freshness.evaluate(now() - interval '21 min', 'availability', 'listing', null, null, null, null, null, null)"
+    sql = """select freshness.evaluate(now() - interval '21 min', 'availability', 'listing',
+                                       null, null, null, null, null, null)"""
     assert db.value(sql) == "serve_labelled"
 
 
@@ -156,7 +157,8 @@ def test_a_day_is_24_hours_in_every_zone(db, zone):
     with db.connection.transaction():
         db.run(f"set local timezone = '{zone}'")
         for change in ("2026-03-08 18:00Z", "2026-11-01 18:00Z", "2026-10-04 00:00Z"):
-            sql = """select freshness.evaluate(t - age, '1 day', true, t), freshness.evaluate(t - age, 'lead_time', 'promise', at => t),
+            sql = """select freshness.evaluate(t - age, '1 day', true, t),
+                            freshness.evaluate(t - age, 'lead_time', 'promise', at => t),
                             t - freshness.budget('lead_time', 'promise') = t - interval '24 h'
                      from cast(%s as timestamptz) t, cast(%s as interval) age"""
             assert db.row(sql, change, "24 h") == ("serve", "serve", True)
@@ -170,11 +172,14 @@ def test_the_ends_of_time_neither_overflow_nor_look_fresh(db):
         )
         rows = db.rows(
             """
-            with ends(t) as (select unnest('{-infinity, 4714-11-24 00:00Z BC, 2026-01-01, 294276-12-31 23:59:59.999999Z, infinity}'::timestamptz[]))
-            select o.t = a.t and isfinite(o.t), v.verdict::text, freshness.answer(1, '', o.t, class, 'listing', at => a.t) #>> '{freshness,verdict}',
+            with ends(t) as (select unnest('{-infinity, 4714-11-24 00:00Z BC, 2026-01-01,
+                                        294276-12-31 23:59:59.999999Z, infinity}'::timestamptz[]))
+            select o.t = a.t and isfinite(o.t), v.verdict::text,
+                   freshness.answer(1, '', o.t, class, 'listing', at => a.t) #>> '{freshness,verdict}',
                    v.budget >= '0' and coalesce(v.age >= '0' and v.p_wrong between 0 and 1, true),
                    freshness.evaluate(o.t, '178000000 years', true, a.t)::text, isfinite(o.t) and isfinite(a.t)
-            from ends o, ends a, unnest('{price, lead_time}'::text[]) class, unnest('{0, -0, 1e-320, Infinity, null}'::float8[]) rate,
+            from ends o, ends a, unnest('{price, lead_time}'::text[]) class,
+                 unnest('{0, -0, 1e-320, Infinity, null}'::float8[]) rate,
                  unnest(array[null, %s::freshness.profile]) profile,
                  freshness.assess(o.t, class, 'listing', rate => rate, profile => profile, at => a.t) v""",
             json.dumps({"v1": {"time_zone": "Europe/Oslo", "weights": list(range(1, 25))}}),

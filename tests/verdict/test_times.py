@@ -40,7 +40,8 @@ def db(shared_db):
     ],
 )
 def test_both_sides_of_every_boundary(db, age, relative, within, exact):
-    sql = "select freshness.label(%s::timestamptz - %s::interval, style, %s) from unnest('{relative,Within,EXACT}'::text[]) style"
+    sql = """select freshness.label(%s::timestamptz - %s::interval, style, %s)
+             from unnest('{relative,Within,EXACT}'::text[]) style"""
     expected = [relative, f"within the last {within}", f"{exact} ago"] if within else [relative] * 3
     assert db.column(sql, AT, age, AT) == expected
 

@@ -57,7 +57,8 @@ def test_an_old_transaction_that_commits_late_is_seen(db):
 def test_a_running_plpgsql_loop_sees_a_commit(db):
     looper = db.connect()
     loop = f"""set statement_timeout = '30 s';
-               do $$ begin while {BUDGET} = {SHIPPED} loop perform set_config('application_name', 'looping', false); end loop; end $$"""
+               do $$ begin while {BUDGET} = {SHIPPED} loop
+                   perform set_config('application_name', 'looping', false); end loop; end $$"""
     looper.connection.pgconn.send_query(loop.encode())
     wait_until(lambda: db.rows("select from pg_stat_activity where application_name = 'looping'"))
     pin(db, 1)

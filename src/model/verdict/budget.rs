@@ -94,7 +94,8 @@ impl<'a> Case<'a> {
             Some(rate) => self.decision.changes / rate,
             None => {
                 let most = if self.decision.risk.binding { 1.0 } else { f64::INFINITY };
-                pin.map_or(self.decision.changes / self.field_class.rate, Span::as_seconds) * self.multiplier.min(most)
+                pin.map_or(self.decision.changes * self.field_class.mean_gap, Span::as_seconds)
+                    * self.multiplier.min(most)
             }
         };
         age_of(exposure).min(pin.unwrap_or(HORIZON))

@@ -14,17 +14,20 @@ const UNITS: [(Span, &str); 4] =
 /// The Gregorian calendar repeats after 400 years, which are this many days.
 const DAYS_IN_CYCLE: i64 = 146_097;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
-    #[default]
     Relative,
     Within,
     Exact,
 }
 
 impl Style {
-    #[inline]
+    /// The default, which most rows pass, is tried as it is spelled before any name in any case.
+    #[inline(always)]
     pub fn named(name: &str) -> Result<Self> {
+        if name == "relative" {
+            return Ok(Self::Relative);
+        }
         choose("style", name, &[("relative", Self::Relative), ("within", Self::Within), ("exact", Self::Exact)])
     }
 }
@@ -37,33 +40,33 @@ pub struct Label {
 }
 
 impl Label {
-    const EMPTY: Self = Self { bytes: [0; 64], len: 0 };
+    pub const EMPTY: Self = Self { bytes: [0; 64], len: 0 };
 
-    /// Words for the time from `as_of` to `at`. `utc_offset` is asked only if the label is a date.
+    /// Words for the time from `as_of` to `at`, written into this empty label unless they are ready made.
+    /// `utc_offset` is asked only for a date.
     #[inline(always)]
-    pub fn new(
+    pub fn words(
+        &mut self,
         as_of: Option<Timestamp>,
         style: Style,
         at: Timestamp,
         utc_offset: impl FnOnce(Timestamp) -> Span,
-    ) -> Self {
-        let mut label = Self::EMPTY;
+    ) -> &Self {
         match as_of {
-            None | Some(Timestamp::NEG_INFINITY) => label.push("never"),
+            None | Some(Timestamp::NEG_INFINITY) => self.push("never"),
             Some(as_of) => match (age(as_of, at), style) {
-                (Some(age), Style::Relative) if age < Span::DAY => return Self::recent(age),
-                (Some(_), Style::Relative) => label.push("on ").push_date(as_of, utc_offset(as_of)),
-                (None | Some(Span::INFINITY), _) => label.push("at an unknown time"),
-                (Some(age), Style::Within) => label.push("within the last ").push_period(age),
-                (Some(age), Style::Exact) => label.push_exact(age).push(" ago"),
+                (Some(age), Style::Relative) if age < Span::DAY => Self::recent(age),
+                (Some(_), Style::Relative) => self.push("on ").push_date(as_of, utc_offset(as_of)),
+                (None | Some(Span::INFINITY), _) => self.push("at an unknown time"),
+                (Some(age), Style::Within) => self.push("within the last ").push_period(age),
+                (Some(age), Style::Exact) => self.push_exact(age).push(" ago"),
             },
-        };
-        label
+        }
     }
 
     /// The relative label of an age under a day. There are few, so each is written once.
     #[inline(always)]
-    fn recent(age: Span) -> Self {
+    fn recent(age: Span) -> &'static Self {
         static LABELS: LazyLock<Vec<Label>> = LazyLock::new(|| {
             let minutes = (1..60).map(|count| (count, "minute"));
             let counts = minutes.chain((1..=24).map(|count| (count, "hour")));
@@ -72,7 +75,7 @@ impl Label {
         });
         // The first term is the lesser for the first hour, and the second from then on.
         let place = count_up(age, Span::MINUTE).min(59 + count_up(age, Span::HOUR));
-        LABELS[select_unpredictable(age < Span::MINUTE, 0, place as usize)]
+        &LABELS[select_unpredictable(age < Span::MINUTE, 0, place as usize)]
     }
 
     /// A finite duration to the second above, such as `6 minutes 12 seconds`.
@@ -184,7 +187,8 @@ mod tests {
     use super::*;
 
     fn label(age: i64, style: Style) -> String {
-        Label::new(Some(Timestamp(0)), style, Timestamp(age), |_| Span::ZERO).to_string()
+        let mut label = Label::EMPTY;
+        label.words(Some(Timestamp(0)), style, Timestamp(age), |_| Span::ZERO).to_string()
     }
 
     /// The age that a reader takes from a label, and the smallest unit in it, in microseconds.

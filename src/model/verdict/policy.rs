@@ -39,6 +39,8 @@ pub fn must_keep(edit: &Edit) -> bool {
 pub struct FieldClass {
     /// Changes per second.
     pub rate: f64,
+    /// Its reciprocal, which saves each row a division.
+    pub mean_gap: f64,
     pub surges: Surges,
     pub shipped: bool,
     /// By the decision's `id`, in its order.
@@ -174,7 +176,13 @@ impl Draft {
     fn define(&mut self, edit: &Edit, id: usize, shipped: bool) {
         match edit {
             Edit::FieldClass { name, rate } => {
-                let class = |rate| FieldClass { rate, surges: Surges::default(), shipped, pins: Vec::new() };
+                let class = |rate| FieldClass {
+                    rate,
+                    mean_gap: 1.0 / rate,
+                    surges: Surges::default(),
+                    shipped,
+                    pins: Vec::new(),
+                };
                 set(&mut self.field_classes, name, rate.map(class));
             }
             Edit::Decision { name, risk } => {

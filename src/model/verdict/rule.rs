@@ -206,7 +206,8 @@ mod tests {
                                                budget in prop_oneof![0..100_000_000_i64, Just(i64::MAX)]) {
             let observation =
                 Observation { observed_at: Some(observed), source_as_of: Some(source), ..Observation::default() };
-            let served = Terms::new(Span(budget), true, 4.0).unwrap().verdict(&observation, false, at) == Verdict::Serve;
+            let terms = Terms::new(Span(budget), true, 4.0).unwrap();
+            let served = terms.verdict(&observation, false, at) == Verdict::Serve;
             let as_of = observed.min(source);
             let age = i128::from(at.0) - i128::from(as_of.0);
             let expected = [observed, as_of, at].iter().all(|time| time.is_finite())

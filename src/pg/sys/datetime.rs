@@ -1,11 +1,10 @@
-//! `time`, `tstzrange` and ages in words, as datums.
+//! Arguments of type `time` and `tstzrange`.
 
 use pgrx::pg_sys::{self, Datum};
 
-use super::datum::{FromDatum, IntoDatum, Oid, varlena};
+use super::datum::{FromDatum, Oid};
 use crate::model::error::Result;
 use crate::model::time::{Span, Timestamp};
-use crate::model::verdict::label::Label;
 
 /// A `time`: how long after midnight.
 pub struct TimeOfDay(pub Span);
@@ -42,17 +41,5 @@ impl FromDatum<'_> for Period {
             _ => Timestamp(bound.val.value() as i64),
         };
         Ok(Self(end(lower, Timestamp::NEG_INFINITY), end(upper, Timestamp::INFINITY)))
-    }
-}
-
-/// An age in words is `text`. It is ASCII, which every server encoding spells alike.
-impl IntoDatum for Label {
-    fn type_oid() -> Oid {
-        pg_sys::TEXTOID
-    }
-
-    #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        Some(varlena(self.as_bytes()))
     }
 }

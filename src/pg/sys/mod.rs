@@ -4,6 +4,7 @@
 //! [`memory::Scratch`] says otherwise. Nothing that borrows a datum may be kept in a static.
 
 pub mod array;
+pub mod ascii;
 pub mod backend;
 pub mod call;
 pub mod cells;

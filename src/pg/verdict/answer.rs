@@ -51,7 +51,7 @@ fn answer<'a>(
         ("reason", assessment.condition.reason().map(Json::String)),
         ("ageSeconds", if_known(assessment.age)),
         ("budgetSeconds", if_known(Some(assessment.budget))),
-        ("label", Some(Json::String(&words.to_string())).filter(|_| known)),
+        ("label", Some(Json::String(Value::from(words).get()?)).filter(|_| known)),
     ]);
     Ok(Json::object([("data", data), ("freshness", freshness)]))
 }

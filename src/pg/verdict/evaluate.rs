@@ -6,9 +6,10 @@ use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::Case;
-use crate::model::verdict::label::{self, Style};
+use crate::model::verdict::label::Style;
 use crate::model::verdict::rule::{DEFAULT_CLIFF, Observation, Terms, Verdict};
 use crate::pg::rate::profile::with_zone;
+use crate::pg::sys::ascii::Ascii;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::enums::{Label, Labels};
 use crate::pg::sys::group::argument_group;
@@ -74,7 +75,7 @@ impl Judge {
         pair: Pair<'_>,
         item: Item<'_>,
         occasion: Occasion,
-    ) -> Result<(Assessment, label::Label)> {
+    ) -> Result<(Assessment, Ascii)> {
         let Occasion { upstream_down, at } = occasion;
         let assessment =
             self.with_case(pair, item, |case| Assessment::new(&case, seen, upstream_down == Some(true), at))?;

@@ -67,9 +67,7 @@ fn usual_column(shape: Shape<'_>, name: &str, type_oid: Oid) -> Result<usize> {
             let (found, wanted) = (type_name(shape.type_oid(column)), type_name(type_oid));
             let hint = match name {
                 "tombstoned" => "Give it as a boolean that is true for a withdrawn row.",
-                _ => {
-                    "Use timestamptz, or convert it with AT TIME ZONE: a verdict must not depend on the connection's zone."
-                }
+                _ => "Use timestamptz, or convert it with AT TIME ZONE: its meaning depends on the connection's zone.",
             };
             Err(Kind::DatatypeMismatch.error(format!("column \"{name}\" is of type {found}, not {wanted}")).hint(hint))
         }

@@ -17,38 +17,47 @@ export!(set_field_class, set_decision, set_tier, set_budget, set_surge);
 export!(drop_field_class, drop_decision, drop_tier, drop_surge);
 export!(list_field_classes, list_decisions, list_tiers, list_surges, list_budgets);
 
+/// Defines or changes a field class.
 fn set_field_class(name: &str, ten_percent_age: Option<Span>, rate: Option<f64>) -> Result<()> {
     set(Edit::field_class(name, Some(class_rate(ten_percent_age, rate)?)))
 }
 
+/// Defines or changes a decision.
 fn set_decision(name: &str, tolerance: f64, binding: bool, cliff: Option<f64>) -> Result<()> {
     set(Edit::decision(name, Some(Risk::new(tolerance, binding, cliff.unwrap_or(DEFAULT_CLIFF)))))
 }
 
+/// Defines or changes a tier.
 fn set_tier(name: &str, multiplier: f64) -> Result<()> {
     set(Edit::tier(name, Some(multiplier)))
 }
 
+/// Pins a pair's budget, or with NULL unpins it.
 fn set_budget(field_class: &str, decision: &str, max_age: Option<Span>) -> Result<()> {
     set(Edit::pin(field_class, decision, max_age))
 }
 
+/// Adds a surge, or changes the one over the same period.
 fn set_surge(field_class: &str, Period(since, until): Period, factor: f64) -> Result<()> {
     set(Edit::surge(field_class, since, until, Some(factor)))
 }
 
+/// Drops a field class, with its pins and surges.
 fn drop_field_class(name: &str) -> Result<bool> {
     remove(Edit::field_class(name, None), "field class", name)
 }
 
+/// Drops a decision, with its pins.
 fn drop_decision(name: &str) -> Result<bool> {
     remove(Edit::decision(name, None), "decision", name)
 }
 
+/// Drops a tier.
 fn drop_tier(name: &str) -> Result<bool> {
     remove(Edit::tier(name, None), "tier", name)
 }
 
+/// Drops one of a class's surges, or with no period all of them.
 fn drop_surge(field_class: &str, during: Option<Period>) -> Result<bool> {
     store::edit(|policy| policy.surge_drops(field_class, during.map(|Period(since, until)| (since, until))))
 }

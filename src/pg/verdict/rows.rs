@@ -5,8 +5,8 @@ use super::layout::Layout;
 use super::times::{LastZone, Wording};
 use crate::model::error::Result;
 use crate::model::time::Timestamp;
-use crate::model::verdict::label;
 use crate::model::verdict::rule::Observation;
+use crate::pg::sys::ascii::Ascii;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::composite::{Composite, Replacement, SupportRequest};
 use crate::pg::sys::datum::Oid;
@@ -45,6 +45,7 @@ impl Reader {
     }
 }
 
+/// A row's verdict.
 fn evaluate_row<'a>(
     call: Call<'a>,
     offer: Option<Composite<'a>>,
@@ -57,6 +58,7 @@ fn evaluate_row<'a>(
     })
 }
 
+/// A row's verdict, with the facts behind it.
 fn assess_row<'a>(
     call: Call<'a>,
     offer: Option<Composite<'a>>,
@@ -69,10 +71,12 @@ fn assess_row<'a>(
     })
 }
 
-fn label_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, wording: Wording<'a>) -> Result<label::Label> {
+/// A row's age in words.
+fn label_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, wording: Wording<'a>) -> Result<Ascii> {
     call.with_site(|(reader, zone): &mut (Reader, LastZone)| zone.label(reader.observation(offer)?.as_of(), wording))
 }
 
+/// `evaluate_row` as the planner rewrites it.
 #[inline(always)]
 fn evaluate_columns<'a>(
     call: Call<'a>,
@@ -84,6 +88,7 @@ fn evaluate_columns<'a>(
     call.with_site(|judge: &mut Judge| judge.evaluate(&columns.observation(), pair, item, occasion))
 }
 
+/// `assess_row` as the planner rewrites it.
 fn assess_columns<'a>(
     call: Call<'a>,
     columns: Columns,
@@ -94,7 +99,9 @@ fn assess_columns<'a>(
     call.with_site(|judge: &mut Judge| judge.record(&columns.observation(), pair, item, occasion))
 }
 
-fn label_columns<'a>(call: Call<'a>, columns: Columns, wording: Wording<'a>) -> Result<label::Label> {
+/// `label_row` as the planner rewrites it.
+#[inline(always)]
+fn label_columns<'a>(call: Call<'a>, columns: Columns, wording: Wording<'a>) -> Result<Ascii> {
     call.with_site(|zone: &mut LastZone| zone.label(columns.observation().as_of(), wording))
 }
 

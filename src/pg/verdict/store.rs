@@ -67,7 +67,8 @@ pub fn edit(plan: impl FnOnce(&Policy) -> Result<Vec<Edit>>) -> Result<bool> {
         // A drop is written too, and only then deleted. Above READ COMMITTED, a DELETE would pass over a row that is
         // too new to see, whereas this raises a serialization failure.
         Query::volatile(
-            "INSERT INTO freshness.policy_edit VALUES ($1, $2::json) ON CONFLICT (entry) DO UPDATE SET edit = excluded.edit",
+            "INSERT INTO freshness.policy_edit VALUES ($1, $2::json)
+             ON CONFLICT (entry) DO UPDATE SET edit = excluded.edit",
         )
         .bind(edit.entry())
         .bind(json)

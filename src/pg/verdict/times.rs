@@ -6,6 +6,7 @@ use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::label::{Label, Style};
 use crate::model::verdict::publication;
 use crate::model::verdict::rule::Observation;
+use crate::pg::sys::ascii::Ascii;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::datetime::TimeOfDay;
 use crate::pg::sys::group::argument_group;
@@ -36,8 +37,8 @@ impl LastZone {
 
     /// The label that the arguments ask for.
     #[inline(always)]
-    pub fn label(&mut self, as_of: Option<Timestamp>, wording: Wording<'_>) -> Result<Label> {
-        let style = wording.style.map_or(Ok(Style::default()), Style::named)?;
+    pub fn label(&mut self, as_of: Option<Timestamp>, wording: Wording<'_>) -> Result<Ascii> {
+        let style = Style::named(wording.style.unwrap_or("relative"))?;
         let zone = wording.time_zone.map_or(Ok(TimeZone::current()), |name| self.named(name))?;
         Ok(words(as_of, style, wording.at, zone))
     }
@@ -45,13 +46,13 @@ impl LastZone {
 
 /// An age in words, with any date in `zone`.
 #[inline(always)]
-pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZone) -> Label {
-    Label::new(as_of, style, at, |time| zone.offset(time).0)
+pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZone) -> Ascii {
+    Ascii::new({ Label::EMPTY }.words(as_of, style, at, |time| zone.offset(time).0).as_bytes())
 }
 
 /// An age in words.
 #[inline(always)]
-fn label<'a>(call: Call<'a>, as_of: Option<Timestamp>, wording: Wording<'a>) -> Result<Label> {
+fn label<'a>(call: Call<'a>, as_of: Option<Timestamp>, wording: Wording<'a>) -> Result<Ascii> {
     call.with_site(|zone: &mut LastZone| zone.label(as_of, wording))
 }
 
