@@ -1,0 +1,152 @@
+"""Guarded writes against the hand-written upsert, and against a generic PL/pgSQL guard and log."""
+
+import re
+from functools import partial
+
+from benches.harness import Bench, Work
+
+TABLE = """
+    create table {name} (
+      supplier_id text, sku text, price_cents integer not null, available_units integer,
+      source_version bigint not null, source_as_of timestamptz, observed_at timestamptz not null,
+      valid_until timestamptz, tombstoned boolean not null default false, primary key (supplier_id, sku))
+"""
+FIELDS = '{"price": ["price_cents"], "availability": ["available_units"]}'
+COLUMNS = "supplier_id, sku, price_cents, available_units, source_version, source_as_of, observed_at"
+CONFLICT = """on conflict (supplier_id, sku) do update
+    set price_cents = excluded.price_cents, available_units = excluded.available_units,
+        source_version = excluded.source_version, source_as_of = excluded.source_as_of, observed_at = excluded.observed_at"""
+NEWER = "where excluded.source_version > existing.source_version"
+
+# One trigger function for any table, as an audit trigger is usually written. It does less than the guard: no
+# tombstones, dates or counts.
+GENERIC = f"""
+    create table generic_log (target regclass, source text, key jsonb, field_class text, old_value jsonb, new_value jsonb,
+                              observed_at timestamptz, source_as_of timestamptz, previous_as_of timestamptz);
+    create index on generic_log (target, observed_at);
+    create function generic_guard() returns trigger language plpgsql as $$
+    declare
+        o jsonb := to_jsonb(old);
+        n jsonb := to_jsonb(new);
+        c text;
+    begin
+        if (n -> tg_argv[0]) <= (o -> tg_argv[0]) then
+            return null;
+        end if;
+        foreach c in array tg_argv[3:] loop
+            if n -> c <> o -> c then
+                insert into generic_log values (tg_relid, n ->> tg_argv[1],
+                    jsonb_build_object(tg_argv[1], n -> tg_argv[1], tg_argv[2], n -> tg_argv[2]), c, o -> c, n -> c,
+                    new.observed_at, new.source_as_of, least(old.observed_at, old.source_as_of));
+            end if;
+        end loop;
+        return new;
+    end $$;
+    {TABLE.format(name="generic")};
+    create trigger guard before update on generic for each row
+    execute function generic_guard('source_version', 'supplier_id', 'sku', 'price_cents', 'available_units');
+"""
+TABLES = ("plain", "unlogged_guard", "logged_guard", "generic")
+
+
+def rows(count: int, version: str, price: str) -> str:
+    return f"""select 'supplier-' || g % 3 as supplier_id, 'sku-' || g as sku, {price} as price_cents, 4 as available_units,
+               {version} as source_version, now() as source_as_of, now() as observed_at from generate_series(1, {count}) g"""
+
+
+def upsert(table: str, source: str) -> str:
+    return f"insert into {table} as existing ({COLUMNS}) {source} {CONFLICT} {NEWER if table == 'plain' else ''}"
+
+
+def reset(bench: Bench, filled: bool = True) -> None:
+    """Puts every table back as it was before the feed."""
+    bench.db.run("begin; set local freshness.repair = 'benchmark'")
+    bench.db.run(f"truncate {', '.join(TABLES)}, generic_log, freshness.change_entry")
+    for table in TABLES if filled else ():
+        bench.db.run(f"insert into {table} ({COLUMNS}) select * from stored")
+    bench.db.run("commit")
+    bench.db.run("checkpoint")
+
+
+def bulk(bench: Bench) -> None:
+    cases: dict[str, Work] = {table: upsert(table, "select * from feed") for table in TABLES}
+    best = bench.times(cases, rounds=3, before=partial(reset, bench))
+    bench.report("bulk upsert, log off, over hand-written", best["unlogged_guard"] / best["plain"], at_most=1.2)
+    bench.report("generic PL/pgSQL guard and log over ours, log on", best["generic"] / best["logged_guard"], at_least=2)
+    best = bench.times({name: cases[name] for name in TABLES[:2]}, rounds=3, before=partial(reset, bench, False))
+    bench.report("bulk upsert of new keys, log off, over hand-written", best["unlogged_guard"] / best["plain"])
+
+
+def ingest(bench: Bench) -> None:
+    bench.db.run("""create table batches as select jsonb_agg(to_jsonb(f) - 'n') as batch
+                    from (select *, (row_number() over () - 1) / 1000 as n from feed) f group by n""")
+    populate = upsert("generic", f"select {COLUMNS} from jsonb_populate_recordset(null::generic, b)")
+    loop = "do $$ declare b jsonb; begin for b in select batch from batches loop {}; end loop; end $$"
+    cases: dict[str, Work] = {
+        "ingest": loop.format("perform from freshness.ingest('logged_guard', b)"),
+        "jsonb_populate_recordset": loop.format(populate),
+    }
+    best = bench.times(cases, rounds=3, before=partial(reset, bench))
+    bench.report(
+        "generic triggers over ingest, 1,000-row batches", best["jsonb_populate_recordset"] / best["ingest"], at_least=2
+    )
+
+
+def single(bench: Bench, count: int) -> None:
+    reset(bench)
+    bench.db.run("create sequence versions start 10 cache 100")
+    values = "values ('supplier-' || :g::int % 3, 'sku-' || :g::int, :g::int, 4, nextval('versions'), now(), now())"
+    for mode in "simple", "prepared":
+        best = dict.fromkeys(TABLES[:2], 0.0)
+        for table in TABLES[:2] * 5:
+            script = f"\\set g random(1, {count})\n{upsert(table, values)};"
+            options = "-n", "-c8", "-j1", "-T2", "-M", mode, "-f", "-", bench.db.dsn
+            printed = bench.db.cluster.tool("pgbench", *options, stdin=script)
+            best[table] = max(best[table], float(re.findall(r"tps = ([\d.]+)", printed)[0]))
+        print(f"   transactions a second: {best}")
+        bench.report(
+            f"single-row upserts, 8 clients, {mode}, share of unguarded",
+            best["unlogged_guard"] / best["plain"],
+            at_least=0.85,
+        )
+
+
+def snapshots(bench: Bench) -> None:
+    best = []
+    for count in bench.rows(500_000), bench.rows(5_000_000):
+        reset(bench, filled=False)
+        bench.db.run(f"drop table if exists staging; create table staging as {rows(count, '1', '100')}")
+        bench.db.run("alter table staging drop supplier_id, drop source_as_of, drop observed_at")
+        promote = "select * from freshness.promote_snapshot('logged_guard', 'staging', now(), 'a')"
+        bench.db.run(promote)
+        bench.db.run("update staging set source_version = 2, price_cents = 101 where sku like '%7'")
+        bench.db.run("delete from staging where sku like '%00'")
+        rounds = 1 if best else 3
+        best += bench.times({f"snapshot of {count:,} rows": f"begin; {promote}; rollback"}, rounds, "vacuum").values()
+    bench.report("snapshot of ten times the rows", best[1] / best[0], at_most=12)
+
+
+def run(bench: Bench) -> None:
+    count = bench.rows(300_000)
+    bench.db.run(GENERIC)
+    for table in TABLES[:3]:
+        bench.db.run(TABLE.format(name=table))
+    for table, log in ("unlogged_guard", False), ("logged_guard", True):
+        bench.db.run(
+            "select freshness.guard(%s, source_column => 'supplier_id', fields => %s, log_changes => %s)",
+            table,
+            FIELDS,
+            log,
+        )
+    # One message in ten is late; the others change the price.
+    bench.db.run(f"create table stored as {rows(count, '5', '100')}")
+    bench.db.run(f"create table feed as {rows(count, 'case when g % 10 = 0 then 4 else 6 end', '101 + g % 50')}")
+    bench.db.run("vacuum analyze")
+    for name, part in {
+        "bulk": bulk,
+        "ingest": ingest,
+        "single": partial(single, count=count),
+        "snapshots": snapshots,
+    }.items():
+        if bench.wants(name):
+            part(bench)
