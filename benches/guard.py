@@ -51,7 +51,8 @@ TABLES = ("plain", "unlogged_guard", "logged_guard", "generic")
 
 def rows(count: int, version: str, price: str) -> str:
     return f"""select 'supplier-' || g % 3 as supplier_id, 'sku-' || g as sku, {price} as price_cents, 4 as available_units,
-               {version} as source_version, now() as source_as_of, now() as observed_at from generate_series(1, {count}) g"""
+               {version} as source_version, now() - g * interval '1 us' as source_as_of, now() as observed_at
+               from generate_series(1, {count}) g"""
 
 
 def upsert(table: str, source: str) -> str:

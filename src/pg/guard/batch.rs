@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::beside::Rowless;
 use super::input::Parsed;
 use super::intent::{self, Action, Batch, Intent, Item, Mode, Report};
 use super::layout::{Column, Columns, Guard};
@@ -144,11 +145,11 @@ impl<'t> Sorted<'t> {
                 keeps: std::mem::take(&mut entry.keeps),
                 report: Cell::new(None),
             };
-            let intent = Rc::new(Intent::Batch(Batch {
-                mode: self.mode,
-                items: round.iter_mut().map(item).collect(),
-                current: Cell::new(None),
-            }));
+            let intent = Rc::new(Intent::Batch(Batch::new(
+                self.mode,
+                round.iter_mut().map(item).collect(),
+                Some(Rowless::watch()?),
+            )));
             // The NULL at the end takes `at_row` past the last row, so that a later error is blamed on none.
             let rows = array_of(
                 self.table.row_type(),
@@ -158,6 +159,9 @@ impl<'t> Sorted<'t> {
                 intent::declare(self.guard.id(), intent.clone(), || Query::volatile(sql).bind(rows).run())
             });
             let Intent::Batch(batch) = &*intent else { continue };
+            if let Some(watch) = batch.watch.take().filter(|_| result.is_ok()) {
+                watch.close();
+            }
             match (result, batch.current.get().map(|place| round[place].done.number)) {
                 (Err(error), Some(number)) if number != STORED && !error.is("57") => {
                     error.at(&format!("row {number}")).rethrow()
@@ -175,7 +179,7 @@ impl<'t> Sorted<'t> {
     fn delete(&self, entry: &mut Entry<'_>) {
         let sql = format!("DELETE FROM {} WHERE {}", self.table.sql_name(), self.guard.key_condition());
         let query = entry.key.iter().fold(Query::volatile(&sql), |query, &value| query.bind(value));
-        let intent = Rc::new(Intent::Batch(Batch { mode: self.mode, items: Vec::new(), current: Cell::new(None) }));
+        let intent = Rc::new(Intent::Batch(Batch::new(self.mode, Vec::new(), None)));
         let deleted = intent::declare(self.guard.id(), intent, || query.run()) > 0;
         let outcome = crate::model::guard::outcome::Outcome::Deleted;
         entry.done.report = deleted.then_some(Report { outcome, was_live: true, stored_version: None });

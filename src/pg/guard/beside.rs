@@ -11,9 +11,10 @@ use crate::model::guard::decide::{Presence, Stored};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{as_extension_owner, own_relation};
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::index::{Index, Watch};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
-use crate::pg::sys::table::{Index, Table};
+use crate::pg::sys::table::Table;
 use crate::pg::sys::types::Input;
 
 /// Reads the row of one of the extension's tables that has this primary key, waiting for whoever is writing it.
@@ -44,6 +45,11 @@ impl Rowless {
     /// Whether the guard has any, committed or not.
     pub fn any(guard: &Guard) -> Result<bool> {
         with_table("tombstone", |table, index| Ok(table.may_have(index, &[guard.id().into()])))
+    }
+
+    /// For a batch, which looks for every key.
+    pub fn watch() -> Result<Watch> {
+        Watch::new(Table::open(own_relation("tombstone"))?)
     }
 
     pub fn find(guard: &Guard, key: &str) -> Result<Option<Self>> {

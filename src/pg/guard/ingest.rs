@@ -10,11 +10,11 @@ use crate::model::guard::outcome::Tally;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{check_for_interrupts, wall_time};
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::cells::Kept;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Rows;
+use crate::pg::sys::spool::Spool;
 use crate::pg::sys::table::Table;
 
 fn ingest<'a>(
@@ -37,24 +37,25 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
     let guard = lookup::required(&table)?;
     let (mut reader, mut sorted) =
         (Reader::new(&table, &guard, mode, action, None), Sorted::new(&table, &guard, mode, action));
-    let (mut results, mut scratch) = (Vec::new(), Scratch::new());
+    let (mut keys, mut scratch) = (Spool::default(), Scratch::new());
     for objects in rows.objects("rows")?.chunks(64) {
         check_for_interrupts();
         scratch.run(|| {
             objects.iter().try_for_each(|&object| {
-                let number = results.len() as i64 + 1;
+                let number = keys.rows().len() as i64 + 1;
                 let row = reader.object(number, object)?;
-                results.push((Kept::new(guard.key_json(&row)?.into()), None));
+                keys.push([guard.key_json(&row)?.into()]);
                 sorted.add(number, &row)
             })
         })?;
     }
-    sorted.apply(|done| results[done.number as usize - 1].1 = done.report)?;
+    let mut reports: Vec<_> = keys.rows().iter().map(|_| None).collect();
+    sorted.apply(|done| reports[done.number as usize - 1] = done.report)?;
 
     let mut output = Rows::new(call);
-    for (key, report) in results {
+    for (&[key], report) in keys.rows().iter().zip(reports) {
         let (outcome, version) = report.map(|report| (report.outcome.name(), report.stored_version)).unzip();
-        scratch.run(|| output.push(&[key.value(), outcome.unwrap_or(SKIPPED).into(), version.flatten().into()]));
+        scratch.run(|| output.push(&[key, outcome.unwrap_or(SKIPPED).into(), version.flatten().into()]));
     }
     Ok(output)
 }

@@ -197,6 +197,10 @@ impl<'t> Reader<'t> {
                 }
                 value = Some(source);
             }
+            let is_required = || guard.required.iter().any(|column| column.index == field.column.index);
+            if !live && value.is_none_or(|value| value.is_null() && is_required()) {
+                row.keeps.push(field.column.index);
+            }
             match (value, &field.default) {
                 (value, _) if field.role == Role::Identity && value.is_none_or(Value::is_null) => {
                     let problem = if value.is_none() { "is missing" } else { "is null" };

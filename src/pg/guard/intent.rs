@@ -11,6 +11,7 @@ use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::export;
+use crate::pg::sys::index::Watch;
 use crate::pg::sys::trigger;
 
 pub enum Intent {
@@ -29,6 +30,8 @@ pub struct Batch {
     pub items: Vec<Item>,
     /// The item whose row is being written.
     pub current: Cell<Option<usize>>,
+    /// A scan of the row-less tombstones, while the statement runs.
+    pub watch: RefCell<Option<Watch>>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +65,8 @@ pub enum Action {
 
 pub struct Item {
     pub action: Action,
-    /// Columns that the row left to a default such as `now()`; a stored value stays, or no replay would match.
+    /// Columns whose stored value stays: those that a delete left out, and those left to a default such as `now()`,
+    /// which no replay would match.
     pub keeps: Vec<usize>,
     pub report: Cell<Option<Report>>,
 }
@@ -75,6 +79,15 @@ pub struct Report {
 }
 
 impl Batch {
+    pub fn new(mode: Mode, items: Vec<Item>, watch: Option<Watch>) -> Self {
+        Self { mode, items, current: Cell::new(None), watch: RefCell::new(watch) }
+    }
+
+    /// Whether it is certain that this key has no row-less tombstone.
+    pub fn rules_out(&self, guard: i64, key: &str) -> bool {
+        self.watch.borrow_mut().as_mut().is_some_and(|watch| !watch.may_have(&[guard.into(), key.into()]))
+    }
+
     #[inline]
     pub fn item(&self) -> Option<&Item> {
         self.items.get(self.current.get()?)

@@ -11,8 +11,9 @@ use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::index::Index;
 use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::table::{Index, Table};
+use crate::pg::sys::table::Table;
 use crate::pg::sys::text::quote_identifier;
 use crate::pg::sys::types::{Family, Type};
 
@@ -281,6 +282,9 @@ impl Guard {
         for column in &self.key {
             text.push(if text.is_empty() { '[' } else { ',' });
             match column.kind.key_json(row.get(column))? {
+                Json::String(string) if string.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') => {
+                    text.extend(["\"", string, "\""]);
+                }
                 Json::String(string) => text.push_str(&serde_json::to_string(string).unwrap_or_default()),
                 other => text.push_str(other.unquoted().unwrap_or("null")),
             }

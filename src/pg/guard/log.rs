@@ -5,7 +5,7 @@ use super::pending::{self, Counts, Pending};
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
-use crate::pg::sys::cells::{Cells, Kept};
+use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::Json;
 
@@ -37,17 +37,17 @@ impl Writer {
         stored_version: impl FnOnce() -> Result<Option<String>>,
     ) -> Result<()> {
         if matches!(outcome, Outcome::Conflict | Outcome::Future) {
-            let guard = &self.guard;
-            let entry = keep([
+            let (guard, source) = (&self.guard, self.guard.source_of(write)?);
+            let entry = [
                 guard.id().into(),
                 self.now().into(),
                 outcome.name().into(),
-                self.source_value(write)?,
+                or_null(&source),
                 guard.key_json(write)?.into(),
                 guard.version_text(write)?.unwrap_or_default().into(),
                 stored_version()?.into(),
                 object_of(write, guard.key.iter().chain(guard.written()))?.into(),
-            ]);
+            ];
             self.note(|pending| pending.rejections.push(entry));
         }
         self.count(write, |counts| counts.outcomes.add(outcome))
@@ -91,10 +91,11 @@ impl Writer {
         let guard = &self.guard;
         let (dates, live) = (guard.dates(new)?, outcome != Outcome::Deleted);
         let previous_as_of = old.map(|old| guard.dates(old)).transpose()?.and_then(|dates| dates.as_of());
-        let (source, key) = (self.source_value(new)?, Value::from(guard.key_json(new)?));
+        let source = guard.source_of(new)?;
+        let (source, key) = (or_null(&source), Value::from(guard.key_json(new)?));
         let (name, version) = (Value::from(outcome.name()), Value::from(guard.version_text(new)?.unwrap_or_default()));
         let add = |class: Option<&str>, old_value: Option<Json<'_>>, new_value: Option<Json<'_>>| {
-            let entry = keep([
+            let entry = [
                 guard.id().into(),
                 dates.observed_at.unwrap_or(self.now()).into(),
                 dates.source_as_of.into(),
@@ -107,7 +108,7 @@ impl Writer {
                 old_value.into(),
                 new_value.into(),
                 version,
-            ]);
+            ];
             self.note(|pending| pending.changes.push(entry));
         };
         if outcome == Outcome::Inserted {
@@ -123,12 +124,8 @@ impl Writer {
         }
         Ok(())
     }
-
-    fn source_value<'a>(&self, row: &impl Columns<'a>) -> Result<Value<'static>> {
-        Ok(Some(self.guard.source_of(row)?.into_owned()).filter(|source| !source.is_empty()).into())
-    }
 }
 
-fn keep<const N: usize>(values: [Value<'_>; N]) -> Vec<Kept> {
-    values.into_iter().map(Kept::new).collect()
+fn or_null(source: &str) -> Value<'_> {
+    Some(source).filter(|source| !source.is_empty()).into()
 }

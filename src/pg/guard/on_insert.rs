@@ -202,12 +202,12 @@ fn any_rowless(writer: &Writer) -> Result<bool> {
 /// looks: to wait there, with later keys already locked, could deadlock with another batch.
 #[inline]
 fn find_rowless(writer: &Writer, draft: &Draft<'_>) -> Result<Option<Rowless>> {
-    let guard = &writer.guard;
-    if guard.tombstone.is_some() && (writer.batch().is_some() || any_rowless(writer)?) {
-        Rowless::find(guard, &guard.key_text(draft)?)
-    } else {
-        Ok(None)
+    let (guard, batch) = (&writer.guard, writer.batch());
+    if guard.tombstone.is_none() || batch.is_none() && !any_rowless(writer)? {
+        return Ok(None);
     }
+    let key = guard.key_text(draft)?;
+    if batch.is_some_and(|batch| batch.rules_out(guard.id(), &key)) { Ok(None) } else { Rowless::find(guard, &key) }
 }
 
 fn is_under_policies(writer: &Writer, trigger: &Trigger<'_>) -> bool {

@@ -81,7 +81,7 @@ impl<'a> Update<'_, 'a> {
             return self.drop_write(Outcome::Future);
         }
         if let Some(item) = writer.batch().and_then(|batch| batch.item()) {
-            let keeps = |column: &&Column| !arrival.write.live || item.keeps.contains(&column.index);
+            let keeps = |column: &&Column| item.keeps.contains(&column.index);
             self.draft.copy(&self.old, guard.values.iter().filter(keeps));
         }
         let decision = writer

@@ -9,9 +9,9 @@ use crate::model::error::Result;
 use crate::model::guard::outcome::{Outcome, Tally};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{as_extension_owner, own_relation, session_user_name, wall_time};
-use crate::pg::sys::cells::Kept;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::spi::Query;
+use crate::pg::sys::spool::Spool;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction::{self, Listener};
 
@@ -37,8 +37,8 @@ pub struct Pending {
     /// A batch's `at`; plain SQL takes the clock.
     at: Option<Timestamp>,
     counts: BTreeMap<String, Counts>,
-    pub changes: Vec<Vec<Kept>>,
-    pub rejections: Vec<Vec<Kept>>,
+    pub changes: Spool<12>,
+    pub rejections: Spool<8>,
     /// Rows by reason and operation.
     repairs: BTreeMap<(String, &'static str), i64>,
     /// Keys erased under repair, as JSON.
@@ -68,8 +68,10 @@ pub fn note(guard: i64, at: Option<Timestamp>, add: impl FnOnce(&mut Pending)) {
         let one = &mut all[place];
         add(one);
         // Erasing scans the log, so it is done for many keys at once.
-        let waiting =
-            one.changes.len() + one.rejections.len() + one.stamps.len() + (one.counts.len() + one.erased.len()) / 256;
+        let waiting = one.changes.rows().len()
+            + one.rejections.rows().len()
+            + one.stamps.len()
+            + (one.counts.len() + one.erased.len()) / 256;
         waiting >= MOST_WAITING
     });
     if full {
@@ -96,9 +98,9 @@ fn append(finish: bool) {
     }
 }
 
-fn append_to<'a, R: AsRef<[Value<'a>]>>(name: &'static str, rows: impl ExactSizeIterator<Item = R>) {
-    if let Some(table) = (rows.len() > 0).then(|| Table::own(own_relation(name))).flatten() {
-        table.append(rows);
+fn append_to<const N: usize>(name: &str, spool: Spool<N>) {
+    if let Some(table) = (!spool.rows().is_empty()).then(|| Table::own(own_relation(name))).flatten() {
+        spool.append_to(&table);
     }
 }
 
@@ -116,10 +118,8 @@ impl Pending {
     }
 
     fn append_entries(&mut self) {
-        for (name, entries) in [("change_entry", &mut self.changes), ("rejected_entry", &mut self.rejections)] {
-            append_to(name, entries.iter().map(|entry| entry.iter().map(Kept::value).collect::<Vec<_>>()));
-            entries.clear();
-        }
+        append_to("change_entry", std::mem::take(&mut self.changes));
+        append_to("rejected_entry", std::mem::take(&mut self.rejections));
         if !self.erased.is_empty() {
             let query = Query::volatile("SELECT freshness.forget_keys($1, $2::jsonb[])")
                 .bind(self.guard)
@@ -139,21 +139,20 @@ impl Pending {
 
     fn append_counts(&mut self) {
         let (guard, at) = (Value::from(self.guard), Value::from(self.at.unwrap_or_else(wall_time)));
-        let row = |(source, counts): (String, Counts)| {
+        let (mut counted, mut repairs) = (Spool::<18>::default(), Spool::default());
+        for (source, counts) in std::mem::take(&mut self.counts) {
             let outcomes = Outcome::ALL.map(|outcome| counts.outcomes.of(outcome));
             let numbers = outcomes.into_iter().chain([counts.clamped, counts.repaired, counts.changed, counts.lagged]);
             let source = Some(source).filter(|source| !source.is_empty());
-            [guard, at]
-                .into_iter()
-                .chain(numbers.map(Value::from))
-                .chain([counts.lag.into(), source.into()])
-                .collect::<Vec<_>>()
-        };
-        append_to("write_count", std::mem::take(&mut self.counts).into_iter().map(row));
-        let repair = |((reason, operation), rows): ((String, &str), i64)| {
-            [guard, at, session_user_name().into(), reason.into(), Value::from(operation.to_owned()), rows.into()]
-        };
-        append_to("repair_entry", std::mem::take(&mut self.repairs).into_iter().map(repair));
+            let mut row =
+                [guard, at].into_iter().chain(numbers.map(Value::from)).chain([counts.lag.into(), source.into()]);
+            counted.push(std::array::from_fn(|_| row.next().unwrap_or(guard)));
+        }
+        for ((reason, operation), rows) in std::mem::take(&mut self.repairs) {
+            repairs.push([guard, at, session_user_name().into(), reason.into(), operation.into(), rows.into()]);
+        }
+        append_to("write_count", counted);
+        append_to("repair_entry", repairs);
     }
 }
 

@@ -73,34 +73,3 @@ impl<'a> From<Row<'a>> for Cells<'a> {
         }
     }
 }
-
-/// A copy of a value in Rust's memory, to keep past the end of a call.
-pub struct Kept {
-    value: Value<'static>,
-    _words: Box<[u64]>,
-}
-
-impl Kept {
-    /// `value` is passed by value, or is a plain varlena that was just built.
-    pub fn new(value: Value<'_>) -> Self {
-        let is_varlena = [pg_sys::TEXTOID, pg_sys::JSONBOID].contains(&value.type_oid);
-        let by_value = [pg_sys::BOOLOID, pg_sys::INT8OID, pg_sys::TIMESTAMPTZOID].contains(&value.type_oid);
-        assert!(is_varlena || by_value);
-        // SAFETY: the words hold the whole varlena, and a box does not move its contents.
-        unsafe {
-            let (mut datum, mut words) = (value.datum, Box::<[u64]>::default());
-            if let Some(source) = datum.filter(|_| is_varlena).map(Datum::cast_mut_ptr::<pg_sys::varlena>) {
-                assert!(!pgrx::varatt_is_1b_e(source));
-                let len = pgrx::varsize_any(source);
-                words = vec![0; len.div_ceil(8)].into();
-                words.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(source.cast(), len);
-                datum = Some(words.as_ptr().into());
-            }
-            Self { value: Value::from_raw(datum, value.type_oid), _words: words }
-        }
-    }
-
-    pub fn value(&self) -> Value<'_> {
-        self.value
-    }
-}

@@ -32,9 +32,9 @@ pub enum Json<'a> {
 #[derive(Clone, Copy)]
 pub struct Number<'a>(pub(super) pg_sys::Numeric, pub(super) PhantomData<&'a ()>);
 
-/// An array or an object.
+/// An array or an object: its bytes, their length, and the datum of which it is the whole, if any.
 #[derive(Clone, Copy)]
-pub struct Container<'a>(*mut pg_sys::JsonbContainer, c_int, PhantomData<&'a ()>);
+pub struct Container<'a>(*mut pg_sys::JsonbContainer, c_int, Option<&'a pg_sys::Jsonb>);
 
 impl<'a> Number<'a> {
     /// Its decimal spelling.
@@ -97,9 +97,11 @@ impl<'a> Json<'a> {
     }
 
     pub fn object<'k>(members: impl IntoIterator<Item = (&'k str, Json<'a>)>) -> Self {
-        let steps =
-            members.into_iter().flat_map(|(key, value)| [(WJB_KEY, Json::String(key).raw()), (WJB_VALUE, value.raw())]);
-        Self::build(WJB_BEGIN_OBJECT, &mut steps.collect::<Vec<_>>(), WJB_END_OBJECT)
+        let mut steps = Vec::with_capacity(8);
+        for (key, value) in members {
+            steps.extend([(WJB_KEY, Json::String(key).raw()), (WJB_VALUE, value.raw())]);
+        }
+        Self::build(WJB_BEGIN_OBJECT, &mut steps, WJB_END_OBJECT)
     }
 
     pub fn array(elements: impl IntoIterator<Item = Json<'a>>) -> Self {
@@ -176,7 +178,11 @@ impl<'a> Json<'a> {
             if (*jsonb).root.header & pg_sys::JB_FSCALAR != 0 {
                 pg_sys::JsonbExtractScalar(&raw mut (*jsonb).root, &mut value);
             }
-            Self::from_raw(&value)
+            let mut json = Self::from_raw(&value);
+            if let Self::Array(container) | Self::Object(container) = &mut json {
+                container.2 = jsonb.as_ref();
+            }
+            json
         }
     }
 
@@ -190,7 +196,7 @@ impl<'a> Json<'a> {
                 jbvType::jbvNumeric => Self::Number(Number(value.val.numeric, PhantomData)),
                 jbvType::jbvString => Self::String(string(value)),
                 jbvType::jbvBinary => {
-                    let container = Container(value.val.binary.data, value.val.binary.len, PhantomData);
+                    let container = Container(value.val.binary.data, value.val.binary.len, None);
                     if (*container.0).header & pg_sys::JB_FOBJECT != 0 {
                         Self::Object(container)
                     } else {
@@ -230,6 +236,9 @@ impl<'a> Json<'a> {
     }
 
     fn jsonb(self) -> *mut pg_sys::Jsonb {
+        if let Self::Array(Container(.., Some(whole))) | Self::Object(Container(.., Some(whole))) = self {
+            return std::ptr::from_ref(whole).cast_mut();
+        }
         let mut value = self.raw();
         // SAFETY: `raw` made a well-formed value.
         unsafe { protect(|| JsonbValueToJsonb(&mut value)) }

@@ -1,25 +1,16 @@
-//! Open tables: what the catalog says of them, and look-ups and appends that go round the planner.
+//! Open tables, and what the catalog says of them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
-use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{Oid, Value};
 use super::error::protect;
-use super::rows::{Row, Shape};
+use super::rows::Shape;
 use super::{backend, text};
 use crate::model::error::{Kind, Result};
-
-unsafe extern "C-unwind" {
-    fn ExecSimpleRelationInsert(
-        table: *mut pg_sys::ResultRelInfo,
-        state: *mut pg_sys::EState,
-        row: *mut pg_sys::TupleTableSlot,
-    );
-}
 
 /// An open relation. Its lock is held to the end of the transaction.
 pub struct Table(pub(super) pg_sys::Relation);
@@ -30,16 +21,6 @@ pub struct Traits {
     pub not_null: bool,
     pub generated: bool,
     pub identity: bool,
-}
-
-/// A unique B-tree index, ready for look-ups.
-pub struct Index {
-    oid: Oid,
-    pub primary: bool,
-    /// The table's columns, in the index's order.
-    pub columns: Vec<usize>,
-    /// Each column's equality function and collation.
-    equals: Vec<(Oid, Oid)>,
 }
 
 impl Table {
@@ -68,7 +49,7 @@ impl Table {
         ManuallyDrop::new(Self(relation))
     }
 
-    fn class(&self) -> &pg_sys::FormData_pg_class {
+    pub(super) fn class(&self) -> &pg_sys::FormData_pg_class {
         // SAFETY: an open relation has its catalog row.
         unsafe { &*(*self.0).rd_rel }
     }
@@ -163,116 +144,6 @@ impl Table {
         }
     }
 
-    /// Its valid, immediate, whole-table unique indexes on plain columns.
-    pub fn unique_indexes(&self) -> Vec<Index> {
-        // SAFETY: the list is our own copy, of OIDs.
-        unsafe {
-            let Some(list) = pg_sys::RelationGetIndexList(self.0).as_ref() else { return Vec::new() };
-            (0..list.length as usize).filter_map(|n| Index::open((*list.elements.add(n)).oid_value)).collect()
-        }
-    }
-
-    /// The primary key of one of the extension's tables.
-    pub fn primary_key(&self) -> Result<Rc<Index>> {
-        thread_local! {
-            static KNOWN: RefCell<Vec<Rc<Index>>> = const { RefCell::new(Vec::new()) };
-        }
-        // SAFETY: listing the indexes fills in `rd_pkindex`.
-        let oid = unsafe {
-            if !(*self.0).rd_indexvalid {
-                pg_sys::RelationGetIndexList(self.0);
-            }
-            (*self.0).rd_pkindex
-        };
-        if let Some(index) = KNOWN.with_borrow(|known| known.iter().find(|index| index.oid == oid).cloned()) {
-            return Ok(index);
-        }
-        let missing =
-            || Kind::NotInPrerequisiteState.error(format!("table \"{}\" has lost its primary key", self.name()));
-        let index = Rc::new(self.unique_indexes().into_iter().find(|index| index.primary).ok_or_else(missing)?);
-        KNOWN.with_borrow_mut(|known| known.push(index.clone()));
-        Ok(index)
-    }
-
-    /// The first row whose leading index columns equal `key`, as it is now and not as of any snapshot. If another
-    /// transaction is writing that row, waits for it. This is how unique and exclusion constraints look.
-    pub fn find_current<'a>(&'a self, index: &Index, key: &[Value<'_>]) -> Option<Row<'a>> {
-        loop {
-            let (row, writer) = self.find_dirty(index, key);
-            let Some(writer) = writer else { return row };
-            // SAFETY: no scan is open.
-            unsafe { pg_sys::XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None) };
-        }
-    }
-
-    /// Whether any row, committed or not, has these leading index columns.
-    pub fn may_have(&self, index: &Index, key: &[Value<'_>]) -> bool {
-        self.find_dirty(index, key).0.is_some()
-    }
-
-    fn find_dirty<'a>(&'a self, index: &Index, key: &[Value<'_>]) -> (Option<Row<'a>>, Option<pg_sys::TransactionId>) {
-        let mut snapshot =
-            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
-        let mut keys = vec![pg_sys::ScanKeyData::default(); key.len()];
-        // SAFETY: each scan key has its column's type and equality function; the row is copied before the scan ends.
-        unsafe {
-            for (((scan_key, value), &column), &(equals, collation)) in
-                keys.iter_mut().zip(key).zip(&index.columns).zip(&index.equals)
-            {
-                assert!(value.type_oid == self.shape().type_oid(column));
-                let Some(datum) = value.datum else { return (None, None) };
-                let strategy = pg_sys::BTEqualStrategyNumber as u16;
-                pg_sys::ScanKeyEntryInitialize(
-                    scan_key,
-                    0,
-                    column as i16 + 1,
-                    strategy,
-                    Oid::INVALID,
-                    collation,
-                    equals,
-                    datum,
-                );
-            }
-            let scan = pg_sys::systable_beginscan(
-                self.0,
-                index.oid,
-                true,
-                &mut snapshot,
-                keys.len() as c_int,
-                keys.as_mut_ptr(),
-            );
-            let tuple = pg_sys::systable_getnext(scan);
-            let row = (!tuple.is_null()).then(|| Row::from_raw(pg_sys::heap_copytuple(tuple), self.shape()));
-            pg_sys::systable_endscan(scan);
-            let writers = (&raw const snapshot).read_volatile();
-            (
-                row,
-                [writers.xmin, writers.xmax]
-                    .into_iter()
-                    .find(|&xid| row.is_some() && xid != pg_sys::TransactionId::INVALID),
-            )
-        }
-    }
-
-    /// Inserts rows and their index entries, with no privilege check and no trigger.
-    pub fn append<'a, R: AsRef<[Value<'a>]>>(&self, rows: impl IntoIterator<Item = R>) {
-        // SAFETY: the steps by which logical replication inserts a row; `arrays` checks the number and the types.
-        unsafe {
-            let (state, mut target) = (pg_sys::CreateExecutorState(), pg_sys::ResultRelInfo::default());
-            pg_sys::InitResultRelInfo(&mut target, self.0, 0, std::ptr::null_mut(), 0);
-            target.ri_TrigDesc = std::ptr::null_mut();
-            pg_sys::ExecOpenIndices(&mut target, false);
-            let slot = pg_sys::MakeSingleTupleTableSlot((*self.0).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
-            for row in rows {
-                pg_sys::ExecStoreHeapTuple(self.shape().form(row.as_ref()).tuple, slot, true);
-                protect(|| ExecSimpleRelationInsert(&mut target, state, slot));
-            }
-            pg_sys::ExecDropSingleTupleTableSlot(slot);
-            pg_sys::ExecCloseIndices(&mut target);
-            pg_sys::FreeExecutorState(state);
-        }
-    }
-
     /// A column's default, ready to evaluate. It lives no longer than the current memory context.
     pub fn default_of(&self, column: usize) -> Option<ColumnDefault> {
         let type_oid = self.shape().type_oid(column);
@@ -294,36 +165,6 @@ impl Drop for Table {
         if !std::thread::panicking() {
             // SAFETY: we opened it. After an error, the abort closes it.
             unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as c_int) }
-        }
-    }
-}
-
-impl Index {
-    unsafe fn open(oid: Oid) -> Option<Self> {
-        let index = Table::open(oid).ok()?;
-        // SAFETY: the caller names an index; its arrays have a place for each key column.
-        unsafe {
-            let (relation, form) = (&*index.0, &*(*index.0).rd_index);
-            let numbers = form.indkey.values.as_slice(form.indnkeyatts as usize);
-            let usable =
-                form.indisunique && form.indimmediate && form.indisvalid && index.class().relam == pg_sys::BTREE_AM_OID;
-            if !usable
-                || numbers.iter().any(|&number| number < 1)
-                || !pg_sys::RelationGetIndexPredicate(index.0).is_null()
-            {
-                return None;
-            }
-            let equals = |n: usize| {
-                let (family, input) = (*relation.rd_opfamily.add(n), *relation.rd_opcintype.add(n));
-                let operator = pg_sys::get_opfamily_member(family, input, input, pg_sys::BTEqualStrategyNumber as i16);
-                (pg_sys::get_opcode(operator), *relation.rd_indcollation.add(n))
-            };
-            let equals: Vec<(Oid, Oid)> = (0..numbers.len()).map(equals).collect();
-            let exact = equals
-                .iter()
-                .all(|&(_, collation)| collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(collation));
-            let columns = numbers.iter().map(|&number| number as usize - 1).collect();
-            exact.then_some(Self { oid, primary: form.indisprimary, columns, equals })
         }
     }
 }

@@ -247,11 +247,16 @@ pub struct Input {
     function: FmgrInfo,
     parameter: Oid,
     of: Type,
+    /// Times are slow to read, and rows often share one.
+    last_time: (String, Option<Datum>),
 }
 
 impl Input {
     pub fn new(of: Type) -> Self {
-        let (mut oid, mut input) = (Oid::INVALID, Self { function: FmgrInfo::default(), parameter: Oid::INVALID, of });
+        let (mut oid, mut input) = (
+            Oid::INVALID,
+            Self { function: FmgrInfo::default(), parameter: Oid::INVALID, of, last_time: Default::default() },
+        );
         // SAFETY: catalog look-ups.
         unsafe {
             pg_sys::getTypeInputInfo(of.oid, &mut oid, &mut input.parameter);
@@ -262,10 +267,18 @@ impl Input {
 
     /// Reads text, or NULL, which a domain may refuse.
     pub fn read<'a>(&mut self, text: Option<&str>) -> Result<Value<'a>, Caught> {
+        if let Some(datum) = self.last_time.1.filter(|_| text == Some(&self.last_time.0)) {
+            // SAFETY: it is of this type, and passed by value.
+            return Ok(unsafe { Value::from_raw(Some(datum), self.of.oid) });
+        }
         let c_text = text.map_or(std::ptr::null_mut(), text::c_string);
         // SAFETY: the input function returns a value of its type in the current memory context.
         unsafe {
             let datum = try_protect(|| InputFunctionCall(&mut self.function, c_text, self.parameter, self.of.typmod))?;
+            if let Some(text) = text.filter(|_| self.of.oid == pg_sys::TIMESTAMPTZOID) {
+                text.clone_into(&mut self.last_time.0);
+                self.last_time.1 = Some(datum);
+            }
             Ok(Value::from_raw(text.map(|_| datum), self.of.oid))
         }
     }
