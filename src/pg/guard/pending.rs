@@ -100,7 +100,7 @@ fn append(finish: bool) {
 
 fn append_to<const N: usize>(name: &str, spool: Spool<N>) {
     if let Some(table) = (!spool.rows().is_empty()).then(|| Table::own(own_relation(name))).flatten() {
-        spool.append_to(&table);
+        table.append(spool.rows());
     }
 }
 

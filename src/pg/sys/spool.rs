@@ -3,7 +3,6 @@
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::Value;
-use super::memory::Scratch;
 use super::table::Table;
 
 const BLOCK_WORDS: usize = 1 << 10;
@@ -55,26 +54,29 @@ impl<const N: usize> Spool<N> {
     pub fn rows(&self) -> &[[Value<'_>; N]] {
         &self.rows
     }
+}
 
-    /// Inserts the rows and their index entries, as COPY does, with no privilege check, constraint or trigger.
-    pub fn append_to(&self, table: &Table) {
-        // SAFETY: `form` checks the number and the types; a slot gives up its tuple before the tuple's memory is freed.
-        Scratch::new().run(|| unsafe {
+impl Table {
+    /// Inserts rows and their index entries, as COPY does, with no privilege check, constraint or trigger.
+    pub fn append<'a, R: AsRef<[Value<'a>]>>(&self, rows: impl AsRef<[R]>) {
+        let rows = rows.as_ref();
+        // SAFETY: `form` checks the number and the types, and each slot frees its tuple.
+        unsafe {
             let mut target = pg_sys::ResultRelInfo::default();
-            let state = table.class().relhasindex.then(|| {
-                pg_sys::InitResultRelInfo(&mut target, table.0, 0, std::ptr::null_mut(), 0);
+            let state = self.class().relhasindex.then(|| {
+                pg_sys::InitResultRelInfo(&mut target, self.0, 0, std::ptr::null_mut(), 0);
                 pg_sys::ExecOpenIndices(&mut target, false);
                 pg_sys::CreateExecutorState()
             });
-            let new_slot = |_| pg_sys::MakeSingleTupleTableSlot((*table.0).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
-            let mut slots: Vec<_> = (0..self.rows.len().min(ROWS_AT_ONCE)).map(new_slot).collect();
-            for rows in self.rows.chunks(ROWS_AT_ONCE) {
+            let new_slot = |_| pg_sys::MakeSingleTupleTableSlot((*self.0).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
+            let mut slots: Vec<_> = (0..rows.len().min(ROWS_AT_ONCE)).map(new_slot).collect();
+            for rows in rows.chunks(ROWS_AT_ONCE) {
                 for (row, &slot) in rows.iter().zip(&slots) {
-                    pg_sys::ExecStoreHeapTuple(table.shape().form(row).tuple, slot, true);
+                    pg_sys::ExecStoreHeapTuple(self.shape().form(row.as_ref()).tuple, slot, true);
                 }
                 let command = pg_sys::GetCurrentCommandId(true);
                 pg_sys::heap_multi_insert(
-                    table.0,
+                    self.0,
                     slots.as_mut_ptr(),
                     rows.len() as i32,
                     command,
@@ -100,6 +102,6 @@ impl<const N: usize> Spool<N> {
                 pg_sys::ExecCloseIndices(&mut target);
                 pg_sys::FreeExecutorState(state);
             }
-        });
+        }
     }
 }
