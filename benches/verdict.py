@@ -124,8 +124,8 @@ def others(bench: Bench) -> None:
 
 def transactions_per_second(bench: Bench, columns: str, protocol: str, rows: int) -> float:
     """One pgbench client that reads a random row by its key."""
-    script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from offer o where id = :id"
-    options = ["-n", "-M", protocol, "-t", "10000", "-f", "-", bench.db.dsn]
+    script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from offer o where id = :id;\n"
+    options = ["-n", "-M", protocol, "-t", "4000", "-f", "-", bench.db.dsn]
     found = re.search(r"tps = ([\d.]+)", bench.db.cluster.tool("pgbench", *options, stdin=script))
     assert found
     return float(found[1])
@@ -137,14 +137,19 @@ def one_row(bench: Bench, rows: int) -> None:
         "evaluate": "freshness.evaluate(observed_at, field_class, 'listing', source_as_of, valid_until, tier)",
         "evaluate_row": "freshness.evaluate_row(o, field_class, 'listing', tier)",
     }
+    for_comparison = {
+        "evaluate, no defaults": verdicts["evaluate"][:-1] + ", null, null, false, statement_timestamp())",
+        "an inline CASE": rule("statement_timestamp()", "interval '20 min'", "interval '80 min'", "false"),
+    }
     for protocol in ("prepared", "simple"):
-        for name, verdict in verdicts.items():
+        for name, verdict in (verdicts | for_comparison).items():
             shares = [
                 transactions_per_second(bench, verdict, protocol, rows)
                 / transactions_per_second(bench, "observed_at", protocol, rows)
                 for _ in range(11)
             ]
-            bench.report(f"pgbench, {protocol}: rate with {name} / without", median(shares), at_least=0.9)
+            target = 0.9 if name in verdicts else None
+            bench.report(f"pgbench, {protocol}: rate with {name} / without", median(shares), at_least=target)
 
 
 def commitments(bench: Bench, rows: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -195,3 +196,12 @@ def test_a_damaged_edit_fails_closed(db):
     fails(db, "22023", "budget('price', 'listing')")
     db.run("""update freshness.policy_edit set edit = '{"tear": 1}'""")
     fails(db, "55000", "budget('price', 'listing')")
+
+
+def test_names_in_a_database_that_is_not_utf8(cluster):
+    with closing(cluster.connect()) as admin:
+        admin.run("create database policy_latin1 template template0 encoding 'LATIN1'")
+    with closing(cluster.connect("policy_latin1")) as db:
+        db.run("create extension pg_freshness; select freshness.set_field_class('Øl', '1 h')")
+        assert budget(db, "'ØL', 'listing'") == 3600
+        assert db.column("select name from freshness.field_classes where not shipped") == ["øl"]
