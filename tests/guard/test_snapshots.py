@@ -107,3 +107,16 @@ def test_bad_arguments(offers, arguments, sqlstate):
     stage(offers, [put(1)])
     offers.run("alter table staging add supplier text default 'a'")
     assert offers.fails(sqlstate, f"select freshness.promote_snapshot('offer', 'staging', {arguments})").message_hint
+
+
+def test_every_connection_learns_of_a_snapshot_and_of_its_rollback(offers):
+    other = offers.connect()
+    assert [ingest(db, put(1, dated=1, sku=sku)) for db, sku in ((offers, "a"), (other, "b"))] == [["inserted"]] * 2
+    offers.run("begin")
+    snapshot(offers, [], 10)
+    assert ingest(offers, put(1, dated=1, sku="c")) == ["deleted"]
+    offers.run("rollback")
+    assert ingest(offers, put(1, dated=1, sku="c")) == ["inserted"]
+    other.run("begin; select from offer")
+    snapshot(offers, [], 10)
+    assert ingest(other, put(1, dated=1, sku="d")) == ["deleted"]

@@ -4,6 +4,7 @@
 //! writes first and then looks for the other, committed or not, as exclusion constraints do.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use super::layout::{Column, Columns, Guard};
 use crate::model::error::{Error, Kind, Result};
@@ -12,6 +13,7 @@ use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{as_extension_owner, own_relation};
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::index::{Index, Watch};
+use crate::pg::sys::invalidation;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
@@ -27,9 +29,29 @@ fn with_table<T>(name: &'static str, body: impl FnOnce(&Table, &Index) -> Result
     body(&table, &*table.primary_key()?)
 }
 
-/// The `as_of` of a source's last snapshot.
+/// The horizons that a connection has read, and the count of catalog news at the time.
+#[derive(Default)]
+pub struct Horizons(u64, HashMap<String, Option<Timestamp>>);
+
+/// The `as_of` of a source's last snapshot. The caller has locked the table for writing.
+///
+/// It can be remembered: a snapshot locks writers out and announces itself, and to get its lock is to hear the news.
 pub fn horizon(guard: &Guard, source: &str) -> Result<Option<Timestamp>> {
-    find("snapshot_horizon", &[guard.id().into(), source.into()], |row| row.get(2))
+    let (now, Horizons(read_at, known)) = (invalidation::changes(), &mut *guard.horizons.borrow_mut());
+    if std::mem::replace(read_at, now) != now || known.len() > 10_000 {
+        known.clear();
+    }
+    if let Some(&horizon) = known.get(source) {
+        return Ok(horizon);
+    }
+    let horizon = find("snapshot_horizon", &[guard.id().into(), source.into()], |row| row.get(2))?;
+    known.insert(source.to_owned(), horizon);
+    Ok(horizon)
+}
+
+/// Tells every connection that a horizon has moved.
+pub fn announce_horizon() {
+    invalidation::announce(own_relation("snapshot_horizon"));
 }
 
 /// A tombstone that has no row.

@@ -1,10 +1,11 @@
 //! A guard's settings, resolved against one table's columns.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use super::beside::Horizons;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::dates::Dates;
 use crate::model::guard::settings::Settings;
@@ -67,6 +68,7 @@ pub struct Guard {
     /// Columns in which a NULL may break a constraint.
     pub required: Vec<Column>,
     pub index: Index,
+    pub(super) horizons: RefCell<Horizons>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
     pub(super) target: Cell<Option<Oid>>,
 }
@@ -188,6 +190,7 @@ impl Guard {
             source_as_of: optional(&settings.source_as_of)?,
             valid_until: optional(&settings.valid_until)?,
             tombstone: optional(&settings.tombstone)?,
+            horizons: RefCell::default(),
             target: Cell::new(None),
             settings,
             key,

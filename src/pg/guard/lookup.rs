@@ -1,6 +1,6 @@
 //! Finds a table's guard, and remembers it until the table is altered.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -8,11 +8,11 @@ use super::layout::Guard;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::settings::Settings;
 use crate::pg::sys::datum::Oid;
-use crate::pg::sys::table::{self, Table};
+use crate::pg::sys::invalidation;
+use crate::pg::sys::table::Table;
 
 thread_local! {
     static GUARDS: RefCell<BTreeMap<u32, Option<Rc<Guard>>>> = const { RefCell::new(BTreeMap::new()) };
-    static CHANGES: Cell<u64> = const { Cell::new(0) };
 }
 
 /// The guard of a table or partition, if it has one. A guard that no longer fits its table is an error.
@@ -21,12 +21,12 @@ pub fn guard_of(table: &Table) -> Result<Option<Rc<Guard>>> {
     if let Some(known) = GUARDS.with_borrow(|guards| guards.get(&oid).cloned()) {
         return Ok(known);
     }
-    table::on_change(forget);
-    let changes = CHANGES.get();
+    invalidation::on_change(forget);
+    let changes = invalidation::changes();
     let resolve = |settings| Guard::resolve(table, settings).map(Rc::new).map_err(|cause| broken(table, &cause));
     let guard = settings_of(table)?.map(resolve).transpose()?;
     // Reading the catalog can take in news of a change, and then what was read may already be out of date.
-    if CHANGES.get() == changes {
+    if invalidation::changes() == changes {
         GUARDS.with_borrow_mut(|guards| guards.insert(oid, guard.clone()));
     }
     Ok(guard)
@@ -47,7 +47,6 @@ pub fn settings_of(table: &Table) -> Result<Option<Settings>> {
 }
 
 fn forget(relation: Option<Oid>) {
-    CHANGES.set(CHANGES.get() + 1);
     GUARDS.with_borrow_mut(|guards| match relation {
         Some(oid) => drop(guards.remove(&oid.to_u32())),
         None => guards.clear(),

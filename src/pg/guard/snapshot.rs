@@ -164,6 +164,7 @@ impl Snapshot<'_> {
             .bind(self.mode.at)
             .bind(self.as_of);
         let query = query.bind(trial.effect.held).bind(trial.effect.live_before).bind(trial.refusal.as_deref());
+        beside::announce_horizon();
         as_extension_owner(|| query.run());
     }
 }

@@ -1,7 +1,6 @@
 //! One statement's dealings with one guarded table or partition.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::draft::Draft;
@@ -34,8 +33,6 @@ pub struct Writer {
     pub clamped: Cell<Option<Timestamp>>,
     pub buried: Cell<Option<String>>,
     clock: Cell<Timestamp>,
-    /// A snapshot locks writers out, so a horizon cannot move while this statement runs.
-    horizons: RefCell<HashMap<String, Option<Timestamp>>>,
 }
 
 /// A row as a write.
@@ -74,7 +71,6 @@ impl Writer {
             clamped: Cell::new(None),
             buried: Cell::new(None),
             clock: Cell::new(clock),
-            horizons: RefCell::default(),
             guard,
             target,
             intent,
@@ -211,12 +207,6 @@ impl Writer {
     }
 
     fn horizon<'a>(&self, row: &impl Columns<'a>) -> Result<Option<Timestamp>> {
-        let source = self.guard.source_of(row)?;
-        if let Some(&known) = self.horizons.borrow().get(&*source) {
-            return Ok(known);
-        }
-        let horizon = beside::horizon(&self.guard, &source)?;
-        self.horizons.borrow_mut().insert(source.into_owned(), horizon);
-        Ok(horizon)
+        beside::horizon(&self.guard, &self.guard.source_of(row)?)
     }
 }

@@ -1,5 +1,7 @@
 //! The state of this connection: clocks, cancellation, random numbers and whose rights are in force.
 
+use std::cell::RefCell;
+
 use pgrx::pg_sys;
 
 use super::datum::Oid;
@@ -78,8 +80,22 @@ pub fn schema() -> Oid {
 
 /// One of the extension's tables or indexes.
 pub fn own_relation(name: &str) -> Oid {
-    // SAFETY: a catalog look-up.
-    unsafe { pg_sys::get_relname_relid(text::c_string(name), schema()) }
+    thread_local! {
+        static KNOWN: RefCell<Vec<(String, u64, Oid)>> = const { RefCell::new(Vec::new()) };
+    }
+    let now = super::invalidation::changes();
+    let current = |known: &Vec<(String, u64, Oid)>| {
+        known.iter().find(|(other, at, _)| *at == now && other == name).map(|found| found.2)
+    };
+    KNOWN.with_borrow(current).unwrap_or_else(|| {
+        // SAFETY: a catalog look-up.
+        let oid = unsafe { pg_sys::get_relname_relid(text::c_string(name), schema()) };
+        KNOWN.with_borrow_mut(|known| {
+            known.retain(|&(_, at, _)| at == now);
+            known.push((name.to_owned(), now, oid));
+        });
+        oid
+    })
 }
 
 /// Runs `body` as a SECURITY DEFINER function would: as the extension's owner, with a safe `search_path`.

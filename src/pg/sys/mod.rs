@@ -18,6 +18,7 @@ pub mod group;
 pub mod heap;
 pub mod index;
 pub mod internal;
+pub mod invalidation;
 pub mod jsonb;
 pub mod literal;
 pub mod maintenance;

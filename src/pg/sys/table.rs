@@ -1,10 +1,9 @@
 //! Open tables, and what the catalog says of them.
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys;
 
 use super::datum::{Oid, Value};
 use super::error::protect;
@@ -194,22 +193,4 @@ impl ColumnDefault {
 pub fn of_row_type(type_oid: Oid) -> Option<Oid> {
     // SAFETY: a catalog look-up.
     Some(unsafe { pg_sys::get_typ_typrelid(type_oid) }).filter(|&oid| oid != Oid::INVALID)
-}
-
-type Forget = fn(Option<Oid>);
-
-/// Has `forget` called whenever a relation's definition may have changed; `None` means any relation.
-pub fn on_change(forget: Forget) {
-    thread_local! {
-        static FORGET: Cell<Option<Forget>> = const { Cell::new(None) };
-    }
-    unsafe extern "C-unwind" fn changed(_: Datum, relation: Oid) {
-        if let Some(forget) = FORGET.get() {
-            forget(Some(relation).filter(|&oid| oid != Oid::INVALID));
-        }
-    }
-    if FORGET.replace(Some(forget)).is_none() {
-        // SAFETY: the callback is a plain function, registered once.
-        unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(changed), Datum::from(0)) }
-    }
 }
