@@ -26,7 +26,7 @@ JOIN freshness.queue_gate g USING (source_id),
 LATERAL (SELECT least(s.requests_per_second * 86400, s.requests_per_day) * (1 - s.reserve)) allowance (per_day),
 LATERAL (
     SELECT coalesce(bool_or(r.modified), false), coalesce(sum(r.not_modified), 0)::bigint,
-           min(r.at) FILTER (WHERE r.not_modified > 0), min(r.at) FILTER (WHERE r.items > 0)
+           min(r.at) FILTER (WHERE r.not_modified > 0), max(r.at) FILTER (WHERE r.items > 0)
     FROM freshness.queue_report r WHERE r.source_id = s.source_id
 ) pending (modified, not_modified, not_modified_at, tracked_at),
 LATERAL (

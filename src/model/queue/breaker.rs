@@ -34,6 +34,7 @@ impl Breaker {
         probe_ticket: None,
     };
 
+    /// Whether ordinary requests may go.
     pub fn is_closed(&self) -> bool {
         self.opened_at.is_none()
     }

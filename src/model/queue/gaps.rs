@@ -23,6 +23,7 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Whether the poll that closed it found a change.
     pub fn changed(self) -> bool {
         self.changes > 0.0
     }
@@ -34,6 +35,7 @@ impl Gap {
         bytes.extend(self.changes.to_le_bytes());
     }
 
+    /// Reads a stored run of gaps.
     pub fn decode(bytes: &[u8]) -> impl Iterator<Item = Self> {
         bytes.chunks_exact(BYTES).filter_map(|gap| {
             let (since, rest) = gap.split_first_chunk()?;

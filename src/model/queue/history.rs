@@ -32,6 +32,7 @@ impl Polls {
         fade(&mut self.quiet_seconds, kept, quiet_seconds);
     }
 
+    /// As the likelihood takes it.
     fn evidence(self) -> Evidence {
         let mut evidence = Evidence { quiet: self.quiet_seconds.into(), ..Evidence::default() };
         if self.changes > 0.0 {

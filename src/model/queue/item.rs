@@ -78,6 +78,7 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Item<'a> {
+    /// The ticket of its latest lease.
     pub fn ticket(&self) -> i64 {
         ticket(self.id, self.turn)
     }
@@ -108,6 +109,7 @@ impl<'a> Item<'a> {
         (self.turn, self.claimed_at, self.due_at) = (self.turn.wrapping_add(1) & i32::MAX, Some(at), at + lease);
     }
 
+    /// Whether it has an ETag or a date.
     pub fn has_validator(&self) -> bool {
         self.etag.or(self.last_modified).is_some()
     }

@@ -32,6 +32,7 @@ pub fn even_gap(refresh_rate: f64, rate: Option<f64>) -> Result<f64> {
 }
 
 impl Timetable {
+    /// A timetable for these hourly weights.
     pub fn new(week: [f64; HOURS]) -> Self {
         Self { week, prices: HashMap::new() }
     }

@@ -19,6 +19,8 @@ const SOLVED: usize = 16_384;
 const FORECAST: usize = 1_024;
 /// Absent items may take this share of the allowance.
 const ABSENT_SHARE: f64 = 0.05;
+/// Timed polls make some days busier than others, and a quota that runs out makes its last polls late.
+const TIMED_SHARE: f64 = 0.96;
 const MAX_STEPS: usize = 24;
 const TOLERANCE: f64 = 0.004;
 
@@ -76,6 +78,7 @@ impl Sample {
         }
     }
 
+    /// Whether no item was added.
     pub fn is_empty(&self) -> bool {
         self.round == 0.0
     }
@@ -94,7 +97,8 @@ impl Sample {
             return Ok(0.0);
         }
         // The floors are known exactly, so the sample speaks only for what is spent above them.
-        let spare = settings.allowance.capacity() - self.round * floor - absent;
+        let timed = policies.iter().any(|policy| policy.timing().is_some());
+        let spare = settings.allowance.capacity() * if timed { TIMED_SHARE } else { 1.0 } - self.round * floor - absent;
         if spare <= 0.0 {
             return Ok(f64::INFINITY);
         }

@@ -28,6 +28,7 @@ pub struct Bidder {
 }
 
 impl Bidder {
+    /// Its terms at the source's price.
     pub fn terms(&self, policy: &Policy, price: f64) -> Terms {
         let price = if self.weight > 0.0 { price * policy.cost / self.weight } else { f64::INFINITY };
         let (shortest, longest) =
@@ -69,6 +70,11 @@ impl Bidder {
         (own * factor).min(terms.shortest.recip())
     }
 
+    /// Whether its polls go to the best times of the day.
+    fn follows_path(&self, policy: &Policy, terms: &Terms) -> bool {
+        self.timing(policy, terms).is_some() && terms.needs_path()
+    }
+
     /// The rhythm to time its polls by. At no price and at any price alike, the limits leave no choice.
     fn timing<'a>(&self, policy: &'a Policy, terms: &Terms) -> Option<Rhythm<'a>> {
         let week = policy.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
@@ -98,6 +104,7 @@ impl Item<'_> {
         self.affinity.map(|affinity| self.history.coupling(affinity)).filter(|&chance| chance > LEAST_COUPLING)
     }
 
+    /// What it brings to a plan.
     pub fn bidder(&self, policy: &Policy) -> Bidder {
         let rate = self.rate.unwrap_or(policy.prior.mean);
         let coupling = self.coupling();
@@ -118,13 +125,13 @@ impl Item<'_> {
         let start = self.anchor.unwrap_or(polled_at);
         let waited = (now - start).as_seconds();
         let terms = bidder.terms(policy, policy.price.unwrap_or(0.0));
-        let gap = match (policy.price, self.anchor) {
-            (Some(price), Some(_)) => {
+        let gap = match (policy.price, self.anchor.is_some() || bidder.follows_path(policy, &terms)) {
+            (Some(price), true) => {
                 bidder.gap(policy, price, policy.position(start), waited.min(terms.longest), &mut draws)
             }
-            (None, Some(_)) => jittered(policy.uniform_gap, &terms, &mut draws),
+            (None, true) => jittered(policy.uniform_gap, &terms, &mut draws),
             // Items that start together draw their first gap from a whole period, and so never meet again.
-            (price, None) => {
+            (price, false) => {
                 let period = if price.is_some() { terms.typical_gap() } else { policy.uniform_gap };
                 let low = (0.5 * period).max(terms.shortest);
                 draws.between(low, (low + period).min(terms.longest))
@@ -143,10 +150,27 @@ impl Item<'_> {
 
     /// Moves its due time to suit a new plan, if it is waiting for an ordinary poll and the move is worth a write.
     pub fn reschedule(&mut self, policy: &Policy, now: Timestamp) {
-        let ordinary = self.is_on_schedule() && self.absent_until.is_none() && self.due_at > now;
-        let Some(polled_at) = self.polled_at.filter(|_| ordinary) else { return };
+        if !self.is_on_schedule() || self.absent_until.is_some() {
+            return;
+        }
+        let Some(polled_at) = self.polled_at else {
+            // A new item was paced by the allowance of its day, which may since have grown.
+            if (self.due_at - now).as_seconds() > policy.uniform_gap {
+                self.due_at = now + Span::from_seconds(policy.uniform_gap * self.draws(0).draw());
+            }
+            return;
+        };
+        // A timed poll that has missed its hour, as when the quota ran out, may do better to wait for the next good
+        // one. Made at midnight it would only use up the new quota, and so on every day. Others keep their place.
+        if self.due_at <= now {
+            let (bidder, price) = (self.bidder(policy), policy.price.unwrap_or(0.0));
+            let can_wait = polled_at + less_slack(policy.settings.max_interval) > now;
+            if !can_wait || !bidder.follows_path(policy, &bidder.terms(policy, price)) {
+                return;
+            }
+        }
         let due_at = self.next_due(policy, now);
-        let shift = (due_at - self.due_at).as_seconds().abs();
+        let shift = (due_at - self.due_at.max(now)).as_seconds().abs();
         let too_late = self.due_at > polled_at + policy.settings.max_interval && due_at < self.due_at;
         if too_late || shift > WORTH_MOVING * (due_at - polled_at).as_seconds() {
             self.due_at = due_at;

@@ -10,10 +10,12 @@ use crate::model::time::Span;
 pub struct Draws(u64);
 
 impl Draws {
+    /// The stream for a seed of two numbers.
     pub fn new(one: i64, other: i64) -> Self {
         Self(Self(one as u64).bits() ^ other as u64)
     }
 
+    /// The next draw.
     pub fn draw(&mut self) -> f64 {
         (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
     }
@@ -23,6 +25,7 @@ impl Draws {
         low + (high - low) * self.draw()
     }
 
+    /// The next 64 bits.
     fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);

@@ -38,6 +38,7 @@ pub struct Rhythm<'a> {
 }
 
 impl Rhythm<'_> {
+    /// The weight of an hour, counted from the start of a week.
     #[inline]
     pub fn weight(&self, hour: usize) -> f64 {
         self.week[hour % HOURS] * self.day[hour % 24]

@@ -123,9 +123,7 @@ impl Claim<'_, '_> {
             if pass == Pass::Due && due_at > at {
                 return Ok(false);
             }
-            let mut ids = vec![entry.get(1)?];
-            ids.extend(entry.get::<Option<Vec<i64>>>(3)?.into_iter().flatten());
-            let mut left = Vec::new();
+            let (ids, mut left) = (items::ids_in(entry)?, Vec::new());
             for &id in &ids {
                 match if self.room > 0 { self.take(&items, &mut by_id, id, due_at, pass)? } else { Fate::Left } {
                     Fate::Taken => taken.push(id),
@@ -143,6 +141,7 @@ impl Claim<'_, '_> {
             Ok(true)
         };
         while scratch.run(&mut visit_next)? {}
+        taken.sort_unstable();
         for (due_at, ids) in remainders.into_iter().chain([(ends_at, taken)]) {
             items.enter(source_id, due_at, &ids);
         }

@@ -98,6 +98,7 @@ impl<'a> Given<'a> {
         Ok(given)
     }
 
+    /// Refuses what has no meaning, and reads the status and `Retry-After`.
     fn check(self) -> Result<Answer<'a>> {
         let Self { status, changed, content_hash, etag, last_modified, .. } = self;
         let (ticket, outcome, at) = (required(self.ticket, "ticket")?, Outcome::of(status)?, write_time(self.at)?);
@@ -129,6 +130,8 @@ struct Batch<'a> {
     classes: Vec<Class>,
     by_class: BTreeMap<i32, ClassBatch>,
     probe_ticket: Option<i64>,
+    /// The items whose leases were ended, by when those would have run out.
+    leases: BTreeMap<Timestamp, Vec<i64>>,
     /// The answers that the gate must hear of at once.
     urgent: Vec<Answer<'a>>,
 }
@@ -158,6 +161,7 @@ impl<'a> Batches<'a> {
                     classes,
                     by_class: BTreeMap::new(),
                     probe_ticket,
+                    leases: BTreeMap::new(),
                     urgent: Vec::new(),
                 }))
             }
@@ -166,6 +170,7 @@ impl<'a> Batches<'a> {
 }
 
 impl Batch<'_> {
+    /// A class's part of the batch; `None` if it has been dropped.
     fn class(&mut self, class_id: i32, at: Timestamp) -> Result<Option<&mut ClassBatch>> {
         Ok(match self.by_class.entry(class_id) {
             Entry::Occupied(entry) => Some(entry.into_mut()),
@@ -227,11 +232,13 @@ fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
             _ => settle_item(&items, &mut by_id, &mut batches, &mut prompts, answer),
         })?);
     }
-    if !prompts.is_empty() {
-        let (mut entries, mut by_id) = (items.entries(3), items.by_id());
-        for prompt in &prompts {
-            scratch.run(|| pass_on(&items, &mut by_id, &mut entries, &mut batches, prompt))?;
-        }
+    // New cursors, which see what was just written.
+    let (mut entries, mut by_id) = (items.entries(3), items.by_id());
+    for (&source_id, batch) in &batches.0 {
+        batch.leases.iter().try_for_each(|(&ends_at, ids)| items.strike(&mut entries, source_id, ends_at, ids))?;
+    }
+    for prompt in &prompts {
+        scratch.run(|| pass_on(&items, &mut by_id, &mut entries, &mut batches, prompt))?;
     }
     batches.0.into_values().try_for_each(Batch::finish)?;
     Ok(settled)
@@ -266,6 +273,7 @@ fn settle_item<'a>(
         batch.urgent.push(*answer);
     }
     let Some(class) = batch.class(item.class_id, answer.at)? else { return Ok(false) };
+    let lease_ends_at = item.due_at;
     if is_up {
         let report = class.report.get_or_insert(Report::new(answer.at));
         let was_check = item.has_validator() && !item.sent_validator;
@@ -279,6 +287,9 @@ fn settle_item<'a>(
         if let Some(followers) = item.followers.as_ref().filter(|_| gap.changed()) {
             prompts.push(Prompt { followers: followers.clone(), gap, at: answer.at });
         }
+    }
+    if item.due_at != lease_ends_at {
+        batch.leases.entry(lease_ends_at).or_default().push(id);
     }
     items.enter(item.source_id, item.due_at, &[id]);
     items.save(row, item);

@@ -44,15 +44,18 @@ fn next_poll(
     Ok(Some(last_poll + Span::from_seconds(gap)))
 }
 
+/// A span, moved at random.
 fn jitter(span: Option<Span>, share: Option<f64>) -> Result<Option<Span>> {
     span.map(|span| spread::jitter(span, share.unwrap_or(0.15), backend::random())).transpose()
 }
 
+/// A random wait under a ceiling that doubles.
 fn backoff(attempt: Option<i32>, base: Option<Span>, cap: Option<Span>) -> Result<Option<Span>> {
     let (base, cap) = (base.unwrap_or(Span(500_000)), cap.unwrap_or(Span::MINUTE));
     attempt.map(|attempt| spread::backoff(attempt, base, cap, backend::random())).transpose()
 }
 
+/// A score for those who rank their own work.
 fn priority(demand: f64, rate: f64, age: Span, budget: Span) -> Result<f64> {
     spread::priority(demand, rate, age, budget)
 }

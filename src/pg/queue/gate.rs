@@ -40,6 +40,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// A report of nothing.
     pub fn new(at: Timestamp) -> Self {
         Self { at, items: 0, answers: 0, not_modified: 0, modified: false }
     }
@@ -113,6 +114,7 @@ impl Gate {
         self.paused_until.is_some()
     }
 
+    /// Reads a row of `queue_gate`.
     fn read(row: Row<'_>) -> Result<Self> {
         let mut row = Columns::of(row);
         row.skip(1);
@@ -153,7 +155,7 @@ impl Gate {
             if table.try_delete(row) {
                 let (at, items, not_modified): (Timestamp, i64, i64) = (row.get(2)?, row.get(3)?, row.get(5)?);
                 *tracked.entry(row.get(1)?).or_default() += items;
-                tracked_at = tracked_at.or((items > 0).then_some(at));
+                tracked_at = tracked_at.max((items > 0).then_some(at));
                 self.breaker.record(&source.settings.tripping, at, row.get(4)?, 0);
                 self.not_modified_since = self.not_modified_since.or((not_modified > 0).then_some(at));
                 self.not_modified += not_modified;

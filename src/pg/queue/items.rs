@@ -76,6 +76,11 @@ fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut Columns<'r>) -> Resul
     Ok(item)
 }
 
+/// The items in an entry of the agenda.
+pub fn ids_in(entry: Row<'_>) -> Result<Vec<i64>> {
+    Ok([entry.get(1)?].into_iter().chain(entry.get::<Option<Vec<i64>>>(3)?.into_iter().flatten()).collect())
+}
+
 /// Both tables, open for writing.
 pub struct Items {
     table: Heap,
@@ -83,10 +88,12 @@ pub struct Items {
 }
 
 impl Items {
+    /// Fails in a read-only transaction.
     pub fn open() -> Result<Self> {
         Ok(Self { table: Heap::write("queue_item")?, agenda: Heap::write("queue_agenda")? })
     }
 
+    /// A cursor on `item_id`.
     pub fn by_id(&self) -> Cursor<'_> {
         self.table.cursor("queue_item_pkey", 1, true)
     }
@@ -147,17 +154,25 @@ impl Items {
         }
     }
 
-    /// Replaces a locked row, and moves its entry if its due time moved. `entries` is a cursor on all three keys.
+    /// Removes the entries that [`Self::enter`] made for just these items, which the caller has locked and moved. Any
+    /// other is left to lapse, which costs a later claim a look at each item. `entries` is on all three keys.
+    pub fn strike(&self, entries: &mut Cursor<'_>, source_id: i32, due_at: Timestamp, ids: &[i64]) -> Result<()> {
+        for ids in ids.chunks(ENTRY_ITEMS) {
+            for entry in entries.seek(&[source_id.into(), due_at.into(), ids[0].into()]) {
+                if ids_in(entry)? == ids {
+                    self.agenda.try_delete(entry);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces a locked row, and moves its entry if its due time moved.
     pub fn save_moved(&self, entries: &mut Cursor<'_>, row: Row<'_>, item: Item<'_>) -> Result<bool> {
         let old: Timestamp = row.get(DUE_AT)?;
         let moved = item.due_at != old;
         if moved {
-            // An entry that is shared, or busy, is left to lapse.
-            for entry in entries.seek(&[item.source_id.into(), old.into(), item.id.into()]) {
-                if entry.value(3).is_null() {
-                    self.agenda.try_delete(entry);
-                }
-            }
+            self.strike(entries, item.source_id, old, &[item.id])?;
             self.enter(item.source_id, item.due_at, &[item.id]);
         }
         self.save(row, item);

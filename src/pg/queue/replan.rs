@@ -78,25 +78,30 @@ fn replan(source: &str, at: Option<Timestamp>) -> Result<i64> {
 }
 
 impl Planner {
+    /// For the queries, which find items by class.
     fn class_ids(&self) -> Vec<i32> {
         self.classes.iter().map(|class| class.id).collect()
     }
 
     /// Fits each class's prior and rhythm.
     fn learn(&mut self) -> Result<()> {
-        for class in &self.classes {
+        for class in &mut self.classes {
             let mut prior = Prior::default();
+            // The stored count lacks the items tracked since the last claim.
+            class.items = 0;
             let histories =
                 Query::volatile("SELECT history FROM freshness.queue_item WHERE class_id = $1").bind(class.id);
             histories.stream(BATCH, |rows| {
+                class.items += rows.len() as i64;
                 rows.iter().try_for_each(|row| prior.add(&History::decode(row.get(0)?)?.evidence()))
             })?;
             let profile =
                 rhythm::learn(&self.source, class.id, self.at)?.map(|profile| Built::<Profile>::new(profile.0));
             let (mean, shape) = prior.fit().map(|gamma| (gamma.mean, gamma.shape)).unzip();
             Query::volatile(SAVE_FEED).bind(class.id).bind(mean).bind(shape).bind(profile).run();
-            self.policies.push(self.source.policy(class, source::round(&self.classes), self.at)?);
         }
+        let policy = |class| self.source.policy(class, source::round(&self.classes), self.at);
+        self.policies = self.classes.iter().map(policy).collect::<Result<_>>()?;
         Ok(())
     }
 

@@ -28,15 +28,18 @@ const TIMES: std::ops::Range<i64> = -31_556_908_800_000_000..252_455_616_000_000
 pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
 
 impl<'a> Columns<'a> {
+    /// Starts at the first column.
     pub fn of(row: Row<'a>) -> Self {
         Self(row.values().into_iter())
     }
 
+    /// The next column.
     #[inline]
     pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
         self.0.next().expect("the table has this column").get()
     }
 
+    /// Passes over one or more columns.
     pub fn skip(&mut self, columns: usize) {
         self.0.nth(columns - 1);
     }
@@ -91,29 +94,35 @@ pub fn round(classes: &[Class]) -> f64 {
 }
 
 impl Source {
+    /// The source of this name, or an error.
     pub fn named(name: &str) -> Result<Self> {
         Self::find("queue_source_name_key", name.into())?.ok_or_else(|| unknown(name))
     }
 
+    /// `None` if it has been dropped.
     pub fn with_id(id: i32) -> Result<Option<Self>> {
         Self::find("queue_source_pkey", id.into())
     }
 
+    /// Its field classes, by name.
     pub fn classes(&self) -> Result<Vec<Class>> {
         let table = Heap::read("queue_class");
         let mut cursor = table.cursor("queue_class_source_id_field_class_key", 1, true);
         cursor.seek(&[self.id.into()]).map(|row| self.class(row)).collect()
     }
 
-    pub fn class(&self, row: Row<'_>) -> Result<Class> {
+    /// Reads a row of `queue_class`.
+    fn class(&self, row: Row<'_>) -> Result<Class> {
         let name: String = row.get(2)?;
         Ok(Class { id: row.get(0)?, items: row.get(3)?, cost: self.cost(&name), name })
     }
 
+    /// `None` if no item of that class was ever tracked.
     pub fn class_named(&self, name: &str) -> Result<Option<Class>> {
         Ok(self.classes()?.into_iter().find(|class| class.name == name))
     }
 
+    /// The tokens that one request for a field class takes.
     pub fn cost(&self, field_class: &str) -> f64 {
         self.costs.iter().find(|(name, _)| name == field_class).map_or(1.0, |&(_, cost)| cost)
     }
@@ -144,11 +153,13 @@ impl Source {
         }
     }
 
+    /// Looks a source up in one of its unique indexes.
     fn find(index: &str, key: Value<'_>) -> Result<Option<Self>> {
         let table = Heap::read("queue_source");
         table.cursor(index, 1, true).seek(&[key]).next().map(Self::read).transpose()
     }
 
+    /// Reads a row of `queue_source`.
     fn read(row: Row<'_>) -> Result<Self> {
         let mut row = Columns::of(row);
         let (id, name, per_second, burst) = (row.take()?, row.take()?, row.take()?, row.take()?);

@@ -58,6 +58,7 @@ fn check_keys(keys: Value<'_>) -> Result<()> {
     keys.into_iter().try_for_each(|key| check_length("key", key))
 }
 
+/// Refuses a name too long to index.
 fn check_length(what: &str, name: &str) -> Result<()> {
     if name.len() <= LONGEST_NAME {
         return Ok(());

@@ -18,6 +18,7 @@ pub struct Heap {
 }
 
 impl Heap {
+    /// Opens a table for reading.
     pub fn read(table: &str) -> Self {
         // SAFETY: it raises an error if there is no such table.
         let relation = unsafe { pg_sys::table_open(backend::own_relation(table), pg_sys::AccessShareLock as i32) };
@@ -98,11 +99,13 @@ impl Heap {
         }
     }
 
+    /// Its columns.
     fn shape(&self) -> Shape<'_> {
         // SAFETY: the descriptor lives while the table is open.
         unsafe { Shape::from_raw((*self.relation).rd_att) }
     }
 
+    /// Whether a row came from this table.
     fn holds(&self, row: Row<'_>) -> bool {
         // SAFETY: both are live.
         unsafe { (*row.tuple).t_tableOid == (*self.relation).rd_id }
@@ -220,6 +223,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Ends the scan, if one is open.
     fn end(&mut self) {
         let scan = std::mem::replace(&mut self.scan, std::ptr::null_mut());
         if !scan.is_null() {
@@ -271,15 +275,18 @@ pub struct View {
 }
 
 impl View {
+    /// The active snapshot's.
     pub fn current() -> Self {
         Self::with(|bounds, running| Self { bounds, running: running.concat() })
     }
 
+    /// Whether the active snapshot sees just the same.
     #[inline]
     pub fn is_current(&self) -> bool {
         Self::with(|bounds, running| bounds == self.bounds && running.into_iter().flatten().eq(&self.running))
     }
 
+    /// Lends the active snapshot's bounds and its running transactions.
     #[inline]
     fn with<T>(body: impl FnOnce([u64; 4], [&[pg_sys::TransactionId]; 2]) -> T) -> T {
         // SAFETY: a function runs under an active snapshot, whose lists have the lengths that it gives.
