@@ -124,13 +124,13 @@ def learn(bench: Bench) -> None:
     sizes = {"small": bench.rows(ITEMS), "large": bench.rows(10 * ITEMS)}
     for table, items in sizes.items():
         bench.db.run(f"""
-            create table {table} (supplier int, sku int, price int, observed_at timestamptz, primary key (supplier, sku));
+            create table {table} (supplier int, sku int, price int, observed_at timestamptz, primary key (supplier, sku))
+                with (fillfactor = 45);
             select freshness.guard('{table}', 'observed_at', source_column => 'supplier', tombstone => '');
             insert into {table} select i % 10, i, 0, '2026-01-01' from generate_series(1, {items}) i""")
         for _ in range(7):
             bench.db.run(f"""update {table} set observed_at = observed_at + (3 + random()) * interval '1 day',
                                                 price = price + (random() < sku % 97 / 113.0)::int""")
-            bench.db.run(f"vacuum {table}")
     cases = {
         f"learn, {items:,} items": f"select freshness.learn('{table}', at => '2026-01-29')"
         for table, items in sizes.items()

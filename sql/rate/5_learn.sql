@@ -7,7 +7,7 @@ CREATE TABLE freshness.learning (
 );
 COMMENT ON TABLE freshness.learning IS 'internal: each guard''s last run of learn, whose lock keeps two runs apart';
 
--- Rates are NULL if no item of the field class has been watched yet. Hash indexes take values of any length.
+-- Rates are NULL if no item of the field class has been watched yet. A hash index takes sources of any length.
 CREATE TABLE freshness.learnt_bucket (
     guard_id    bigint,
     bucket      bigint,
@@ -23,18 +23,19 @@ CREATE TABLE freshness.learnt_bucket (
 CREATE INDEX learnt_bucket_source ON freshness.learnt_bucket USING hash (source);
 COMMENT ON TABLE freshness.learnt_bucket IS 'internal: the entries behind bucket_rates';
 
+-- Each run takes new bucket numbers and writes in the order of the hashes, so it only appends to the index.
 CREATE TABLE freshness.learnt_rate (
     guard_id  bigint,
     bucket    bigint,
-    item      bigint,
+    key_hash  bigint,
+    item      bigint,  -- tells apart keys with one hash
     rate      float8,
     low       float8,
     high      float8,
     saturated boolean NOT NULL,
     key       jsonb NOT NULL,
-    PRIMARY KEY (guard_id, bucket, item)
+    PRIMARY KEY (guard_id, bucket, key_hash, item)
 );
-CREATE INDEX learnt_rate_key ON freshness.learnt_rate USING hash (key);
 COMMENT ON TABLE freshness.learnt_rate IS 'internal: the entries behind rates';
 
 CREATE FUNCTION freshness.learn(target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL)

@@ -51,6 +51,12 @@ pub struct Gap {
     pub changed: bool,
 }
 
+/// What a learnt rate is filed under: the 64-bit FNV-1a hash of its key's text. It is a stored format.
+pub fn key_hash(key: &str) -> i64 {
+    key.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        as i64
+}
+
 impl Window {
     /// The `history` before `at`, up to 100 years of it.
     pub fn new(history: Span, at: Timestamp) -> Result<Self> {
@@ -161,6 +167,11 @@ mod tests {
         let mut gaps = Vec::new();
         feed.add_gaps(&feed.items[0], 0, &mut gaps);
         gaps.iter().map(|gap| (gap.since.0, gap.until.0, gap.changed)).collect()
+    }
+
+    #[test]
+    fn the_key_hash_never_changes() {
+        assert_eq!(key_hash("foobar") as u64, 0x8594_4171_f739_67e8);
     }
 
     #[test]

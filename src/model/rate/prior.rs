@@ -11,8 +11,9 @@ use super::likelihood::Evidence;
 use crate::model::error::{Kind, Result};
 use crate::model::summary::{Flaw, Merge, Summary, Words, ensure};
 
-/// However unlike its items are, a bucket adds half a change to each, so that none is taken to be static.
-const WEAKEST: f64 = 0.5;
+/// However unlike its items are, a bucket adds this much of a change to each. It is more than the usual half, because
+/// in real feeds an item that has been static wakes up more often than a constant rate allows.
+const WEAKEST: f64 = 2.0 / 3.0;
 /// An item with this many standard deviations more changes than its shrunk rate explains is not held to its bucket.
 const OUTLIER: f64 = 3.0;
 /// Beyond the sums of any real bucket, and low enough that no product of two overflows.
@@ -90,7 +91,7 @@ impl<W: Deref<Target = [u64]>> Prior<W> {
         if sums.items == 0.0 {
             return None;
         }
-        let changes = sums.changes + WEAKEST;
+        let changes = sums.changes + 0.5;
         let mean = changes / sums.seconds;
         // DerSimonian and Laird's estimate: the scatter of the items' rates, less what chance alone would give.
         let scatter = (sums.changes_squared_per_second - sums.changes * sums.changes / sums.seconds) / mean;

@@ -79,8 +79,8 @@ fn refine(weights: &mut [f64; HOURS], cells: &[Cell; CELLS], group_of: fn(usize)
     let unlike_chance = scatter - groups - CAUTION * (2.0 * groups).sqrt();
     let signal = if repeated { unlike_chance.min(expected * covariance(&pairs)) } else { unlike_chance };
     if signal > 0.0 {
-        // The weight of a gamma prior, in changes.
-        let doubt = ((scatter - signal) / groups * expected / signal).max(1.0);
+        // The weight of a gamma prior, in changes: at least the usual half.
+        let doubt = ((scatter - signal) / groups * expected / signal).max(0.5);
         for (hour, weight) in weights.iter_mut().enumerate() {
             let count = totals[group_of(hour)];
             *weight *= (count.seen + doubt) / (count.expected + doubt);

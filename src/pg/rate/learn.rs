@@ -3,7 +3,7 @@
 use super::history::{self, Source};
 use super::progress::Progress;
 use crate::model::error::{Kind, Result};
-use crate::model::rate::history::Window;
+use crate::model::rate::history::{Window, key_hash};
 use crate::model::rate::learn::{Bucket, Estimate, learn_class};
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
@@ -37,7 +37,7 @@ fn learn(target: Oid, history: Option<Span>, at: Option<Timestamp>, time_zone: O
     let guard = lookup::required(&table)?;
     let zone = as_extension_owner(|| begin(&table, &guard, window.end, named_zone))?;
     let sources = history::read(&table, &guard, window)?;
-    let mut store = Store::open(&table, &guard);
+    let mut store = as_extension_owner(|| Store::emptied(&table, &guard))?;
     for (class, (name, _)) in (0..).zip(&guard.classes) {
         let feeds = sources.iter().map(|source| &source.feed);
         let buckets = learn_class(feeds, class, &zone.name(), &zone, check_for_interrupts)?;
@@ -48,7 +48,7 @@ fn learn(target: Oid, history: Option<Span>, at: Option<Timestamp>, time_zone: O
     Ok(store.progress.done() as i64)
 }
 
-/// Waits for any other run on this guard, clears its rates, and settles the time zone.
+/// Waits for any other run on this guard, and settles the time zone.
 fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZone>) -> Result<TimeZone> {
     if !guard.settings.log_changes {
         return Err(Kind::NotInPrerequisiteState
@@ -66,8 +66,6 @@ fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZon
                RETURNING time_zone";
     let run = Query::volatile(sql).bind(guard.id()).bind(at).bind(named_zone.map(TimeZone::name));
     let zone = run.first(|row| row.get::<Option<&str>>(0)?.map(TimeZone::named).transpose())?.flatten();
-    Query::volatile("DELETE FROM freshness.learnt_rate WHERE guard_id = $1").bind(guard.id()).run();
-    Query::volatile("DELETE FROM freshness.learnt_bucket WHERE guard_id = $1").bind(guard.id()).run();
     Ok(zone.unwrap_or_else(TimeZone::current))
 }
 
@@ -82,31 +80,38 @@ struct Store {
 }
 
 impl Store {
-    fn open(table: &Table, guard: &Guard) -> Self {
+    /// Deletes the last run's results.
+    fn emptied(table: &Table, guard: &Guard) -> Result<Self> {
+        Query::volatile("DELETE FROM freshness.learnt_rate WHERE guard_id = $1").bind(guard.id()).run();
+        let sql = "WITH old AS (DELETE FROM freshness.learnt_bucket WHERE guard_id = $1 RETURNING bucket)
+                   SELECT coalesce(max(bucket) + 1, 0) FROM old";
+        let next_bucket = Query::volatile(sql).bind(guard.id()).first(|row| row.get(0))?.unwrap_or_default();
         let own = |name| Table::own(own_relation(name)).expect("the run has already written to it");
-        Self {
+        Ok(Self {
             guard_id: guard.id(),
             buckets: own("learnt_bucket"),
             rates: own("learnt_rate"),
-            next_bucket: 0,
+            next_bucket,
             scratch: Scratch::new(),
             progress: Progress::new(table.name(), "rates stored"),
-        }
+        })
     }
 
     /// Stores a bucket, and the rates of its live items.
     fn add(&mut self, source: &Source, field_class: &str, bucket: Bucket) -> Result<()> {
-        let live: Vec<usize> = (0..source.keys.len()).filter(|&item| source.feed.items[item].live).collect();
+        let live = (0..source.keys.len()).filter(|&item| source.feed.items[item].live);
+        let mut live: Vec<(i64, usize)> = live.map(|item| (key_hash(&source.keys[item]), item)).collect();
+        live.sort_unstable();
         let (guard_id, number) = (Value::from(self.guard_id), Value::from(self.next_bucket));
         self.next_bucket += 1;
         for batch in live.chunks(BATCH) {
             check_for_interrupts();
-            let row = |&item: &usize| {
+            let row = |&(hash, item): &(i64, usize)| {
                 let estimate = bucket.estimate(item);
                 let [rate, low, high] = figures(estimate);
                 let saturated = estimate.is_some_and(|estimate| estimate.saturated).into();
                 let key = Json::parse(&source.keys[item])?.into();
-                Ok([guard_id, number, (item as i64).into(), rate, low, high, saturated, key])
+                Ok([guard_id, number, hash.into(), (item as i64).into(), rate, low, high, saturated, key])
             };
             self.scratch
                 .run(|| batch.iter().map(row).collect::<Result<Vec<_>>>().map(|rows| self.rates.append(rows)))?;
