@@ -2,7 +2,11 @@
 
 CARGO ?= cargo
 VENV ?= $(CURDIR)/target/venv
-PG_CONFIG ?= $(shell scripts/setup locate $(PG))
+ifneq ($(PG),)
+PG_CONFIG := $(shell scripts/setup locate $(PG))
+else ifndef PG_CONFIG
+PG_CONFIG := $(shell scripts/setup locate)
+endif
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 MAJOR = $(shell $(PG_CONFIG) --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/')
 
