@@ -56,6 +56,15 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// A tombstone has no use for these two times. Where the table demands them, they are its own date.
+    pub fn complete_tombstone(&mut self, guard: &Guard) {
+        for column in guard.required_times() {
+            if self.get(column).is_null() {
+                self.set(Some(column), self.get(&guard.observed_at));
+            }
+        }
+    }
+
     #[inline]
     pub fn proceed(&self, trigger: &Trigger<'_>) -> Reply {
         trigger.proceed(&self.edits)

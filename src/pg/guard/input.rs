@@ -231,8 +231,8 @@ impl<'t> Reader<'t> {
         let (guard, mode) = (self.guard, self.mode);
         let mut dates = guard.dates(row)?;
         // For a poller's 304, a given `observed_at` is the version that it asked about.
-        if self.action == Action::Confirm && guard.version_is_observed_at() {
-            dates.observed_at = None;
+        if self.action == Action::Confirm && guard.version_is_observed_at() && dates.observed_at.is_none() {
+            row.keeps.push(guard.observed_at.index);
         }
         if let Some(as_of) = mode.snapshot {
             dates.source_as_of = dates.source_as_of.or(Some(as_of));

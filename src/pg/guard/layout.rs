@@ -24,6 +24,7 @@ pub struct Column {
     pub index: usize,
     pub name: String,
     pub kind: Type,
+    not_null: bool,
 }
 
 /// A row of a guarded table, stored or on its way.
@@ -75,7 +76,8 @@ pub struct Guard {
 
 impl Column {
     pub fn at(table: &Table, index: usize) -> Self {
-        Self { index, name: table.shape().name(index).to_owned(), kind: Type::of(table.shape(), index) }
+        let (name, not_null) = (table.shape().name(index).to_owned(), table.traits(index).not_null);
+        Self { index, name, kind: Type::of(table.shape(), index), not_null }
     }
 
     pub fn find(table: &Table, name: &str, role: &str) -> Result<Self> {
@@ -218,6 +220,16 @@ impl Guard {
     /// Whether a poller's `observed_at` serves as the version.
     pub fn version_is_observed_at(&self) -> bool {
         self.version.index == self.observed_at.index
+    }
+
+    /// Whether `source_as_of` is NOT NULL.
+    pub fn needs_source_as_of(&self) -> bool {
+        self.source_as_of.as_ref().is_some_and(|column| column.not_null)
+    }
+
+    /// Whichever of `source_as_of` and `valid_until` are NOT NULL.
+    pub fn required_times(&self) -> impl Iterator<Item = &Column> {
+        self.source_as_of.iter().chain(&self.valid_until).filter(|column| column.not_null)
     }
 
     /// The epoch, if there is one, and the version.

@@ -6,6 +6,7 @@
 mod access;
 mod batch;
 mod beside;
+mod cascade;
 mod claim;
 mod draft;
 mod ingest;

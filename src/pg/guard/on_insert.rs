@@ -89,7 +89,12 @@ impl Unseen {
         if let Some(stored) = stored_row(guard, &trigger.table, draft) {
             let wanted = |column: &&Column| self.incomplete && draft.get(column).is_null();
             let feed = guard.values.iter().filter(|_| outcome_is_delete(guard, draft));
-            let missing: Vec<&Column> = guard.local.iter().chain(feed).filter(wanted).collect();
+            let mut missing: Vec<&Column> = guard.local.iter().chain(feed).filter(wanted).collect();
+            // A constraint's error prints each column that the statement names. A batch names none that it cannot read.
+            if writer.batch().is_none() && !missing.is_empty() {
+                let target = Table::open(writer.target)?;
+                missing.retain(|column| target.may_select(&column.name) || trigger.table.may_select(&column.name));
+            }
             draft.copy(&stored, missing);
             writer.report(outcome, false, || guard.version_text(draft))?;
             return Ok(Some(draft.proceed(trigger)));
@@ -167,7 +172,8 @@ fn meet_stored_row<'a>(writer: &Writer, trigger: &'a Trigger<'a>, mut draft: Dra
         let version = find_rowless(writer, &draft)?.map(|rowless| rowless.version);
         return drop_write(writer, trigger, &draft, Outcome::Mismatch, version);
     };
-    let missing: Vec<&Column> = guard.local.iter().chain(&guard.values).collect();
+    let times = guard.required_times().filter(|column| draft.get(column).is_null());
+    let missing: Vec<&Column> = guard.local.iter().chain(&guard.values).chain(times).collect();
     draft.copy(&stored, missing);
     Ok(draft.proceed(trigger))
 }

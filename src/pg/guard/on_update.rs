@@ -50,6 +50,9 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     match writer.action() {
         Action::Confirm => update.confirm_by_batch(),
         Action::Lack => update.lack(),
+        Action::Write if update.is_pollers_confirmation() => {
+            Update { stored: Stored { write_version: Ordering::Equal, ..stored }, ..update }.unversioned()
+        }
         Action::Write
             if stored.write_version.is_ne() || guard.ordering_columns().any(|column| trigger.assigns(column.index)) =>
         {
@@ -68,6 +71,16 @@ impl<'a> Update<'_, 'a> {
     #[inline]
     fn assigns(&self, column: &Column) -> bool {
         self.changes(column) || self.trigger.assigns(column.index)
+    }
+
+    /// Where `observed_at` is the version, to move it alone says nothing new, and must not revive a tombstone.
+    #[inline]
+    fn is_pollers_confirmation(&self) -> bool {
+        let guard = self.guard;
+        guard.version_is_observed_at()
+            && self.stored.write_version.is_gt()
+            && !guard.values.is_empty()
+            && !guard.values.iter().chain(&guard.tombstone).chain(&guard.epoch).any(|column| self.assigns(column))
     }
 
     #[inline]
@@ -148,15 +161,23 @@ impl<'a> Update<'_, 'a> {
         if dates.source_as_of == self.old_dates.source_as_of || dates.needs_clamp() {
             dates.source_as_of = None;
         }
+        // Clearing `source_as_of`, or moving `observed_at` back, is no news from the source.
+        if dates.source_as_of.is_none() && dates.observed_at <= self.old_dates.observed_at {
+            return self.drop_write(Outcome::Duplicate);
+        }
         self.confirm(dates, valid_until)
     }
 
     fn confirm_by_batch(mut self) -> Result<Reply> {
-        // A poller's version is the time of its last look, so its 304 brings no other.
+        let mut dates = Dates { observed_at: self.new.time(Some(&self.guard.observed_at))?, source_as_of: None };
+        // A poller's `observed_at` is the version that it asked about. If it names none, the stored one is meant.
         if self.guard.version_is_observed_at() {
-            self.stored.write_version = Ordering::Equal;
+            dates.observed_at = Some(self.writer.now());
+            let item = self.writer.batch().and_then(|batch| batch.item());
+            if item.is_some_and(|item| item.keeps.contains(&self.guard.observed_at.index)) {
+                self.stored.write_version = Ordering::Equal;
+            }
         }
-        let dates = Dates { observed_at: self.new.time(Some(&self.guard.observed_at))?, source_as_of: None };
         let valid_until = self.new.time(self.guard.valid_until.as_ref())?;
         self.confirm(dates, valid_until)
     }
@@ -193,7 +214,10 @@ impl<'a> Update<'_, 'a> {
     }
 
     #[inline]
-    fn apply(self, outcome: Outcome) -> Result<Reply> {
+    fn apply(mut self, outcome: Outcome) -> Result<Reply> {
+        if outcome == Outcome::Deleted {
+            self.draft.complete_tombstone(self.guard);
+        }
         self.writer.log_applied(outcome, Some(&self.old), &self.draft)?;
         self.report(outcome, &self.draft)?;
         Ok(self.draft.proceed(self.trigger))

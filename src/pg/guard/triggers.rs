@@ -42,7 +42,7 @@ fn guard_statement(trigger: Trigger<'_>) -> Result<Reply> {
 fn with_writer(trigger: &Trigger<'_>, body: impl FnOnce(&Writer) -> Result<Reply>) -> Result<Reply> {
     trigger.call.with_site(|site: &mut Option<Writer>| match site {
         Some(writer) => body(writer),
-        None => body(site.insert(Writer::new(&trigger.table)?)),
+        None => body(site.insert(Writer::new(trigger)?)),
     })
 }
 

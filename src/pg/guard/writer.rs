@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::draft::Draft;
 use super::intent::{self, Action, Batch, Intent, Report};
 use super::layout::{Column, Columns, Guard};
-use super::{beside, claim, lookup};
+use super::{beside, cascade, claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{self, Decision, Stored, Write};
@@ -15,8 +15,9 @@ use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::table::Table;
+use crate::pg::sys::transaction;
+use crate::pg::sys::trigger::Trigger;
 use crate::pg::sys::types::Family;
-use crate::pg::sys::{transaction, trigger};
 
 pub struct Writer {
     pub guard: Rc<Guard>,
@@ -43,10 +44,12 @@ pub struct Arrival {
 }
 
 /// The reason in `freshness.repair`, if it is set. Only the table's owner may set it and write.
+///
+/// Any role can set it, and then call a SECURITY DEFINER function of the owner's. So the caller counts too.
 pub fn repair_reason(target: Oid) -> Result<Option<String>> {
     let Some(reason) = transaction::setting(c"freshness.repair") else { return Ok(None) };
     let table = Table::open(target)?;
-    if !table.is_owned() {
+    if !table.is_owned() || !transaction::caller_owns(&table) {
         let error =
             Kind::InsufficientPrivilege.error(format!("must be owner of table \"{}\" to repair it", table.name()));
         return Err(error.hint("RESET freshness.repair to write through the guard."));
@@ -55,18 +58,20 @@ pub fn repair_reason(target: Oid) -> Result<Option<String>> {
 }
 
 impl Writer {
-    pub fn new(table: &Table) -> Result<Self> {
+    pub fn new(trigger: &Trigger<'_>) -> Result<Self> {
+        let table = &*trigger.table;
         let guard = lookup::required(table)?;
         let target = claim::check(table, &guard)?;
         let intent = intent::current(guard.id());
-        let as_owner = trigger::in_owner_action();
+        let foreign_key_action = cascade::is_action(trigger, &guard, target)?;
+        let as_owner = foreign_key_action || matches!(intent.as_deref(), Some(Intent::OwnUpdate));
         let clock = match intent.as_deref() {
             Some(Intent::Batch(batch)) => batch.mode.at,
             _ => wall_time(),
         };
         Ok(Self {
             repair: if as_owner { None } else { repair_reason(target)? },
-            foreign_key_action: as_owner && !intent::in_own_update(),
+            foreign_key_action,
             any_rowless: Cell::new(None),
             clamped: Cell::new(None),
             buried: Cell::new(None),
@@ -148,19 +153,24 @@ impl Writer {
         future |= self.is_future(dates.observed_at);
 
         let mut date = dates.of_write(self.look() && observed);
-        let clamp = dates.needs_clamp();
-        if clamp || self.clamped.take().is_some_and(|time| dates.source_as_of == Some(time)) {
+        let clamp = dates.needs_clamp() || dates.observed_at.is_none() && self.is_future(dates.source_as_of);
+        // A delete needs only its key and version, even where `source_as_of` is NOT NULL.
+        let fill = !live && dates.source_as_of.is_none() && guard.needs_source_as_of();
+        if clamp || fill || self.clamped.take().is_some_and(|time| dates.source_as_of == Some(time)) {
             // A clamped time would be later on every replay, so it does not date the write.
             date = dates.observed_at.filter(|_| self.look() && observed);
             dates.source_as_of = dates.observed_at;
         }
-        if clamp && !future {
+        if (clamp || fill) && !future {
             self.clamped.set(dates.source_as_of);
-            self.count(draft, |counts| counts.clamped += 1)?;
+            self.count(draft, |counts| counts.clamped += i64::from(clamp))?;
         }
         if !future {
             draft.set(guard.tombstone.as_ref(), !live);
             draft.set_dates(guard, dates);
+            if !live {
+                draft.complete_tombstone(guard);
+            }
         }
         let snapshot = self.batch().and_then(|batch| batch.mode.snapshot);
         Ok(Arrival { write: Write { live, date, snapshot }, dates, future })

@@ -16,11 +16,19 @@ pub struct ForeignKey {
     pub condition: String,
 }
 
+/// A table's foreign keys, as PostgreSQL describes them.
+fn keys_of(table: &Table) -> Vec<pg_sys::ForeignKeyCacheInfo> {
+    // SAFETY: the list belongs to the cache, so its entries are copied before any look-up can rebuild it.
+    unsafe { nodes(pg_sys::RelationGetFKeyList(table.0)).map(|key| *key.cast()).collect() }
+}
+
+/// The columns that are part of any of a table's foreign keys.
+pub fn referencing_columns(table: &Table) -> Vec<usize> {
+    keys_of(table).iter().flat_map(|key| &key.conkey[..key.nkeys as usize]).map(|&number| number as usize - 1).collect()
+}
+
 /// Every foreign key from `from` to `to`.
 pub fn between(from: &Table, to: &Table) -> Vec<ForeignKey> {
-    // SAFETY: the list belongs to the cache, so its entries are copied before any look-up can rebuild it.
-    let keys: Vec<pg_sys::ForeignKeyCacheInfo> =
-        unsafe { nodes(pg_sys::RelationGetFKeyList(from.0)).map(|key| *key.cast()).collect() };
     let describe = |key: &pg_sys::ForeignKeyCacheInfo| {
         let columns: Vec<_> =
             (0..key.nkeys as usize).map(|n| (key.conkey[n] as usize - 1, key.confkey[n] as usize - 1)).collect();
@@ -31,7 +39,7 @@ pub fn between(from: &Table, to: &Table) -> Vec<ForeignKey> {
         };
         ForeignKey { condition: columns.iter().enumerate().map(equal).collect::<Vec<_>>().join(" AND "), columns }
     };
-    keys.iter().filter(|key| key.confrelid == to.oid()).map(describe).collect()
+    keys_of(from).iter().filter(|key| key.confrelid == to.oid()).map(describe).collect()
 }
 
 /// SQL that applies exactly this operator to two expressions, each given with its type.

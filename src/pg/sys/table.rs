@@ -112,6 +112,19 @@ impl Table {
         unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), self.owner()) }
     }
 
+    /// Whether the current user has the SELECT privilege on the column of this name.
+    pub fn may_select(&self, column: &str) -> bool {
+        let (oid, user, select) = (self.oid(), backend::current_user(), pg_sys::ACL_SELECT as pg_sys::AclMode);
+        // SAFETY: catalog look-ups, of a column that exists.
+        unsafe {
+            pg_sys::pg_class_aclcheck(oid, user, select) == pg_sys::AclResult::ACLCHECK_OK
+                || self.shape().find(column).is_some_and(|column| {
+                    pg_sys::pg_attribute_aclcheck(oid, column as i16 + 1, user, select)
+                        == pg_sys::AclResult::ACLCHECK_OK
+                })
+        }
+    }
+
     /// Whether row-level security applies to the current user.
     pub fn has_row_security(&self) -> bool {
         // SAFETY: catalog look-ups.

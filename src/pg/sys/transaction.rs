@@ -55,7 +55,9 @@ pub fn with_latest_snapshot<T>(body: impl FnOnce() -> T) -> T {
 /// Runs `body` as a foreign key's action runs: as the table's owner, past row-level security.
 pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> T {
     let (mut user, mut context) = (Oid::INVALID, 0);
-    let flags = pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_NOFORCE_RLS;
+    // That flag is also how a foreign key's action is known, so it is raised only where it is needed.
+    let unforced = if table.class().relforcerowsecurity { pg_sys::SECURITY_NOFORCE_RLS } else { 0 };
+    let flags = pg_sys::SECURITY_LOCAL_USERID_CHANGE | unforced;
     // SAFETY: the steps of `ri_PerformCheck`. If `body` unwinds, the abort restores the user.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
@@ -64,6 +66,12 @@ pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> T {
         pg_sys::SetUserIdAndSecContext(user, context);
         result
     }
+}
+
+/// Whether the connection's own role owns a table, whichever SECURITY DEFINER function it is in.
+pub fn caller_owns(table: &Table) -> bool {
+    // SAFETY: catalog look-ups.
+    unsafe { pg_sys::has_privs_of_role(pg_sys::GetOuterUserId(), table.owner()) }
 }
 
 /// A setting's value, unless it is unset or empty.

@@ -160,7 +160,7 @@ pub fn depth() -> i32 {
     unsafe { pgrx::direct_function_call::<i32>(pg_sys::pg_trigger_depth, &[]) }.unwrap_or_default()
 }
 
-/// Whether a foreign key's action, or `transaction::as_table_owner`, is running the statement.
+/// Whether a foreign key's action, or `transaction::as_table_owner`, may be running this statement or an outer one.
 pub fn in_owner_action() -> bool {
     // SAFETY: it reads a variable.
     unsafe { pg_sys::InNoForceRLSOperation() }
