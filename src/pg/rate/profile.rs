@@ -44,7 +44,6 @@ fn stored_zone(name: &[u64]) -> Result<TimeZone> {
 
 /// Adds one gap to the aggregate's state. It is not strict, so that a NULL zone can mean the connection's.
 fn profile_step<'a>(
-    call: Call<'a>,
     state: State<'a, Tally>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
@@ -52,13 +51,7 @@ fn profile_step<'a>(
     time_zone: Option<&str>,
 ) -> Result<State<'a, Tally>> {
     let (Some(since), Some(until), Some(changed)) = (since, until, changed) else { return Ok(state) };
-    let zone = match time_zone {
-        None => TimeZone::current(),
-        Some(name) => call.with_site(|last: &mut Option<(String, TimeZone)>| match last {
-            Some((known, zone)) if known == name => Ok(*zone),
-            _ => TimeZone::named(name).inspect(|&zone| *last = Some((name.to_owned(), zone))),
-        })?,
-    };
+    let zone = time_zone.map_or(Ok(TimeZone::current()), TimeZone::named)?;
     let mut tally = Tally(state);
     match tally.zone_words() {
         None => tally.start(&zone.name()),

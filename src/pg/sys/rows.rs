@@ -1,12 +1,13 @@
 //! Rows: reading a tuple's columns, and returning a record or a set.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
 
 use super::call::{Call, Output};
 use super::datum::{FromDatum, Oid, Value};
-use super::text;
+use super::{invalidation, memory, text};
 use crate::model::error::Result;
 
 /// The columns of a table, a record type or a query. Columns count from 0, dropped ones included.
@@ -154,13 +155,33 @@ pub struct Record<'a, const N: usize>(pub [Value<'a>; N]);
 
 impl<const N: usize> Output for Record<'_, N> {
     fn finish(self, call: Call<'_>) -> Option<Datum> {
-        // SAFETY: the function is declared to return a row; a blessed descriptor lets others read it.
-        unsafe {
+        result_shape(call).form(&self.0).into_value().datum
+    }
+}
+
+/// The row type that the called function is declared to return. It is slow to look up, so it is remembered.
+fn result_shape(call: Call<'_>) -> Shape<'_> {
+    thread_local! {
+        static KNOWN: RefCell<Vec<(Oid, u64, pg_sys::TupleDesc)>> = const { RefCell::new(Vec::new()) };
+    }
+    // SAFETY: a remembered descriptor is a copy in long-lived memory, which is freed only here and used only by the
+    // caller, at once. A blessed descriptor lets others read the row.
+    unsafe {
+        let (function, now) = ((*(*call.info).flinfo).fn_oid, invalidation::changes());
+        let found =
+            KNOWN.with_borrow(|known| known.iter().find(|one| (one.0, one.1) == (function, now)).map(|one| one.2));
+        Shape::from_raw(found.unwrap_or_else(|| {
             let mut desc = std::ptr::null_mut();
             pg_sys::get_call_result_type(call.info, std::ptr::null_mut(), &mut desc);
             assert!(!desc.is_null(), "not declared to return a row");
-            Shape::from_raw(pg_sys::BlessTupleDesc(desc)).form(&self.0).into_value().datum
-        }
+            let desc = pg_sys::BlessTupleDesc(desc);
+            let copy = memory::within(pg_sys::TopMemoryContext, || pg_sys::CreateTupleDescCopy(desc));
+            KNOWN.with_borrow_mut(|known| {
+                known.extract_if(.., |one| one.1 != now).for_each(|one| pg_sys::FreeTupleDesc(one.2));
+                known.push((function, now, copy));
+            });
+            copy
+        }))
     }
 }
 
@@ -208,7 +229,7 @@ impl<'a> Value<'a> {
             let datum = self.datum.filter(|_| pg_sys::type_is_rowtype(self.type_oid))?;
             let header = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast::<pg_sys::HeapTupleHeaderData>();
             let fields = (*header).t_choice.t_datum;
-            let tuple = super::memory::allocate(size_of::<pg_sys::HeapTupleData>()).cast::<pg_sys::HeapTupleData>();
+            let tuple = memory::allocate(size_of::<pg_sys::HeapTupleData>()).cast::<pg_sys::HeapTupleData>();
             tuple.write(pg_sys::HeapTupleData {
                 t_len: pgrx::varsize(header.cast()) as u32,
                 t_data: header,

@@ -1,5 +1,6 @@
 //! PostgreSQL's time zones, as the model's [`Zone`].
 
+use std::cell::RefCell;
 use std::ffi::{c_int, c_long};
 
 use pgrx::pg_sys;
@@ -36,6 +37,24 @@ impl TimeZone {
 
     /// A zone by its full name or POSIX rule. Abbreviations depend on a setting, and are not looked up.
     pub fn named(name: &str) -> Result<Self> {
+        thread_local! {
+            /// Rows seldom name many zones, so the last few are remembered.
+            static RECENT: RefCell<Vec<(String, TimeZone)>> = const { RefCell::new(Vec::new()) };
+        }
+        if let Some(zone) =
+            RECENT.with_borrow(|recent| recent.iter().find(|known| known.0 == name).map(|known| known.1))
+        {
+            return Ok(zone);
+        }
+        let zone = Self::load(name)?;
+        RECENT.with_borrow_mut(|recent| {
+            recent.truncate(7);
+            recent.insert(0, (name.to_owned(), zone));
+        });
+        Ok(zone)
+    }
+
+    fn load(name: &str) -> Result<Self> {
         // SAFETY: a C string in, a zone or null out.
         let zone = unsafe { pg_sys::pg_tzset(text::c_string(name)) };
         if zone.is_null() || name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {

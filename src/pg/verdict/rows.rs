@@ -2,7 +2,7 @@
 
 use super::evaluate::{Claims, Item, Judge, Occasion, Pair};
 use super::layout::Layout;
-use super::times::{LastZone, Wording};
+use super::times::{Wording, label};
 use crate::model::error::Result;
 use crate::model::time::Timestamp;
 use crate::model::verdict::rule::Observation;
@@ -73,7 +73,7 @@ fn assess_row<'a>(
 
 /// A row's age in words.
 fn label_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, wording: Wording<'a>) -> Result<Ascii> {
-    call.with_site(|(reader, zone): &mut (Reader, LastZone)| zone.label(reader.observation(offer)?.as_of(), wording))
+    call.with_site(|reader: &mut Reader| label(reader.observation(offer)?.as_of(), wording))
 }
 
 /// `evaluate_row` as the planner rewrites it.
@@ -101,8 +101,8 @@ fn assess_columns<'a>(
 
 /// `label_row` as the planner rewrites it.
 #[inline(always)]
-fn label_columns<'a>(call: Call<'a>, columns: Columns, wording: Wording<'a>) -> Result<Ascii> {
-    call.with_site(|zone: &mut LastZone| zone.label(columns.observation().as_of(), wording))
+fn label_columns(columns: Columns, wording: Wording<'_>) -> Result<Ascii> {
+    label(columns.observation().as_of(), wording)
 }
 
 /// Turns `f_row(o, …)` into `f_columns(o.observed_at, o.source_as_of, o.valid_until, o.tombstoned, …)`.

@@ -7,7 +7,7 @@ use crate::model::verdict::label::{Label, Style};
 use crate::model::verdict::publication;
 use crate::model::verdict::rule::Observation;
 use crate::pg::sys::ascii::Ascii;
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::export;
 use crate::pg::sys::datetime::TimeOfDay;
 use crate::pg::sys::group::argument_group;
 use crate::pg::sys::zone::TimeZone;
@@ -22,28 +22,6 @@ argument_group! {
     pub struct Wording<'a> { style: Option<&'a str>, at: Timestamp, time_zone: Option<&'a str> }
 }
 
-/// The time zone that a call site last named.
-#[derive(Default)]
-pub struct LastZone(Option<(String, TimeZone)>);
-
-impl LastZone {
-    #[inline]
-    fn named(&mut self, name: &str) -> Result<TimeZone> {
-        match &self.0 {
-            Some((known, zone)) if known == name => Ok(*zone),
-            _ => TimeZone::named(name).inspect(|&zone| self.0 = Some((name.to_owned(), zone))),
-        }
-    }
-
-    /// The label that the arguments ask for.
-    #[inline(always)]
-    pub fn label(&mut self, as_of: Option<Timestamp>, wording: Wording<'_>) -> Result<Ascii> {
-        let style = Style::named(wording.style.unwrap_or("relative"))?;
-        let zone = wording.time_zone.map_or(Ok(TimeZone::current()), |name| self.named(name))?;
-        Ok(words(as_of, style, wording.at, zone))
-    }
-}
-
 /// An age in words, with any date in `zone`.
 #[inline(always)]
 pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZone) -> Ascii {
@@ -52,8 +30,10 @@ pub fn words(as_of: Option<Timestamp>, style: Style, at: Timestamp, zone: TimeZo
 
 /// An age in words.
 #[inline(always)]
-fn label<'a>(call: Call<'a>, as_of: Option<Timestamp>, wording: Wording<'a>) -> Result<Ascii> {
-    call.with_site(|zone: &mut LastZone| zone.label(as_of, wording))
+pub fn label(as_of: Option<Timestamp>, wording: Wording<'_>) -> Result<Ascii> {
+    let style = Style::named(wording.style.unwrap_or("relative"))?;
+    let zone = wording.time_zone.map_or(Ok(TimeZone::current()), TimeZone::named)?;
+    Ok(words(as_of, style, wording.at, zone))
 }
 
 /// The earlier of the two times, unless the value was never observed.
@@ -80,15 +60,14 @@ fn oldest_final(state: i64) -> Result<Option<Timestamp>> {
 }
 
 /// NULL, which as a `valid_until` is no expiry, if there is no observation or no schedule.
-fn next_publication<'a>(
-    call: Call<'a>,
+fn next_publication(
     after: Option<Timestamp>,
     times: Option<Vec<TimeOfDay>>,
-    time_zone: Option<&'a str>,
+    time_zone: Option<&str>,
 ) -> Result<Option<Timestamp>> {
     let Some((after, times)) = after.zip(times) else { return Ok(None) };
     let time_zone = required(time_zone, "time_zone")?;
-    let zone = call.with_site(|zone: &mut LastZone| zone.named(time_zone))?;
+    let zone = TimeZone::named(time_zone)?;
     let times: Vec<Span> = times.into_iter().map(|time| time.0).collect();
     publication::next_publication(after, &times, |time| zone.offset(time).0)
 }
