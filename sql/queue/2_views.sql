@@ -1,6 +1,7 @@
 CREATE VIEW freshness.sources AS
 SELECT s.name AS source,
-       CASE WHEN g.opened_at IS NULL THEN 'closed' WHEN g.probe_ticket IS NULL THEN 'open' ELSE 'half-open' END AS breaker,
+       CASE WHEN g.opened_at IS NULL THEN 'closed' WHEN g.probe_ticket IS NULL THEN 'open' ELSE 'half-open' END
+           AS breaker,
        g.opened_at AS down_since,
        g.probe_at AS next_probe_at,
        g.last_failure_at,
@@ -11,7 +12,8 @@ SELECT s.name AS source,
        load.per_day AS needed_per_day,
        CASE WHEN load.per_day > allowance.per_day * (1 + 1e-9)
             THEN coalesce(g.short_since, greatest(s.set_at, pending.tracked_at)) END AS short_since,
-       CASE WHEN NOT pending.modified THEN coalesce(g.not_modified_since, pending.not_modified_at) END AS not_modified_since,
+       CASE WHEN NOT pending.modified THEN coalesce(g.not_modified_since, pending.not_modified_at) END
+           AS not_modified_since,
        CASE WHEN pending.modified THEN 0 ELSE g.not_modified + pending.not_modified END AS not_modified,
        least(g.tokens, s.burst) AS tokens,
        g.spent_today,

@@ -39,22 +39,28 @@ BEGIN
     -- NaN is above every number, so it fails each range.
     SELECT * INTO flaw FROM (VALUES
         ('name', '1 to 1000 bytes long', quote_literal(left(name, 80)), octet_length(name) BETWEEN 1 AND 1000),
-        ('requests_per_second', 'from 1e-9 to 1e9', requests_per_second::text, requests_per_second BETWEEN 1e-9 AND 1e9),
+        ('requests_per_second', 'from 1e-9 to 1e9', requests_per_second::text,
+         requests_per_second BETWEEN 1e-9 AND 1e9),
         ('burst', 'from 1 to 1e9', new.burst::text, new.burst BETWEEN 1 AND 1e9),
         ('requests_per_day', 'from 1 to 1e15', requests_per_day::text, new.requests_per_day BETWEEN 1 AND 1e15),
-        ('max_interval', 'from 0.1 seconds to 366 days', max_interval::text, max_interval BETWEEN '0.1 s' AND '366 days'),
-        ('min_interval', 'from 1 millisecond to max_interval', min_interval::text, min_interval BETWEEN '1 ms' AND max_interval),
+        ('max_interval', 'from 0.1 seconds to 366 days', max_interval::text,
+         max_interval BETWEEN '0.1 s' AND '366 days'),
+        ('min_interval', 'from 1 millisecond to max_interval', min_interval::text,
+         min_interval BETWEEN '1 ms' AND max_interval),
         ('reserve', 'from 0 to 0.99', reserve::text, reserve BETWEEN 0 AND 0.99),
         ('costs', 'an object', costs::text, jsonb_typeof(costs) = 'object'),
         ('half_life', 'from 1 hour to 100 years', half_life::text, half_life BETWEEN '1 hour' AND '100 years'),
         ('demand_window', 'from 1 second to 366 days', demand_window::text, demand_window BETWEEN '1 s' AND '366 days'),
-        ('absence_ttl', 'from 1 millisecond to max_interval', absence_ttl::text, absence_ttl BETWEEN '1 ms' AND max_interval),
+        ('absence_ttl', 'from 1 millisecond to max_interval', absence_ttl::text,
+         absence_ttl BETWEEN '1 ms' AND max_interval),
         ('max_conditional', 'from 0 to 1000000', max_conditional::text, max_conditional BETWEEN 0 AND 1000000),
         ('retry_deadline', 'from 0 to 366 days', retry_deadline::text, retry_deadline BETWEEN '0' AND '366 days'),
         ('breaker_threshold', 'from 0.001 to 1', breaker_threshold::text, breaker_threshold BETWEEN 0.001 AND 1),
-        ('breaker_window', 'from 0.1 seconds to 30 days', breaker_window::text, breaker_window BETWEEN '0.1 s' AND '30 days'),
+        ('breaker_window', 'from 0.1 seconds to 30 days', breaker_window::text,
+         breaker_window BETWEEN '0.1 s' AND '30 days'),
         ('breaker_min_calls', 'at least 1', breaker_min_calls::text, breaker_min_calls >= 1),
-        ('breaker_cooldown', 'from 1 millisecond to 1 day', breaker_cooldown::text, breaker_cooldown BETWEEN '1 ms' AND '1 day')
+        ('breaker_cooldown', 'from 1 millisecond to 1 day', breaker_cooldown::text,
+         breaker_cooldown BETWEEN '1 ms' AND '1 day')
     ) rules (argument, rule, value, holds) WHERE NOT holds LIMIT 1;
     IF FOUND THEN
         RAISE EXCEPTION '% must be %, not %', flaw.argument, flaw.rule, left(flaw.value, 200)
@@ -74,13 +80,14 @@ BEGIN
     END IF;
     IF to_jsonb(new) - unsettable <> to_jsonb(old) - unsettable THEN
         UPDATE freshness.queue_source s
-        SET (requests_per_second, burst, requests_per_day, max_interval, min_interval, reserve, costs, time_zone, profile,
-             group_pattern, half_life, demand_window, absence_ttl, max_conditional, retry_deadline, breaker_threshold,
-             breaker_window, breaker_min_calls, breaker_cooldown, probe_key, probe_field_class, set_at)
+        SET (requests_per_second, burst, requests_per_day, max_interval, min_interval, reserve, costs, time_zone,
+             profile, group_pattern, half_life, demand_window, absence_ttl, max_conditional, retry_deadline,
+             breaker_threshold, breaker_window, breaker_min_calls, breaker_cooldown, probe_key, probe_field_class,
+             set_at)
           = (new.requests_per_second, new.burst, new.requests_per_day, new.max_interval, new.min_interval, new.reserve,
-             new.costs, new.time_zone, new.profile, new.group_pattern, new.half_life, new.demand_window, new.absence_ttl,
-             new.max_conditional, new.retry_deadline, new.breaker_threshold, new.breaker_window, new.breaker_min_calls,
-             new.breaker_cooldown, new.probe_key, new.probe_field_class, new.set_at)
+             new.costs, new.time_zone, new.profile, new.group_pattern, new.half_life, new.demand_window,
+             new.absence_ttl, new.max_conditional, new.retry_deadline, new.breaker_threshold, new.breaker_window,
+             new.breaker_min_calls, new.breaker_cooldown, new.probe_key, new.probe_field_class, new.set_at)
         WHERE s.source_id = old.source_id;
         IF old.planned_at IS NOT NULL THEN
             PERFORM freshness.replan(name, at);
@@ -93,7 +100,8 @@ COMMENT ON FUNCTION freshness.set_source IS 'declares a supplier and its allowan
 
 CREATE FUNCTION freshness.reset_source(name text, at timestamptz DEFAULT NULL) RETURNS void
     AS 'MODULE_PATHNAME', 'freshness_reset_source' LANGUAGE c COST 500;
-COMMENT ON FUNCTION freshness.reset_source IS 'closes a source''s breaker, lifts its pause, and sets its bucket''s clock back to at';
+COMMENT ON FUNCTION freshness.reset_source
+    IS 'closes a source''s breaker, lifts its pause, and sets its bucket''s clock back to at';
 
 CREATE FUNCTION freshness.drop_source(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -118,4 +126,5 @@ END
 $$;
 COMMENT ON FUNCTION freshness.drop_source IS 'forgets a source and all its items';
 
-SELECT freshness.reserve('queue', 'FUNCTION freshness.set_source', 'FUNCTION freshness.reset_source', 'FUNCTION freshness.drop_source');
+SELECT freshness.reserve('queue', 'FUNCTION freshness.set_source', 'FUNCTION freshness.reset_source',
+    'FUNCTION freshness.drop_source');

@@ -1,6 +1,8 @@
 -- Telling the queue what to keep fresh.
 
-CREATE FUNCTION freshness.track(source text, keys text[], field_class text, weight float8 DEFAULT 1, at timestamptz DEFAULT NULL)
+CREATE FUNCTION freshness.track(
+    source text, keys text[], field_class text, weight float8 DEFAULT 1, at timestamptz DEFAULT NULL
+)
     RETURNS bigint AS 'MODULE_PATHNAME', 'freshness_track'
     LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp COST 5000;
 COMMENT ON FUNCTION freshness.track IS 'adds items to the queue, or sets their weight; returns how many were new';
@@ -17,7 +19,8 @@ COMMENT ON FUNCTION freshness.note_reads IS 'counts a read of each key toward it
 CREATE FUNCTION freshness.note_history(
     source text, key text, field_class text, polls timestamptz[], changes timestamptz[], at timestamptz DEFAULT NULL
 ) RETURNS void AS 'MODULE_PATHNAME', 'freshness_note_history' LANGUAGE c COST 5000;
-COMMENT ON FUNCTION freshness.note_history IS 'starts an item from its past polls, and those of them that found a change';
+COMMENT ON FUNCTION freshness.note_history
+    IS 'starts an item from its past polls, and those of them that found a change';
 
 CREATE FUNCTION freshness.note_hazard(source text, key text, field_class text, summary freshness.hazard_summary)
     RETURNS void AS 'MODULE_PATHNAME', 'freshness_note_hazard' LANGUAGE c COST 1000;
@@ -26,35 +29,41 @@ COMMENT ON FUNCTION freshness.note_hazard IS 'starts an item from a summary of i
 CREATE FUNCTION freshness.replan(source text, at timestamptz DEFAULT NULL)
     RETURNS bigint AS 'MODULE_PATHNAME', 'freshness_replan'
     LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off COST 1000000;
-COMMENT ON FUNCTION freshness.replan IS 'learns from polls and reads, and shares the allowance out anew; returns how many items moved';
+COMMENT ON FUNCTION freshness.replan
+    IS 'learns from polls and reads, and shares the allowance out anew; returns how many items moved';
 
 -- Working it.
 
-CREATE FUNCTION freshness.claim(source text, max_items integer, lease interval DEFAULT '1 minute', at timestamptz DEFAULT NULL)
+CREATE FUNCTION freshness.claim(
+    source text, max_items integer, lease interval DEFAULT '1 minute', at timestamptz DEFAULT NULL
+)
     RETURNS TABLE (ticket bigint, key text, field_class text, etag text, last_modified text, probe boolean)
     AS 'MODULE_PATHNAME', 'freshness_claim' LANGUAGE c COST 5000 ROWS 100;
 COMMENT ON FUNCTION freshness.claim IS 'leases the items to fetch now, and takes their tokens';
 
 CREATE FUNCTION freshness.complete(
-    ticket bigint, status integer, changed boolean DEFAULT NULL, content_hash bytea DEFAULT NULL, etag text DEFAULT NULL,
-    last_modified text DEFAULT NULL, retry_after text DEFAULT NULL, at timestamptz DEFAULT NULL
+    ticket bigint, status integer, changed boolean DEFAULT NULL, content_hash bytea DEFAULT NULL,
+    etag text DEFAULT NULL, last_modified text DEFAULT NULL, retry_after text DEFAULT NULL, at timestamptz DEFAULT NULL
 ) RETURNS boolean AS 'MODULE_PATHNAME', 'freshness_complete' LANGUAGE c COST 1000;
 COMMENT ON FUNCTION freshness.complete IS 'reports what a request brought; false if the ticket is no longer out';
 
 CREATE FUNCTION freshness.complete_many(results jsonb, at timestamptz DEFAULT NULL)
     RETURNS bigint AS 'MODULE_PATHNAME', 'freshness_complete_many' LANGUAGE c COST 10000;
-COMMENT ON FUNCTION freshness.complete_many IS 'complete for an array of objects; returns how many tickets were still out';
+COMMENT ON FUNCTION freshness.complete_many
+    IS 'complete for an array of objects; returns how many tickets were still out';
 
 CREATE FUNCTION freshness.acquire(source text, cost float8 DEFAULT 1, at timestamptz DEFAULT NULL)
     RETURNS interval AS 'MODULE_PATHNAME', 'freshness_acquire' LANGUAGE c COST 500;
-COMMENT ON FUNCTION freshness.acquire IS 'takes tokens for a request of your own and returns 0, or returns how long to wait';
+COMMENT ON FUNCTION freshness.acquire
+    IS 'takes tokens for a request of your own and returns 0, or returns how long to wait';
 
 CREATE FUNCTION freshness.upstream_down(source text, at timestamptz DEFAULT NULL)
     RETURNS boolean AS 'MODULE_PATHNAME', 'freshness_upstream_down' LANGUAGE c STABLE PARALLEL SAFE COST 5;
 COMMENT ON FUNCTION freshness.upstream_down IS 'whether a source''s breaker is open or half-open';
 
 SELECT freshness.reserve('queue', 'FUNCTION freshness.' || name)
-FROM unnest('{track,untrack,note_reads,note_history,note_hazard,replan,claim,complete,complete_many,acquire,upstream_down}'::text[]) name;
+FROM unnest('{track, untrack, note_reads, note_history, note_hazard, replan, claim, complete, complete_many, acquire,
+              upstream_down}'::text[]) name;
 SELECT freshness.reserve('monitor', 'FUNCTION freshness.upstream_down');
 
 -- What anyone may use.
@@ -71,14 +80,17 @@ COMMENT ON FUNCTION freshness.content_hash IS 'a digest of JSON that ignores key
 CREATE FUNCTION freshness.next_poll(
     last_poll timestamptz, refresh_rate float8, rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL
 ) RETURNS timestamptz AS 'MODULE_PATHNAME', 'freshness_next_poll' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 20;
-COMMENT ON FUNCTION freshness.next_poll IS 'when to poll next at a refresh rate: after an even gap, or timed by a profile';
+COMMENT ON FUNCTION freshness.next_poll
+    IS 'when to poll next at a refresh rate: after an even gap, or timed by a profile';
 
 -- PARALLEL RESTRICTED, as random() is.
 CREATE FUNCTION freshness.jitter(span interval, spread float8 DEFAULT 0.15) RETURNS interval
     AS 'MODULE_PATHNAME', 'freshness_jitter' LANGUAGE c PARALLEL RESTRICTED;
 COMMENT ON FUNCTION freshness.jitter IS 'a span, moved at random by up to a share of itself';
 
-CREATE FUNCTION freshness.backoff(attempt integer, base interval DEFAULT '0.5 s', cap interval DEFAULT '60 s') RETURNS interval
+CREATE FUNCTION freshness.backoff(
+    attempt integer, base interval DEFAULT '0.5 s', cap interval DEFAULT '60 s'
+) RETURNS interval
     AS 'MODULE_PATHNAME', 'freshness_backoff' LANGUAGE c PARALLEL RESTRICTED;
 COMMENT ON FUNCTION freshness.backoff IS 'a random wait under min(cap, base * 2 ^ attempt)';
 
