@@ -33,11 +33,11 @@ WORK = """
 
 
 class Worker:
-    """Works one source, on a clock that runs fast enough to leave a batch due."""
+    """Works one source, on a clock that runs fast enough to leave a whole batch due."""
 
     def __init__(self, db: Db, schema: str, source: str, items: int) -> None:
         self.db, self.call, self.source = db, f"call work_{schema}(%s, %s, %s)", source
-        self.now, self.step = START + GAP, 2 * GAP * BATCH / items
+        self.now, self.step = START + GAP, 4 * GAP * BATCH / items
 
     def __call__(self) -> None:
         self.now = self.db.value(self.call, self.source, self.step, self.now)
