@@ -81,7 +81,8 @@ def test_bounds_without_weights_are_clopper_pearson(shared_db, wrong, samples):
 def test_weights_widen_the_bounds_but_their_scale_does_not(shared_db):
     def bounds(weight):
         return shared_db.row(f"""
-            select (freshness.drift_bounds(freshness.drift_agg(freshness.classify(n % 10 = 0, 1, 2), true, null, {weight}))).*
+            select (freshness.drift_bounds(freshness.drift_agg(freshness.classify(n % 10 = 0, 1,
+                2), true, null, {weight}))).*
             from generate_series(1, 1000) n""")
 
     assert bounds("1e-9") == pytest.approx(bounds("1e9"))
@@ -106,13 +107,15 @@ def test_percentiles_are_within_one_percent_and_violations_exact(data):
         f"select freshness.violation_rate({AGES}) = sum((age > budget)::int) / count(*)::float8 from sample"
     )
     assert data.value(f"""
-        select bool_and(h.samples = (select count(*) from sample where age >= low and age < high)) and sum(h.samples) = 30000
+        select bool_and(h.samples = (select count(*) from sample where age >= low and age < high))
+            and sum(h.samples) = 30000
         from freshness.age_histogram((select {AGES} from sample)) h""")
 
 
 def test_an_unknown_age_is_never_fresh(shared_db):
     assert shared_db.row("""
-        select freshness.samples(s), freshness.violation_rate(s), freshness.age_percentile(s, 0), freshness.age_percentile(s, 1)
+        select freshness.samples(s), freshness.violation_rate(s), freshness.age_percentile(s, 0),
+            freshness.age_percentile(s, 1)
         from (select freshness.age_agg(age, '1 hour') s
               from unnest('{null, -61 s, 178000000 years, -60 s, 1 hour}'::interval[]) age) s
     """) == (5, 0.6, timedelta(0), timedelta(hours=1))
@@ -121,7 +124,8 @@ def test_an_unknown_age_is_never_fresh(shared_db):
 def test_no_rows_give_no_figures(data):
     assert data.row(f"""
         select freshness.samples({DRIFT}), freshness.samples({AGES}), freshness.drift_rate({DRIFT}),
-               (freshness.drift_bounds({DRIFT})).high, freshness.age_percentile({AGES}, 0.5), freshness.violation_rate({AGES})
+               (freshness.drift_bounds({DRIFT})).high, freshness.age_percentile({AGES}, 0.5),
+                   freshness.violation_rate({AGES})
         from sample where false
     """) == (0, 0, None, None, None, None)
 
@@ -132,7 +136,7 @@ def test_a_roll_up_does_not_differ_with_the_grouping(data, aggregate):
     for grouping in ("n % 7", "n / 1000", "width_bucket(ln(extract(epoch from age) + 1), 0, 15, 9)"):
         parts = f"select {aggregate} s from sample group by {grouping} order by random()"
         assert data.value(f"select freshness.rollup(s)::text from ({parts}) parts") == whole
-    running = f"select ({aggregate} over (order by n / 10000))::text s from sample order by n desc limit 1"
+    running = f"select s::text from (select n, {aggregate} over (order by n / 10000) s from sample) w where n = 30000"
     assert data.value(running) == whole
     parallel = data.connect()
     parallel.run(
@@ -173,7 +177,9 @@ def test_text_and_binary_forms_lose_nothing(data, aggregate, name):
         ("22023", "freshness.age_percentile(freshness.age_agg('1 s', '1 s'), 99)"),
         (
             "54000",
-            """freshness.rollup('{"v1":{"samples":9223372036854775807}}'::freshness.drift_summary) from generate_series(1, 2)""",
+            """
+                freshness.rollup('{"v1":{"samples":9223372036854775807}}'::freshness.drift_summary)
+                from generate_series(1, 2)""",
         ),
     ],
 )

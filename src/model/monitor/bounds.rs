@@ -16,6 +16,8 @@ pub struct Confidence(f64);
 
 impl Confidence {
     pub const USUAL: Self = Self(0.95);
+    /// For ending an alarm, where a mistake lasts only until the next look.
+    pub const ALL_CLEAR: Self = Self(0.99);
     /// For tests that run all day and wake someone.
     pub const ALARM: Self = Self(0.999);
 

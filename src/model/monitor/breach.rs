@@ -30,7 +30,7 @@ pub fn breach<'a>(audits: impl IntoIterator<Item = &'a [u64]>) -> Result<Option<
         if gap > widest {
             (worst, widest) = (Some(Breach { audits: older + 1, summary: run.clone() }), gap);
         } else if worst.is_none() {
-            ceiling = ceiling.min(run.bounds(Confidence::ALARM).map_or(1.0, |(_, high)| high));
+            ceiling = ceiling.min(run.bounds(Confidence::ALL_CLEAR).map_or(1.0, |(_, high)| high));
         }
     }
     Ok(worst.filter(|worst| worst.summary.rate().is_some_and(|rate| rate <= ceiling)))

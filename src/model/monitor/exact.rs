@@ -22,8 +22,14 @@ impl Exact {
     /// From a number that is not negative. One that is too large gives a sum that does not [`fit`](Self::fits).
     #[inline]
     pub fn new(value: f64) -> Self {
-        let whole = value as u128;
-        Self { whole, fraction: ((value - whole as f64) * HALF) as u128 }
+        // By the bits, since a cast to 128 bits is a library call. `value` is `digits` times 2 to the `power`.
+        let digits = u128::from(value.to_bits() & ((1 << 52) - 1) | 1 << 52);
+        let power = (value.to_bits() >> 52 & 0x7ff) as i32 - 1075;
+        let scaled = |power: i32| match power {
+            0.. => digits.unbounded_shl(power.unsigned_abs()),
+            _ => digits.unbounded_shr(power.unsigned_abs()),
+        };
+        Self { whole: if value < HALF { scaled(power) } else { u128::MAX }, fraction: scaled(power + 128) }
     }
 
     #[inline]

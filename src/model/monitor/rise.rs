@@ -72,10 +72,12 @@ impl Gauge<'_> {
         levels.into_iter().flatten().reduce(f64::max).or_else(before_today).unwrap_or(0.0)
     }
 
-    /// The start of the run that is furthest over the limit.
+    /// The start of the run that is furthest over the limit, and reaches past no hour that was under it.
     fn since(&self, now: Slot, limit: f64) -> Slot {
         let excess = |start: &Slot| self.parts.sum(&(*start..now + 1)) - limit * self.wholes.sum(&(*start..now + 1));
-        (now - WEEK..=now).max_by(|one, other| excess(one).total_cmp(&excess(other))).unwrap_or(now)
+        let is_calm = |end: &Slot| self.level(&(end - HOUR..*end)).is_some_and(|level| level <= limit);
+        let earliest = (now - WEEK..=now - HOUR).rfind(is_calm).map_or(now - WEEK, |end| end - HOUR);
+        (earliest..=now).max_by(|one, other| excess(one).total_cmp(&excess(other))).unwrap_or(now)
     }
 
     /// `None` for a period with no traffic.

@@ -26,19 +26,21 @@ pub fn rhythm(hours: &[Hour]) -> String {
     heights.sort_unstable_by(|one, other| other.total_cmp(one));
     let highest = heights.first().map_or(1.0, |first| first.min(2.0 * heights[heights.len() / 20]).ceil());
     let (step, y) =
-        ((SIZE.0 - left) / hours.len() as f64, |count: f64| base - (base - top) * (count / highest).min(1.0));
+        ((SIZE.0 - left) / hours.len().max(48) as f64, |count: f64| base - (base - top) * (count / highest).min(1.0));
     let (mut marks, mut line, mut pen) = (String::new(), String::new(), 'M');
     for (index, hour) in hours.iter().enumerate() {
-        let x = left + step * index as f64;
+        let x = SIZE.0 - step * (hours.len() - index) as f64;
         if hour.at % (86_400.0 * (hours.len() as f64 / 240.0).ceil()) == 0.0 {
             marks += &rule("grid", x, top, base + 4.0);
-            marks += &label(x + 3.0, SIZE.1 - 3.0, "start", &day(hour.at));
+            if x < SIZE.0 - 28.0 {
+                marks += &label(x + 3.0, SIZE.1 - 3.0, "start", &day(hour.at));
+            }
         }
         let title = format!("{}: {}", time(hour.at), count(hour.seen));
         if let Some(usual) = hour.usual {
             line += &format!("{pen}{:.1} {:.1}", x + step / 2.0, y(usual));
             if hour.seen < RECOVERED * usual {
-                marks += &bar("over", x, step, y(usual), y(hour.seen), &title);
+                marks += &bar("missing", x, step, y(usual), y(hour.seen), &title);
             }
         }
         pen = if hour.usual.is_some() { 'L' } else { 'M' };

@@ -119,7 +119,7 @@ const ALARMS: Heading = Heading { view: "alarms", title: "Alarms", legend: "", e
 const FEEDS: Heading = Heading {
     view: "feed_health",
     title: "Feed rhythm",
-    legend: "Bars are changes an hour. The line is the same hour in earlier weeks; red is a shortfall of over 75%.",
+    legend: "Bars are changes an hour. The line is the same hour in earlier weeks; pink marks hours that fell over 75% short.",
     empty: "No feed yet. Start one with <code>freshness.guard</code>.",
 };
 const DRIFT: Heading = Heading {
@@ -192,7 +192,7 @@ impl Reads {
         let samples = count(self.samples);
         format!(
             r#"<article><h3>{name}<small>{over} over budget</small></h3>{chart}
-<p>median {p50} · 99th percentile {p99} · samples: {samples}</p></article>
+<p>p50 {p50} · p99 {p99} · samples: {samples}</p></article>
 "#
         )
     }
