@@ -5,3 +5,4 @@ mod alarms;
 mod drift;
 mod logs;
 mod report;
+mod sources;

@@ -1,0 +1,216 @@
+-- What monitoring remembers. Counts are kept by the quarter hour, a "slot".
+
+CREATE FUNCTION freshness.slot_of(at timestamptz) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN date_bin('15 minutes', at, timestamptz '2000-01-01 00:00+00');
+COMMENT ON FUNCTION freshness.slot_of IS 'internal: the start of the quarter hour that holds an instant';
+
+-- Cut short, since a source too long for an index would stop every roll-up.
+CREATE FUNCTION freshness.source_key(source text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(left(source, 500), '');
+COMMENT ON FUNCTION freshness.source_key IS 'internal: a source as monitoring stores it; empty for none';
+
+-- A feed is listed here whether or not it has slots, so a dead one is still judged.
+CREATE TABLE freshness.feed (
+    guard_id   bigint,
+    source     text COLLATE "C",
+    first_seen timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.feed IS 'internal: each source of each guarded table';
+
+CREATE TABLE freshness.feed_slot (
+    guard_id    bigint,
+    slot        timestamptz,
+    last_write  timestamptz NOT NULL,
+    last_change timestamptz,
+    writes      float8 NOT NULL,
+    changed     float8 NOT NULL,
+    confirmed   float8 NOT NULL,
+    dropped     float8 NOT NULL,  -- stale, conflict and future
+    clamped     float8 NOT NULL,
+    lagged      float8 NOT NULL,
+    lag         float8 NOT NULL,
+    source      text COLLATE "C",
+    PRIMARY KEY (guard_id, source, slot)
+);
+COMMENT ON TABLE freshness.feed_slot IS 'internal: each feed''s writes, as maintain rolled them up';
+
+-- maintain leaves two rows of a feed in write_count: its sums at -infinity, and zeros at the time of its last write.
+-- Any other row is not rolled up yet.
+CREATE VIEW freshness.pending_slots AS
+SELECT guard_id, freshness.slot_of(at) AS slot, max(at) AS last_write, max(at) FILTER (WHERE changed > 0) AS last_change,
+       sum(writes::float8) AS writes, sum(changed::float8) AS changed, sum(confirmed::float8) AS confirmed,
+       sum((stale + conflict + future)::float8) AS dropped, sum(clamped::float8) AS clamped,
+       sum(lagged::float8) AS lagged, sum(lag) AS lag, freshness.source_key(source) COLLATE "C" AS source
+FROM freshness.write_count,
+LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
+WHERE isfinite(at) AND writes + repaired > 0
+GROUP BY 1, 2, 12;
+COMMENT ON VIEW freshness.pending_slots IS 'internal: the writes since the last maintain, in the shape of feed_slot';
+
+CREATE TABLE freshness.read_entry (
+    at          timestamptz NOT NULL,
+    age         interval,
+    budget      interval NOT NULL,
+    sample      float8 NOT NULL,
+    field_class text COLLATE "C" NOT NULL,
+    decision    text COLLATE "C" NOT NULL
+);
+COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read sampled since the last maintain';
+
+CREATE TABLE freshness.read_slot (
+    slot        timestamptz,
+    reads       float8 NOT NULL,  -- what the samples stand for
+    samples     float8 NOT NULL,  -- this and the next repeat the summary, so that alarms need not unpack it
+    violations  float8 NOT NULL,
+    min_budget  interval NOT NULL,
+    max_budget  interval NOT NULL,
+    field_class text COLLATE "C",
+    decision    text COLLATE "C",
+    summary     freshness.age_summary NOT NULL,
+    PRIMARY KEY (field_class, decision, slot)
+);
+CREATE INDEX read_slot_time ON freshness.read_slot (slot);
+COMMENT ON TABLE freshness.read_slot IS 'internal: sampled reads, as maintain rolled them up';
+
+CREATE VIEW freshness.pending_reads AS
+SELECT freshness.slot_of(at) AS slot, sum(1 / sample) AS reads, count(*)::float8 AS samples,
+       round(freshness.violation_rate(freshness.age_agg(age, budget)) * count(*)) AS violations,
+       min(budget) AS min_budget, max(budget) AS max_budget, field_class, decision,
+       freshness.age_agg(age, budget) AS summary
+FROM freshness.read_entry
+GROUP BY 1, field_class, decision;
+COMMENT ON VIEW freshness.pending_reads IS 'internal: the reads since the last maintain, in the shape of read_slot';
+
+CREATE VIEW freshness.read_slots AS TABLE freshness.read_slot UNION ALL TABLE freshness.pending_reads;
+COMMENT ON VIEW freshness.read_slots IS 'internal: all sampled reads, rolled up or not';
+
+CREATE TABLE freshness.audit_entry (
+    guard_id    bigint NOT NULL,
+    at          timestamptz NOT NULL,
+    copy        bigint NOT NULL,  -- a hash of the key and its as_of: equal for two audits of one cached copy
+    p_wrong     float8,
+    weight      float8 NOT NULL,
+    finding     freshness.finding NOT NULL,
+    in_budget   boolean NOT NULL,
+    source      text COLLATE "C" NOT NULL,
+    field_class text COLLATE "C" NOT NULL,
+    stratum     text COLLATE "C" NOT NULL,
+    key         jsonb,  -- this and the values are kept for wrong samples only
+    served      jsonb,
+    actual      jsonb
+);
+CREATE INDEX audit_entry_time ON freshness.audit_entry (at);
+COMMENT ON TABLE freshness.audit_entry IS 'internal: the samples behind drift_report and audit_log';
+
+CREATE TABLE freshness.alarm_episode (
+    guard_id   bigint,  -- NULL for an alarm that is not about a guarded table
+    since      timestamptz NOT NULL,
+    raised_at  timestamptz NOT NULL,
+    cleared_at timestamptz NOT NULL DEFAULT 'infinity',
+    alarm      text COLLATE "C" NOT NULL,
+    source     text COLLATE "C" NOT NULL,
+    part       text COLLATE "C" NOT NULL,
+    problem    text NOT NULL
+);
+CREATE INDEX alarm_episode_subject ON freshness.alarm_episode (alarm, source, cleared_at);
+COMMENT ON TABLE freshness.alarm_episode IS 'internal: the episodes behind alarm_history';
+
+CREATE TABLE freshness.alarm_mute (
+    alarm   text COLLATE "C",
+    subject text COLLATE "C",  -- '' for every subject
+    until   timestamptz NOT NULL,
+    PRIMARY KEY (alarm, subject)
+);
+COMMENT ON TABLE freshness.alarm_mute IS 'internal: what mute_alarm hid';
+
+CREATE TABLE freshness.retention_edit (
+    log  text COLLATE "C" PRIMARY KEY,
+    keep interval NOT NULL
+);
+COMMENT ON TABLE freshness.retention_edit IS 'internal: how retention differs from the default';
+
+CREATE TABLE freshness.maintenance_run (
+    at       timestamptz NOT NULL,
+    problems text[] NOT NULL
+);
+CREATE INDEX maintenance_run_time ON freshness.maintenance_run (at);
+COMMENT ON TABLE freshness.maintenance_run IS 'internal: when maintain ran, and which of its steps failed';
+
+CREATE TABLE freshness.listed_guard (guard_id bigint PRIMARY KEY);
+COMMENT ON TABLE freshness.listed_guard IS 'internal: the guards whose sources maintain has listed';
+
+-- Any role could hold an advisory lock for ever, and autovacuum locks any table that has rows. This one stays empty.
+CREATE TABLE freshness.maintenance_lock ();
+COMMENT ON TABLE freshness.maintenance_lock IS 'internal: locked while maintain runs';
+
+CREATE TYPE freshness.symptom AS (
+    alarm    text,
+    guard_id bigint,
+    source   text,  -- '' for none
+    part     text,  -- what else tells it from others of its kind; '' for nothing
+    since    timestamptz,
+    problem  text
+);
+COMMENT ON TYPE freshness.symptom IS 'internal: what one check found wrong';
+
+-- A short incident that is over stays in the baseline: medians shrug it off, and if it was a false alarm, leaving
+-- it out would repeat it every week.
+CREATE FUNCTION freshness.incidents(alarm text, guard_id bigint, source text, part text, at timestamptz,
+                                    OUT spans timestamptz[], OUT open_since timestamptz)
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 500 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT coalesce(array_agg(ARRAY[e.since, least(e.cleared_at, at)]), '{}'), min(e.since) FILTER (WHERE e.cleared_at > at)
+    INTO spans, open_since
+    FROM freshness.alarm_episode e
+    WHERE (e.alarm, e.source, e.part) = (incidents.alarm, incidents.source, incidents.part)
+      AND e.guard_id IS NOT DISTINCT FROM incidents.guard_id AND e.raised_at <= at
+      AND (e.cleared_at > at OR e.cleared_at > e.since + interval '24 hours');
+END
+$$;
+COMMENT ON FUNCTION freshness.incidents IS 'internal: the starts and ends of the periods that an alarm''s baseline leaves out';
+
+CREATE FUNCTION freshness.baseline_start(at timestamptz, open_since timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN least(at, open_since) - interval '868 hours';  -- five weeks, a day and four hours
+COMMENT ON FUNCTION freshness.baseline_start IS 'internal: how far back a baseline reaches';
+
+CREATE FUNCTION freshness.instant(at timestamptz, fallback timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF at NOT BETWEEN '0001-01-01 00:00+00' AND '10000-01-01 00:00+00' THEN
+        RAISE EXCEPTION 'time % is out of range for monitoring', at
+            USING ERRCODE = 'datetime_field_overflow', HINT = 'Pass a time in the years 1 to 9999.';
+    END IF;
+    RETURN coalesce(at, fallback);
+END
+$$;
+COMMENT ON FUNCTION freshness.instant IS 'internal: checks an "at" argument, and fills in its default';
+
+CREATE FUNCTION freshness.duration(value interval, name text) RETURNS interval
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF value <= '0' OR value > '100 years' THEN
+        RAISE EXCEPTION '% "%" is out of range', name, value
+            USING ERRCODE = 'invalid_parameter_value', HINT = 'Pass an interval above zero, of at most 100 years.';
+    END IF;
+    RETURN make_interval(secs => extract(epoch FROM value) - extract(year FROM value) * 5.25 * 86400);
+END
+$$;
+COMMENT ON FUNCTION freshness.duration IS 'internal: checks an interval, and gives it in hours: a day is 24, a month 720';
+
+CREATE FUNCTION freshness.percent(share float8) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN round(100 * share::numeric, 1)::text || '%';
+COMMENT ON FUNCTION freshness.percent IS 'internal: a share as an alarm spells it';
+
+CREATE FUNCTION freshness.spell(span interval) RETURNS text
+AS 'MODULE_PATHNAME', 'freshness_spell' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+COMMENT ON FUNCTION freshness.spell IS 'internal: a duration as an alarm spells it';
+
+CREATE FUNCTION freshness.subject(target regclass, source text, part text) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
+COMMENT ON FUNCTION freshness.subject IS 'internal: the name of what an alarm or a picture is about';

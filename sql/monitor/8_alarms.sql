@@ -1,0 +1,185 @@
+CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
+    ('silence', 'critical', 'source',
+     'Check the consumer''s cursor, credentials and filters, then ask the source. Load a snapshot to catch up.'),
+    ('drift', 'critical', 'policy',
+     'If the feed is silent, mend that first. Else values move faster than the class''s rate: raise it, or declare a surge.'),
+    ('loss', 'critical', 'pipeline',
+     'Find where messages are dropped; freshness.audit_log has the keys. Replay them or load a snapshot.'),
+    ('transform', 'critical', 'pipeline',
+     'Compare served and actual in freshness.audit_log, and mend the mapping. Polling faster will not help.'),
+    ('broken_guard', 'critical', 'database', 'Apply the fix that freshness.check_guards() gives.'),
+    ('snapshot_refused', 'critical', 'source',
+     'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
+    ('breaker_open', 'critical', 'source',
+     'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
+    ('maintenance', 'critical', 'database',
+     'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
+    ('budget_violations', 'warning', 'pipeline',
+     'Refresh what is read more often: check the workers and the allowance. Or loosen the budget.'),
+    ('open_gap', 'warning', 'pipeline', 'Replay the ranges in freshness.stream_gaps, or load a snapshot and call forget_stream.'),
+    ('pipeline_lag', 'warning', 'pipeline', 'Look for a backlog between the source and the table; add consumers.'),
+    ('stale_writes', 'warning', 'pipeline',
+     'Look for a consumer that lags or replays, or for a version reset. See freshness.write_stats and rejected_writes.'),
+    ('clamps', 'warning', 'source', 'Check the source''s clock, and the time zone in which its times are read.'),
+    ('only_304s', 'warning', 'source', 'Fetch a few items without validators, and see whether the content has moved.'),
+    ('round_snapshot', 'warning', 'pipeline', 'Check whether a page size or an export limit cut the snapshot short.'),
+    ('snapshot_overdue', 'warning', 'pipeline', 'Check the job that fetches and promotes the snapshot.'),
+    ('allowance', 'warning', 'policy', 'Get a larger allowance, track fewer items, or lengthen max_interval.');
+COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
+GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
+
+CREATE INDEX snapshot_entry_feed ON freshness.snapshot_entry (guard_id, source, at);
+CREATE INDEX snapshot_entry_refused ON freshness.snapshot_entry (at) WHERE refusal IS NOT NULL;
+
+CREATE FUNCTION freshness.promoted_snapshots(guard_id bigint, source text, since timestamptz, until timestamptz, most integer)
+RETURNS SETOF freshness.snapshot_entry
+LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    (SELECT * FROM freshness.snapshot_entry e
+     WHERE e.guard_id = $1 AND e.source = $2 COLLATE "default" AND e.at BETWEEN since AND until AND e.refusal IS NULL
+     ORDER BY e.at DESC LIMIT most)
+    UNION ALL
+    (SELECT * FROM freshness.snapshot_entry e
+     WHERE e.guard_id = $1 AND e.source IS NULL AND $2 = '' AND e.at BETWEEN since AND until AND e.refusal IS NULL
+     ORDER BY e.source DESC, e.at DESC LIMIT most);
+END;
+COMMENT ON FUNCTION freshness.promoted_snapshots IS 'internal: a feed''s latest promoted snapshots in a period';
+
+CREATE FUNCTION freshness.snapshot_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
+LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH feed AS (
+        SELECT h.guard_id, h.source, s.*
+        FROM freshness.snapshot_horizon h,
+        LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
+                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap)
+                 FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
+                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e) p
+                ) s (last, rows, live_rows, gaps, gap))
+    SELECT 'snapshot_refused', r.guard_id, freshness.source_key(r.source), '', min(r.at),
+           'The latest snapshot was refused: ' || rtrim((array_agg(r.refusal ORDER BY r.at DESC))[1], '.') || '.'
+    FROM freshness.snapshot_entry r LEFT JOIN feed f ON (f.guard_id, f.source) = (r.guard_id, coalesce(r.source, ''))
+    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > coalesce(f.last, '-infinity')
+    GROUP BY 2, 3
+    UNION ALL
+    -- Page sizes and export limits: thousands, and powers of two give or take a header. Hundreds, if the count fell.
+    SELECT 'round_snapshot', guard_id, freshness.source_key(source), '', last,
+           format('The latest snapshot had exactly %s rows.', rows)
+    FROM feed
+    WHERE rows >= 1000 AND (rows % 1000 = 0 OR rows & (rows - 1) = 0 OR rows & (rows + 1) = 0)
+       OR rows IN (100, 200, 250, 500) AND live_rows > rows
+    UNION ALL
+    -- A pause that came at the same time last week, such as a weekend's, is part of the timetable.
+    SELECT 'snapshot_overdue', guard_id, freshness.source_key(source), '', last + gap,
+           format('The last snapshot came %s ago; they usually come every %s.', freshness.spell(at - last), freshness.spell(gap))
+    FROM feed, LATERAL (SELECT greatest(gap / 2, '1 hour'), last - interval '168 hours') g (grace, week_before)
+    WHERE gaps >= 2 AND at - last > gap + grace
+      AND (NOT EXISTS (SELECT FROM freshness.promoted_snapshots(guard_id, source, '-infinity', week_before + grace, 1))
+           OR EXISTS (SELECT FROM freshness.promoted_snapshots(
+               guard_id, source, week_before + grace, at - interval '168 hours' - grace / 2, 1))
+           OR at - last > interval '168 hours')
+$$;
+COMMENT ON FUNCTION freshness.snapshot_symptoms IS 'internal: the checks on refused, round and overdue snapshots';
+
+CREATE FUNCTION freshness.standing_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH s AS MATERIALIZED (SELECT freshness.source_key(source) AS name, * FROM freshness.sources)
+    SELECT 'breaker_open', NULL::bigint, name, '', down_since,
+           format('The breaker is %s; the last failure was %s.', breaker, coalesce('status ' || last_failure_status, 'no answer'))
+    FROM s WHERE down_since <= at
+    UNION ALL
+    SELECT 'allowance', NULL, name, '', least(short_since, at),
+           format('Polling each item once in max_interval takes %s requests a day; the allowance gives %s.',
+                  ceil(needed_per_day), floor(allowance_per_day))
+    FROM s WHERE short_since IS NOT NULL
+    UNION ALL
+    SELECT 'only_304s', NULL, name, '', not_modified_since, format('The last %s answers were all 304 Not Modified.', not_modified)
+    FROM s WHERE not_modified_since <= at - interval '24 hours' AND not_modified >= 10
+    UNION ALL
+    -- A minute's grace, for messages that are merely out of order.
+    SELECT 'open_gap', NULL, freshness.source_key(stream), '', min(opened_at),
+           format('Sequence numbers missing: %s, the first being %s.', sum(last_missing::numeric - first_missing + 1), min(first_missing))
+    FROM freshness.stream_gap WHERE opened_at <= at - interval '1 minute' GROUP BY 3
+    UNION ALL
+    SELECT 'broken_guard', g.guard_id, '', CASE WHEN g.guard_id IS NULL THEN c.target::text ELSE '' END, at,
+           string_agg(format('%s. Fix: %s', rtrim(c.problem, '.'), c.fix), ' ')
+    FROM freshness.check_guards() c LEFT JOIN freshness.guards g USING (target) GROUP BY g.guard_id, c.target
+$$;
+COMMENT ON FUNCTION freshness.standing_symptoms IS 'internal: the checks on the queue, streams and guards, which keep no history';
+
+CREATE FUNCTION freshness.upkeep_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'maintenance', NULL::bigint, '', 'maintain', coalesce(r.at, least(work.since, $1)),
+           CASE WHEN r.at IS NULL THEN 'maintain has never run.'
+                WHEN late THEN format('maintain last ran %s ago.', freshness.spell($1 - r.at))
+                ELSE format('maintain failed to %s.', array_to_string(r.problems, '; to ')) END
+    FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
+                       (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (since)
+    LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true,
+    LATERAL (SELECT work.since IS NOT NULL AND coalesce(r.at < $1 - interval '90 minutes', true)) l (late)
+    WHERE late OR r.problems <> '{}'
+$$;
+COMMENT ON FUNCTION freshness.upkeep_symptoms IS 'internal: the check that maintain runs, and succeeds';
+
+CREATE FUNCTION freshness.symptoms(at timestamptz) RETURNS SETOF freshness.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(i.open_since, s.since), s.problem
+    FROM (SELECT * FROM freshness.feed_symptoms(at) UNION ALL SELECT * FROM freshness.audit_symptoms(at)
+          UNION ALL SELECT * FROM freshness.read_symptoms(at) UNION ALL SELECT * FROM freshness.snapshot_symptoms(at)
+          UNION ALL SELECT * FROM freshness.standing_symptoms(at) UNION ALL SELECT * FROM freshness.upkeep_symptoms(at)) s,
+    LATERAL freshness.incidents(s.alarm, s.guard_id, s.source, s.part, at) i
+    WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)
+$$;
+COMMENT ON FUNCTION freshness.symptoms IS 'internal: every check, each dated from the start of its episode';
+
+CREATE FUNCTION freshness.alarms_at(at timestamptz DEFAULT statement_timestamp())
+RETURNS TABLE (alarm text, severity text, subject text, since timestamptz, problem text, owner text, advice text,
+               target regclass, source text)
+LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT s.alarm, k.severity, n.subject, s.since, s.problem,
+           -- While a feed is silent, its drift is no fault of the policy.
+           CASE WHEN s.alarm = 'drift' AND bool_or(s.alarm = 'silence') OVER (PARTITION BY s.guard_id, s.source)
+                THEN 'source' ELSE k.owner END,
+           k.advice, g.target, nullif(s.source, '')
+    FROM freshness.instant(at, statement_timestamp()) now, freshness.symptoms(now) s
+    JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
+    LATERAL freshness.subject(g.target, s.source, s.part) n (subject)
+    WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
+      -- The queue keeps no counts by time. A run of 304s that also came a week ago, and ended by itself, is a weekend.
+      AND NOT (s.alarm = 'only_304s' AND s.guard_id IS NULL AND EXISTS (
+          SELECT FROM freshness.alarm_episode e
+          WHERE (e.alarm, e.source) = (s.alarm, s.source) AND e.guard_id IS NULL AND e.cleared_at < s.since
+            AND now - interval '168 hours' BETWEEN e.since AND e.cleared_at + interval '2 hours'))
+    ORDER BY k.severity, s.since, s.alarm, n.subject
+$$;
+COMMENT ON FUNCTION freshness.alarms_at IS 'alarms at any time';
+
+CREATE VIEW freshness.alarms AS SELECT * FROM freshness.alarms_at();
+COMMENT ON VIEW freshness.alarms IS 'what is wrong now, since when, whose problem it is and what to try; no rows when all is well';
+
+CREATE VIEW freshness.alarm_history AS
+SELECT e.alarm, k.severity, freshness.subject(g.target, e.source, e.part) AS subject, e.since, e.raised_at,
+       nullif(e.cleared_at, 'infinity') AS cleared_at, e.problem, g.target, nullif(e.source, '') AS source
+FROM freshness.alarm_episode e JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id)
+WHERE e.guard_id IS NULL OR g.guard_id IS NOT NULL;
+COMMENT ON VIEW freshness.alarm_history IS 'each alarm that maintain saw, muted or not, and when it cleared';
+
+CREATE FUNCTION freshness.mute_alarm(alarm text, subject text DEFAULT NULL, until timestamptz DEFAULT 'infinity') RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM freshness.alarm_kinds k WHERE k.alarm = lower(mute_alarm.alarm)) THEN
+        RAISE EXCEPTION 'unknown alarm "%"', alarm USING ERRCODE = 'invalid_parameter_value',
+            HINT = (SELECT format('Use one of: %s.', string_agg(k.alarm, ', ' ORDER BY k.alarm)) FROM freshness.alarm_kinds k);
+    END IF;
+    INSERT INTO freshness.alarm_mute VALUES (lower(alarm), coalesce(subject, ''), coalesce(until, 'infinity'))
+    ON CONFLICT ON CONSTRAINT alarm_mute_pkey DO UPDATE SET until = excluded.until;
+END
+$$;
+COMMENT ON FUNCTION freshness.mute_alarm IS 'hides an alarm, for one subject or for all, until a time; a past time shows it again';
+
+CREATE VIEW freshness.muted_alarms AS
+SELECT alarm, nullif(subject, '') AS subject, until FROM freshness.alarm_mute WHERE until > statement_timestamp();
+COMMENT ON VIEW freshness.muted_alarms IS 'the alarms that are hidden now';
+
+SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history',
+                         'TABLE freshness.muted_alarms');
+SELECT freshness.reserve('policy', 'FUNCTION freshness.mute_alarm');

@@ -1,0 +1,182 @@
+"""Each of the other alarms is raised, dated and cleared."""
+
+from datetime import timedelta
+
+import pytest
+from psycopg.types.json import Jsonb
+
+from tests.monitor.feeds import OFFICE_HOURS, alarms, day, ingest, maintain, offer, play
+
+ACME = "public.offer / acme"
+
+
+def test_all_is_well_in_an_unused_database(db):
+    assert db.rows("table freshness.alarms") == []
+
+
+def test_stale_writes_alarm_unless_they_come_every_week(offers):
+    play(offers, day(0), day(16, 2), "20")
+    replay = [offer(sku) for sku in range(1, 21)]
+    for at in (day(0, 3), day(7, 3), day(14, 3), day(15, 12)):
+        ingest(offers, replay, at)
+    maintain(offers, day(14))
+    assert alarms(offers, day(14, 3, 5)) == {}
+    assert alarms(offers, day(15, 12, 5)) == {("stale_writes", ACME): day(15, 12)}
+    assert alarms(offers, day(15, 14)) == {}
+
+
+@pytest.mark.parametrize(("alarm", "lag"), [("pipeline_lag", "20 minutes"), ("clamps", "-5 minutes")])
+def test_a_rise_does_not_become_its_own_baseline(offers, alarm, lag):
+    play(offers, day(0), day(8), "10", lag="50 s")
+    assert alarms(offers, day(8)) == {}
+    for today in range(8, 24):
+        play(offers, day(today), day(today + 1), "10", lag=lag)
+        maintain(offers, day(today + 1))
+    assert alarms(offers, day(24)) == {(alarm, ACME): day(8)}
+    play(offers, day(24), day(24, 2), "10", lag="50 s")
+    maintain(offers, day(24, 2))
+    assert offers.rows("select alarm, since, cleared_at from freshness.alarm_history") == [(alarm, day(8), day(24, 2))]
+
+
+def test_nothing_but_304s_for_a_day_alarms_except_on_a_usual_weekend(offers):
+    ingest(offers, [offer(0)], day(0))
+    play(offers, day(0), day(15), OFFICE_HOURS)
+    offers.run(
+        "select count(*) from generate_series(%s::timestamptz, %s, '1 hour') at, freshness.confirm('offer', %s, at)",
+        *(day(7), day(16), Jsonb([offer(0)])),
+    )
+    assert alarms(offers, day(13, 23)) == {}
+    assert alarms(offers, day(16))[("only_304s", ACME)] == day(14, 16)
+
+
+def log_reads(db, since, until, over):
+    db.run(
+        """select freshness.log_read('Price', 'quote', case when n <= %s then interval '2 h' else
+            '1 min' end, '1 h', 1, at)
+           from generate_series(%s::timestamptz, %s::timestamptz - interval '1 s', '1 hour') at,
+               generate_series(1, 100) n""",
+        *(over, since, until),
+    )
+
+
+def test_budget_violations_are_judged_against_their_own_history(db):
+    log_reads(db, day(0), day(3), 10)
+    maintain(db, day(3))
+    assert alarms(db, day(3)) == {}
+    log_reads(db, day(3), day(3, 2), 60)
+    assert alarms(db, day(3, 2)) == {("budget_violations", "price for quote"): day(3)}
+    log_reads(db, day(3, 2), day(3, 4), 10)
+    assert alarms(db, day(3, 4)) == {}
+
+
+def test_a_gap_alarms_until_it_is_filled(db):
+    db.run("select freshness.note_sequence('deltas', n, %s) from unnest('{1,3}'::bigint[]) n", day(0))
+    assert alarms(db, day(0)) == {}
+    assert alarms(db, day(0, 0, 5)) == {("open_gap", "deltas"): day(0)}
+    db.run("select freshness.note_sequence('deltas', 2, %s)", day(0, 0, 6))
+    assert alarms(db, day(0, 0, 7)) == {}
+
+
+def snapshot(db, rows, at):
+    db.run(f"""
+        drop table if exists staging;
+        create table staging as select 'acme' as supplier, sku, 10 as price, {at.day} as units,
+            {at.timestamp():.0f} as source_version
+        from generate_series(1, {rows}) sku""")
+    db.run("select freshness.promote_snapshot('offer', 'staging', %s, 'acme', at => %s)", at, at)
+
+
+def snapshot_alarms(db, at):
+    return {alarm: since for (alarm, _), since in alarms(db, at).items() if "snapshot" in alarm}
+
+
+def test_round_and_refused_snapshots(offers):
+    for today, rows, expected in [
+        (0, 1013, {}),
+        (1, 1000, {"round_snapshot": day(1)}),
+        (2, 1017, {}),
+        (3, 700, {"snapshot_refused": day(3)}),
+        (3.25, 0, {"snapshot_refused": day(3)}),
+        (4, 1017, {}),
+    ]:
+        snapshot(offers, rows, day(today))
+        assert snapshot_alarms(offers, day(today)) == expected
+
+
+def test_a_snapshot_is_overdue_unless_it_never_comes_at_weekends(offers):
+    for today in (0, 1, 2, 3, 4, 7, 8, 9, 10, 11):
+        snapshot(offers, 7, day(today, 2))
+    assert snapshot_alarms(offers, day(14, 3)) == {}
+    assert list(snapshot_alarms(offers, day(14, 12))) == ["snapshot_overdue"]
+    assert list(snapshot_alarms(offers, day(90))) == ["snapshot_overdue"]
+    snapshot(offers, 7, day(14, 13))
+    assert snapshot_alarms(offers, day(14, 14)) == {}
+
+
+def answer(db, since, until, status, step="10 minutes"):
+    """A worker that gets one status for everything."""
+    db.run(f"""do $$ declare at timestamptz; begin
+        for at in select generate_series('{since}'::timestamptz, '{until}', '{step}') loop
+            perform freshness.complete(ticket, {status}, changed => {status} = 200, etag => case
+                when {status} = 200 then md5(at::text) end, at => at)
+            from freshness.claim('acme', 100, at => at);
+        end loop; end $$""")
+
+
+def track(db, settings):
+    db.run(f"select freshness.set_source('acme', {settings})")
+    db.run("select freshness.track('acme', array(select generate_series(1, 50)::text), 'price', at => %s)", day(0))
+
+
+def test_an_open_breaker(db):
+    track(db, "10, 100, max_interval => '5 minutes'")
+    answer(db, day(0), day(0, 1), 503)
+    assert list(alarms(db, day(0, 1))) == [("breaker_open", "acme")]
+    answer(db, day(0, 1, 10), day(0, 3), 200)
+    assert alarms(db, day(0, 3)) == {}
+
+
+def test_an_allowance_too_small(db):
+    track(db, "10, requests_per_day => 20")
+    assert list(alarms(db)) == [("allowance", "acme")]
+    db.run("select freshness.set_source('acme', 10, requests_per_day => 2000)")
+    assert alarms(db) == {}
+
+
+def test_a_day_of_304s_in_the_queue_alarms_once_if_it_is_weekly(db):
+    track(db, "10, 100, max_interval => '6 hours', max_conditional => 1000")
+    for week, expected in [(0, [("only_304s", "acme")]), (7, [])]:
+        answer(db, day(week), day(week + 5), 200, "6 hours")
+        answer(db, day(week + 5, 1), day(week + 6, 12), 304, "1 hour")
+        maintain(db, day(week + 6, 12))
+        assert list(alarms(db, day(week + 6, 12))) == expected
+        answer(db, day(week + 7), day(week + 7, 6), 200, "1 hour")
+        maintain(db, day(week + 7, 6))
+
+
+def test_a_broken_guard(offers):
+    offers.run("alter table offer disable trigger user")
+    assert list(alarms(offers)) == [("broken_guard", "public.offer")]
+    offers.run("alter table offer enable trigger user")
+    assert alarms(offers) == {}
+
+
+def test_maintain_not_running(offers):
+    problems = "select problem from freshness.alarms_at(now() + %s) where alarm = 'maintenance'"
+    assert offers.column(problems, timedelta(0)) == ["maintain has never run."]
+    maintain(offers)
+    assert offers.column(problems, timedelta(hours=1)) == []
+    assert offers.column(problems, timedelta(hours=2, minutes=57)) == ["maintain last ran 3 h ago."]
+
+
+def test_a_muted_alarm_comes_back(db):
+    db.run(
+        "select freshness.note_sequence(s, n, %s) from unnest('{a,b}'::text[]) s, unnest('{1,3}'::bigint[]) n", day(0)
+    )
+    db.run("select freshness.mute_alarm('OPEN_GAP', 'a', %s)", day(2))
+    assert list(alarms(db, day(1))) == [("open_gap", "b")]
+    assert len(alarms(db, day(3))) == 2
+    db.run("select freshness.mute_alarm('open_gap')")
+    assert alarms(db) == {}
+    assert db.column("select subject from freshness.muted_alarms") == [None]
+    assert "silence" in db.fails("22023", "select freshness.mute_alarm('quiet')").message_hint

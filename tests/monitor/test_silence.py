@@ -1,0 +1,110 @@
+"""silence(), and the alarm that is built on it."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.monitor.feeds import GUARD, OFFICE_HOURS, TABLE, alarms, day, ingest, maintain, offer, play
+
+SILENCE = ("silence", "public.offer / acme")
+
+
+@pytest.mark.parametrize(
+    ("seen", "history", "silent"),
+    [
+        (11, [4000, 4100, 3900, 4050], True),
+        (3700, [4000, 4100, 3900, 4050], False),
+        (11, [4000] * 21 + [11] * 7, True),
+        (None, [4000, None, 4100], True),
+        (0, [0, 2, 0, 1], False),
+        (0, [], False),
+        (0, None, False),
+        (0, [2**63 - 1], True),
+    ],
+)
+def test_silence(shared_db, seen, history, silent):
+    assert shared_db.value("select silent from freshness.silence(%s, %s::bigint[])", seen, history) is silent
+
+
+def test_the_floor_is_the_lowest_count_that_passes(shared_db):
+    query = "select * from freshness.silence(%s, '{900, 1000, 1100}', %s)"
+    expected, floor, _ = shared_db.row(query, 0, None)
+    assert expected == 1000
+    assert [shared_db.row(query, seen, None)[2] for seen in (floor - 1, floor)] == [True, False]
+    assert shared_db.row(query, 0, 0.9)[1] > floor
+    shared_db.fails("22023", query, -1, None)
+    shared_db.fails("22023", query, 0, 1)
+
+
+@pytest.mark.parametrize("maintained", [True, False])
+def test_a_wholly_dead_feed_alarms_though_it_has_no_rows(offers, maintained):
+    play(offers, day(0), day(15), "60")
+    play(offers, day(0), day(16), "60", supplier="bolt")
+    assert alarms(offers, day(15)) == {}
+    if maintained:
+        maintain(offers, day(15, 2))
+    assert alarms(offers, day(15, 2)) == {SILENCE: day(15)}
+    if maintained:
+        maintain(offers, day(200))
+    assert day(14, 23) <= alarms(offers, day(200))[SILENCE] <= day(15)
+
+
+def test_a_feed_that_never_wrote_alarms(db):
+    db.run(
+        TABLE
+        + "insert into offer values ('ghost', 1, 1, 1, 1, null, now()), ('acme', 1, 1, 1, 1, null, now());"
+        + GUARD
+    )
+    later = db.value("select now()") + timedelta(hours=25)
+    assert alarms(db) == {}
+    assert list(alarms(db, later)) == [("silence", "public.offer")]
+    ingest(db, offer(2))
+    maintain(db)
+    assert list(alarms(db, later)) == [("silence", "public.offer / ghost")]
+
+
+@pytest.mark.parametrize(("maintained", "days"), [(True, 38), (False, 8)])
+def test_a_drop_from_4000_to_11_is_still_alarming_a_week_later(offers, maintained, days):
+    play(offers, day(19 if maintained else 0), day(28), "1000", step="6 hours")
+    for today in range(28, 28 + days):
+        play(offers, day(today), day(today + 1), "11", step="1 day")
+        if maintained:
+            maintain(offers, day(today + 1))
+        assert list(alarms(offers, day(today + 1))) == [SILENCE]
+    assert alarms(offers, day(28 + days))[SILENCE] == day(28) or not maintained
+    play(offers, day(28 + days), day(29 + days), "1000", step="6 hours")
+    assert alarms(offers, day(29 + days)) == {}
+
+
+def test_quiet_nights_and_weekends_wake_nobody_but_a_quiet_monday_does(offers):
+    play(offers, day(0), day(21), OFFICE_HOURS)
+    maintain(offers, day(21))
+    states = """
+        select distinct state from generate_series(%s::timestamptz, %s, '50 minutes') at,
+            freshness.feed_health_at(at)"""
+    assert set(offers.column(states, day(0), day(21, 9))) == {"learning", "quiet", "alive"}
+    assert alarms(offers, day(21, 11)) == {SILENCE: day(21, 9)}
+
+
+def test_a_feed_that_changed_for_good_can_be_forgotten(offers):
+    play(offers, day(0), day(15), "60")
+    play(offers, day(15), day(16), "1")
+    play(offers, day(0), day(16), "1", supplier="bolt")
+    maintain(offers, day(16))
+    assert list(alarms(offers, day(16))) == [SILENCE]
+    assert offers.row("select freshness.forget_feed('offer', 'acme'), freshness.forget_feed('offer', 'nobody')") == (
+        True,
+        False,
+    )
+    play(offers, day(16), day(18), "1")
+    assert alarms(offers, day(18)) == {}
+
+
+def test_feed_health_and_rhythm_are_the_same_before_and_after_a_roll_up(offers):
+    play(offers, day(0), day(9), "30", lag="20 s")
+    health = "select source, state, last_change, changes, usual_changes, lag from freshness.feed_health_at(%s)"
+    rhythm = "select hour, changes, usual from freshness.feed_rhythm(%s, '2 hours')"
+    for _ in range(2):
+        assert offers.rows(health, day(9)) == [("acme", "alive", day(8, 23), 720, 720, timedelta(seconds=20))]
+        assert offers.rows(rhythm, day(9)) == [(day(8, 22), 30, 30), (day(8, 23), 30, 30)]
+        maintain(offers, day(9))
