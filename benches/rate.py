@@ -8,7 +8,8 @@ POLLS = """
     drop table if exists poll; select setseed(0.1);
     create table poll as
     select item, gap, random() < 1 - exp(-extract(epoch from gap) * 1e-5 * 100 ^ (item %% 100 / 100.0)) as changed
-    from (select i %% %(items)d as item, (900 + 600 * random()) * interval '1 s' as gap from generate_series(1, %(rows)d) i) p
+    from (select i %% %(items)d as item, (900 + 600 * random()) * interval '1 s' as gap
+        from generate_series(1, %(rows)d) i) p
 """
 READINGS = """
     drop table if exists reading; select setseed(0.1);
@@ -124,7 +125,8 @@ def learn(bench: Bench) -> None:
     sizes = {"small": bench.rows(ITEMS), "large": bench.rows(10 * ITEMS)}
     for table, items in sizes.items():
         bench.db.run(f"""
-            create table {table} (supplier int, sku int, price int, observed_at timestamptz, primary key (supplier, sku))
+            create table {table} (supplier int, sku int, price int, observed_at timestamptz,
+                primary key (supplier, sku))
                 with (fillfactor = 45);
             select freshness.guard('{table}', 'observed_at', source_column => 'supplier', tombstone => '');
             insert into {table} select i % 10, i, 0, '2026-01-01' from generate_series(1, {items}) i""")

@@ -91,6 +91,7 @@ CREATE FUNCTION freshness.rate(s freshness.hazard_summary, method text = 'smooth
 COMMENT ON FUNCTION freshness.rate(freshness.hazard_summary, text)
     IS 'changes per second, by the method smoothed, mle, cho or naive';
 
-CREATE FUNCTION freshness.rate_bounds(s freshness.hazard_summary, confidence float8 = 0.95, OUT low float8, OUT high float8)
-    AS 'MODULE_PATHNAME', 'freshness_rate_bounds' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 50;
+CREATE FUNCTION freshness.rate_bounds(
+    s freshness.hazard_summary, confidence float8 = 0.95, OUT low float8, OUT high float8
+) AS 'MODULE_PATHNAME', 'freshness_rate_bounds' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 50;
 COMMENT ON FUNCTION freshness.rate_bounds IS 'a confidence interval for the change rate';

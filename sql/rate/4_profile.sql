@@ -1,8 +1,9 @@
 -- A feed's rhythm, and what a rate means with and without one.
 
 -- STABLE, because it reads the connection's time zone.
-CREATE FUNCTION freshness.profile_step(state freshness.profile_tally, since timestamptz, until timestamptz, changed boolean)
-    RETURNS freshness.profile_tally
+CREATE FUNCTION freshness.profile_step(
+    state freshness.profile_tally, since timestamptz, until timestamptz, changed boolean
+) RETURNS freshness.profile_tally
     AS 'MODULE_PATHNAME', 'freshness_profile_step' LANGUAGE c STABLE PARALLEL SAFE COST 3;
 COMMENT ON FUNCTION freshness.profile_step(freshness.profile_tally, timestamptz, timestamptz, boolean)
     IS 'internal: adds a gap to a tally';

@@ -38,10 +38,12 @@ CREATE TABLE freshness.learnt_rate (
 );
 COMMENT ON TABLE freshness.learnt_rate IS 'internal: the entries behind rates';
 
-CREATE FUNCTION freshness.learn(target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL)
-    RETURNS bigint
+CREATE FUNCTION freshness.learn(
+    target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL
+) RETURNS bigint
     AS 'MODULE_PATHNAME', 'freshness_learn' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
-COMMENT ON FUNCTION freshness.learn IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
+COMMENT ON FUNCTION freshness.learn
+    IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
 
 CREATE VIEW freshness.rates WITH (security_barrier) AS
 SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, r.rate, r.low, r.high, r.saturated, b.profile
@@ -63,4 +65,5 @@ CREATE FUNCTION freshness.rate_row(
     offer record, field_class text,
     OUT rate float8, OUT low float8, OUT high float8, OUT saturated boolean, OUT profile freshness.profile
 ) AS 'MODULE_PATHNAME', 'freshness_rate_row' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000;
-COMMENT ON FUNCTION freshness.rate_row IS 'one guarded row''s learnt rate; its bucket''s, if the row is newer than the last learn';
+COMMENT ON FUNCTION freshness.rate_row
+    IS 'one guarded row''s learnt rate; its bucket''s, if the row is newer than the last learn';

@@ -33,7 +33,8 @@ def test_vectors_by_rollup_and_row_by_row(shared_db, vector):
 
 def test_the_articles_budgets(shared_db):
     budgets = shared_db.row("""
-        select extract(epoch from freshness.budget_for(rate, 0.10)), extract(epoch from freshness.budget_for(rate, 0.01))
+        select extract(epoch from freshness.budget_for(rate, 0.10)),
+               extract(epoch from freshness.budget_for(rate, 0.01))
         from freshness.rate(freshness.hazard_from_polls(1000, 80, '20 minutes'), 'mle') rate""")
     assert [round(budget) for budget in budgets] == [1516, 145]
 
@@ -74,14 +75,16 @@ def test_events_and_polls_share_one_likelihood(shared_db):
         select freshness.rate(s, 'mle'), freshness.rate(s, 'cho'), freshness.polls(s), freshness.changes(s),
                freshness.exposure(s)
         from (select freshness.rollup(part) s
-              from unnest(array[freshness.hazard_from_polls(5, 5, '100 s'), freshness.hazard_from_events(2, '1000 s')]) part) x
+              from unnest(array[freshness.hazard_from_polls(5, 5, '100 s'),
+                  freshness.hazard_from_events(2, '1000 s')]) part) x
     """)
     assert 5 * 100 / math.expm1(mle * 100) + 2 / mle == pytest.approx(1000)
     assert (cho, polls, changes, exposure) == (None, 5, 7, timedelta(seconds=1500))
 
 
 def test_bounds_at_the_ends(shared_db):
-    ask = "select low, high, freshness.saturated(s) from freshness.hazard_from_polls(%s, %s, '1 s') s, freshness.rate_bounds(s)"
+    ask = """select low, high, freshness.saturated(s) from freshness.hazard_from_polls(%s, %s, '1 s') s,
+             freshness.rate_bounds(s)"""
     low, high, saturated = shared_db.row(ask, 9, 9)
     assert (0.5 < low < 2, high, saturated) == (True, math.inf, True)
     low, high, saturated = shared_db.row(ask, 9, 0)
@@ -92,7 +95,8 @@ def test_bounds_at_the_ends(shared_db):
 def test_bounds_widen_with_confidence_and_approach_the_normal_ones(shared_db):
     widths = shared_db.column("""
         select (high - low) * 1e6 / 2 / 1000
-        from unnest(array[0.5, 0.95, null, 0.999]) c, freshness.rate_bounds(freshness.hazard_from_events(1000000, '1000000 s'), c)
+        from unnest(array[0.5, 0.95, null, 0.999]) c,
+            freshness.rate_bounds(freshness.hazard_from_events(1000000, '1000000 s'), c)
     """)
     assert widths == pytest.approx([0.6745, 1.96, 1.96, 3.2905], abs=0.002)
 
@@ -109,7 +113,8 @@ def test_null_rows_are_skipped(shared_db):
 def test_risk_and_budget(shared_db):
     assert shared_db.row("""
         select freshness.p_changed(1e-3, freshness.budget_for(1e-3, 0.03)), freshness.p_changed(0, '1000 years'),
-               freshness.p_changed('infinity', '0'), freshness.p_changed('infinity', '1 s'), freshness.p_changed(1, '-1 s')
+               freshness.p_changed('infinity', '0'), freshness.p_changed('infinity', '1 s'),
+                   freshness.p_changed(1, '-1 s')
     """) == pytest.approx((0.03, 0, 0, 1, 0))
     century = timedelta(days=36_525)
     assert shared_db.row("""

@@ -31,7 +31,8 @@ def add(db, supplier, items, daily, at=START, first=1):
 def poll(db, every_hours, days=(0, 28), pace="1"):
     """Polls a polled table. `pace` may use `t`, the time of the poll."""
     db.run(f"""do $$ declare t timestamptz; begin
-        for t in select generate_series({START} + '{days[0]} days {every_hours} h', {START} + '{days[1]} days', '{every_hours} h') loop
+        for t in select generate_series({START} + '{days[0]} days {every_hours} h', {START} + '{days[1]} days',
+            '{every_hours} h') loop
             update offer set observed_at = t, source_version = source_version + 1,
                 price = price + (random() < freshness.p_changed(daily * {pace} / 86400, t - observed_at))::int
             where not tombstoned and observed_at < t;
@@ -52,12 +53,14 @@ def deliver(db, items, daily, look_every_hours=None, pushed="true", days=28):
     )
     row = "'supplier', 'a', 'sku', sku, 'stock', 0, 'price', n, 'source_version', n + 1"
     for n in db.column("select distinct n from truth order by 1"):
-        db.run(f"""select freshness.ingest('offer', coalesce(jsonb_agg(jsonb_build_object({row}, 'observed_at', at)), '[]'))
+        db.run(f"""select freshness.ingest('offer',
+                   coalesce(jsonb_agg(jsonb_build_object({row}, 'observed_at', at)), '[]'))
                    from truth where n = {n} and {pushed}""")
     for hour in range(look_every_hours or 10**6, days * 24 + 1, look_every_hours or 1):
         at = f"{START} + interval '{hour} h'"
         db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object({row})), look => true, at => {at})
-                   from (select sku, count(at) n from offer left join (select * from truth where at <= {at}) t using (sku)
+                   from (select sku, count(at) n
+                         from offer left join (select * from truth where at <= {at}) t using (sku)
                          where not ({pushed}) group by sku) now""")
 
 
@@ -145,7 +148,8 @@ def test_sources_are_buckets_and_no_history_gets_the_buckets_rate(db):
     add(db, "newer", 1, "0", at=f"'{END}'", first=1000)
     later = f"select (freshness.rate_row(o, 'Price')).rate * {DAY} from offer o where sku = 1000 order by supplier"
     assert db.column(later) == pytest.approx([fast, None])
-    assert db.value("""select bool_and(freshness.rate_row(o, field_class)::text = (rate, low, high, saturated, profile)::text)
+    assert db.value("""select bool_and(freshness.rate_row(o, field_class)::text
+                                       = (rate, low, high, saturated, profile)::text)
                        from offer o join freshness.rates on key = freshness.row_key(o)""")
 
 
@@ -198,7 +202,8 @@ def test_rows_older_than_the_log_are_watched_only_since_it_began(db):
 
 def test_odd_tables(db):
     db.run("""
-        create table "Tÿre s" (gone int, "Kéy" numeric primary key, v text, observed_at timestamptz) partition by hash ("Kéy");
+        create table "Tÿre s" (gone int, "Kéy" numeric primary key, v text, observed_at timestamptz)
+            partition by hash ("Kéy");
         create table part partition of "Tÿre s" for values with (modulus 1, remainder 0);
         alter table "Tÿre s" drop gone;
         select freshness.guard('"Tÿre s"', 'observed_at', tombstone => '')""")
@@ -258,7 +263,8 @@ def test_a_large_table_reports_progress(db):
 def test_nonsense_is_refused(db):
     guard(db)
     add(db, "a", 1, "1")
-    db.run("""create table plain (k int primary key, v int, observed_at timestamptz); create table unlogged (like plain including all);
+    db.run("""create table plain (k int primary key, v int, observed_at timestamptz);
+              create table unlogged (like plain including all);
               select freshness.guard('unlogged', 'observed_at', tombstone => '', log_changes => false)""")
     for sqlstate, call in [
         ("22004", "learn(null)"),

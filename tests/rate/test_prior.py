@@ -43,7 +43,8 @@ def test_no_rate_is_zero_or_infinite(shared_db):
 
 def test_without_a_bucket_an_item_stands_alone(shared_db):
     assert shared_db.row("""
-        select freshness.rate(s, empty) = freshness.rate(s), freshness.rate(s, null::freshness.prior) = freshness.rate(s),
+        select freshness.rate(s, empty) = freshness.rate(s),
+            freshness.rate(s, null::freshness.prior) = freshness.rate(s),
                freshness.rate(null, empty)
         from freshness.hazard_from_polls(9, 1, '1 h') s, (select freshness.prior_agg(null) empty) p
     """) == (True, True, None)

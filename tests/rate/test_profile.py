@@ -16,7 +16,8 @@ def learnt(db, changed, gap="interval '1 h'", weeks=4, items=30, zone="Europe/Os
         select weight from freshness.profile_weights((
             select freshness.profile_agg(since, since + {gap}, {changed}, '{zone}')
             from generate_series(1, {items}) item,
-                 generate_series(timestamptz '2026-03-15 23:00Z', timestamptz '2026-03-15 22:59Z' + {weeks * 168} * interval '1 h',
+                 generate_series(timestamptz '2026-03-15 23:00Z',
+                                 timestamptz '2026-03-15 22:59Z' + {weeks * 168} * interval '1 h',
                                  {gap}) since,
                  timezone('{zone}', since) local)) order by isodow, hour""")
     assert np.mean(weights) == pytest.approx(1)
@@ -81,7 +82,8 @@ def test_null_rows_are_skipped(shared_db):
 def test_risk_and_budget_follow_daylight_saving(shared_db, day, utc_hour):
     since = f"{day} 0{utc_hour}:00Z"
     risk, budget = shared_db.row(
-        """select freshness.p_changed(1e-6, since, since + '1 h', p), freshness.budget_for(1e-6, 1 - exp(-0.0216), since, p)
+        """select freshness.p_changed(1e-6, since, since + '1 h', p),
+           freshness.budget_for(1e-6, 1 - exp(-0.0216), since, p)
            from (select %s::timestamptz since, %s::freshness.profile p) x""",
         since,
         NIGHTLY,
@@ -93,7 +95,8 @@ def test_risk_and_budget_follow_daylight_saving(shared_db, day, utc_hour):
 def test_budget_inverts_risk_over_any_span(shared_db):
     worst = shared_db.value(
         """select max(abs(freshness.p_changed(r, since, since + freshness.budget_for(r, 0.1, since, p), p) - 0.1))
-           from (select 10 ^ -(2 + 8 * random()) r, now() + random() * interval '400 days' since, %s::freshness.profile p
+           from (select 10 ^ -(2 + 8 * random()) r,
+               now() + random() * interval '400 days' since, %s::freshness.profile p
                  from setseed(0), generate_series(1, 500)) x""",
         NIGHTLY,
     )

@@ -8,17 +8,20 @@ import pytest
 
 MAKERS = {
     "hazard_summary": "select freshness.hazard_agg(gap, changed) from poll",
-    "prior": "select freshness.prior_agg(s) from (select freshness.hazard_agg(gap, changed) s from poll group by item) i",
+    "prior": """select freshness.prior_agg(s) from (select freshness.hazard_agg(gap, changed) s
+                from poll group by item) i""",
     "profile": "select freshness.profile_agg(at - gap, at, changed, 'Europe/Oslo') from poll",
     "profile_tally": """select freshness.profile_step('{"v1":{}}', '2026-01-01', '2026-01-09 03:20', true, 'UTC')""",
 }
 # What must not crash on any value that passes the validator.
 USES = {
-    "hazard_summary": """select freshness.rate(v), freshness.rate(v, 'mle'), freshness.rate(v, 'cho'), freshness.rate_bounds(v),
+    "hazard_summary": """select freshness.rate(v), freshness.rate(v, 'mle'), freshness.rate(v, 'cho'),
+                         freshness.rate_bounds(v),
                          (select freshness.rollup(w)::text::freshness.hazard_summary from unnest(array[v, v]) w),
                          (select freshness.rate(v, freshness.prior_agg(w)) from unnest(array[v, v]) w)""",
     "prior": "select freshness.rate(freshness.hazard_from_polls(9, 3, '1 h'), v), freshness.rate(null, v)",
-    "profile": "select freshness.budget_for(1e-5, 0.1, now(), v), freshness.p_changed(1e-5, now(), now() + '9 days', v)",
+    "profile": """select freshness.budget_for(1e-5, 0.1, now(), v),
+                  freshness.p_changed(1e-5, now(), now() + '9 days', v)""",
     "profile_tally": "select freshness.profile_final(freshness.profile_combine(v, v))::text::freshness.profile",
 }
 PARALLEL = """set parallel_setup_cost = 0; set parallel_tuple_cost = 0; set min_parallel_table_scan_size = 0;
@@ -126,7 +129,8 @@ def test_a_prior_is_fitted_in_parallel(polls):
 def test_a_summary_stays_under_2_kb(shared_db):
     sizes = shared_db.column("""
         select max(pg_column_size(s)) from (
-            select freshness.rollup(freshness.hazard_from_polls(10000000, 9999999, 1.003 ^ i * interval '1 us')) over (order by i) s
+            select freshness.rollup(freshness.hazard_from_polls(10000000, 9999999, 1.003 ^ i * interval '1 us'))
+                over (order by i) s
             from generate_series(1, 12600) i) running""")
     assert 1500 < sizes[0] < 2000
 
@@ -140,7 +144,8 @@ def test_a_state_changed_in_place_is_never_a_stored_value(polls):
 
 
 def test_windows_and_spilled_groups(polls):
-    running = """select freshness.polls(s) from (select freshness.hazard_agg(gap, changed) over (order by at rows 2 preceding) s
+    running = """select freshness.polls(s) from (select freshness.hazard_agg(gap, changed)
+                 over (order by at rows 2 preceding) s
                  from poll order by at limit 5) w"""
     assert polls.column(running) == [1, 2, 3, 3, 3]
     grouped = "select item, at::date, freshness.hazard_agg(gap, changed)::text from poll group by 1, 2"
