@@ -41,6 +41,7 @@ pub trait Summary {
 
     /// Accepts only words on which no function of the type can panic or loop.
     fn check(words: &[u64]) -> Result<(), Flaw>;
+    /// From words that passed `check`.
     fn to_text(words: &[u64]) -> Self::Text;
     /// The result is passed to `check`.
     fn from_text(text: Self::Text) -> Result<Vec<u64>, Flaw>;

@@ -47,6 +47,7 @@ impl Bin {
         Self { key, count, sum: count * fraction, squares, cubes: u128::from(squares) * u128::from(fraction) }
     }
 
+    /// From its four words.
     #[inline]
     fn unpack(&[head, squares, low, high]: &[u64; BIN_WORDS]) -> Self {
         let both = u128::from(low) | u128::from(high) << 64;
@@ -54,12 +55,14 @@ impl Bin {
         Self { key: head >> COUNT_BITS, count: head & MAX_COUNT, sum, squares, cubes: both >> SUM_BITS }
     }
 
+    /// The key shares a word with the count, and the sum two with the cubes.
     #[inline]
     fn pack(self) -> [u64; BIN_WORDS] {
         let both = self.cubes << SUM_BITS | u128::from(self.sum);
         [self.key << COUNT_BITS | self.count, self.squares, both as u64, (both >> 64) as u64]
     }
 
+    /// The gaps of both, under this key.
     #[inline]
     fn plus(self, other: Self) -> Self {
         Self {
@@ -112,11 +115,13 @@ fn code(gap: Span) -> u64 {
     ((gap.0 as f64).to_bits() - 1.0_f64.to_bits() + (1 << (spare_bits - 1))) >> spare_bits
 }
 
+/// A code's place within its octave.
 #[inline]
 fn fraction(code: u64) -> u64 {
     code & ((1 << FRACTION_BITS) - 1)
 }
 
+/// The key of the bin that holds a code.
 #[inline]
 fn truncated(code: u64, dropped: u64) -> u64 {
     code >> dropped << dropped
@@ -136,6 +141,7 @@ impl<const AT: usize> Gaps<AT> {
         Self::insert(words, Bin::of(gap, count));
     }
 
+    /// Adds another summary's bins.
     pub fn merge(words: &mut impl Words, other: &[u64]) {
         if other[AT] > words[AT] {
             Self::coarsen(words, other[AT]);
@@ -143,6 +149,7 @@ impl<const AT: usize> Gaps<AT> {
         Self::bins(other).for_each(|bin| Self::insert(words, bin));
     }
 
+    /// The number of gaps in all bins.
     pub fn count(words: &[u64]) -> u64 {
         Self::bins(words).map(|bin| bin.count).sum()
     }
@@ -155,6 +162,7 @@ impl<const AT: usize> Gaps<AT> {
         evidence
     }
 
+    /// The histogram's part of the validator.
     pub fn check(words: &[u64]) -> Result<(), Flaw> {
         let length = words.len().checked_sub(Self::EMPTY_LEN);
         let whole = length.is_some_and(|length| length % BIN_WORDS == 0 && length <= MAX_BINS * BIN_WORDS);
@@ -163,6 +171,7 @@ impl<const AT: usize> Gaps<AT> {
         Self::check_bins(words[AT], Self::bins(words))
     }
 
+    /// The number of dropped bits, and the bins.
     pub fn to_text(words: &[u64]) -> (u64, Vec<BinText>) {
         let bins = Self::bins(words).map(|bin| BinText(bin.key, bin.count, bin.sum, bin.squares, bin.cubes));
         (words[AT], bins.collect())
@@ -178,15 +187,18 @@ impl<const AT: usize> Gaps<AT> {
         Ok(())
     }
 
+    /// Checks each bin by itself.
     fn check_bins(dropped: u64, mut bins: impl Iterator<Item = Bin>) -> Result<(), Flaw> {
         ensure(dropped <= FRACTION_BITS && bins.all(|bin| bin.is_possible(dropped)), "No gaps could give its bins.")
     }
 
+    /// The bins as they are stored.
     #[inline]
     fn packed(words: &[u64]) -> &[[u64; BIN_WORDS]] {
         words[Self::EMPTY_LEN..].as_chunks().0
     }
 
+    /// The bins, by key.
     fn bins(words: &[u64]) -> impl Iterator<Item = Bin> {
         Self::packed(words).iter().map(Bin::unpack)
     }

@@ -36,6 +36,7 @@ pub enum Method {
 }
 
 impl Method {
+    /// By its name in SQL.
     pub fn parse(name: &str) -> Result<Self> {
         let all = [("smoothed", Self::Smoothed), ("mle", Self::Mle), ("cho", Self::Cho), ("naive", Self::Naive)];
         choose("method", name, &all)
@@ -119,6 +120,7 @@ impl<W: Words> Hazard<W> {
 }
 
 impl<W: Deref<Target = [u64]>> Hazard<W> {
+    /// Changed or not.
     pub fn polls(&self) -> u64 {
         self.0[POLLS]
     }
@@ -219,6 +221,7 @@ pub(super) fn check_gap(gap: Span) -> Result<()> {
     if (Span::ZERO..=MAX_GAP).contains(&gap) { Ok(()) } else { Err(bad_gap(gap)) }
 }
 
+/// The error for a gap that `check_gap` refuses.
 #[cold]
 fn bad_gap(gap: Span) -> Error {
     let length = if gap.is_finite() { format!("{} seconds", gap.as_seconds()) } else { "infinite length".to_owned() };
@@ -233,6 +236,7 @@ fn bad_gap(gap: Span) -> Error {
     }
 }
 
+/// The error for a count past the limit.
 #[cold]
 fn too_large() -> Error {
     Kind::LimitExceeded

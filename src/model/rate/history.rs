@@ -97,6 +97,7 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// Sorts the entries, and judges how the source is fed. `polled` is the guard's setting.
     pub fn new(mut items: Vec<Item>, window: Window, log_start: Timestamp, polled: bool) -> Self {
         let (mut looks, mut messages, mut first, mut last) = (0.0, 0.0, window.end, window.start);
         for item in &mut items {

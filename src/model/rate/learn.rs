@@ -170,6 +170,7 @@ impl Timeline {
         Ok(())
     }
 
+    /// The spread of the items' rates, on the clock as it stands.
     fn prior(&self, tick: &impl Fn()) -> Result<Prior> {
         let mut prior = Prior::default();
         self.each_item(tick, |_, item| prior.add(item))?;

@@ -36,6 +36,7 @@ pub struct Confidence(f64);
 impl Confidence {
     pub const DEFAULT: f64 = 0.95;
 
+    /// From a level between 0 and 1.
     pub fn new(level: f64) -> Result<Self> {
         if !(level > 0.0 && level < 1.0) {
             return Err(Kind::InvalidParameter
@@ -56,6 +57,7 @@ impl Evidence {
         }
     }
 
+    /// Changed polls and events.
     pub fn changes(&self) -> f64 {
         self.events + self.gaps.iter().map(|gap| gap.weight).sum::<f64>()
     }
@@ -65,6 +67,7 @@ impl Evidence {
         self.quiet + self.changed_time()
     }
 
+    /// Seconds in changed gaps.
     fn changed_time(&self) -> f64 {
         self.gaps.iter().map(|gap| gap.weight * gap.seconds).sum()
     }
@@ -93,7 +96,7 @@ impl Evidence {
         if changed_time <= 0.0 {
             return changes / self.quiet;
         }
-        // The answer if all gaps were of their mean length. The score is convex and falling, so this is left of its root.
+        // The answer if all gaps had their mean length. The score is convex and falling, so its root is not below.
         let mut rate = (changed_time / self.quiet).ln_1p() * changes / changed_time;
         for _ in 0..MAX_STEPS {
             let (score, slope) = self.score(rate);
@@ -151,6 +154,7 @@ impl Evidence {
         if z < 0.0 { rate.min(peak) } else { rate.max(peak) }
     }
 
+    /// ln L at a positive, finite rate.
     fn log_likelihood(&self, rate: f64) -> f64 {
         let censored: f64 = self.gaps.iter().map(|gap| gap.weight * (-(-rate * gap.seconds).exp_m1()).ln()).sum();
         censored + self.events * rate.ln() - rate * self.quiet

@@ -36,6 +36,7 @@ struct Forecast {
 }
 
 impl Forecast {
+    /// Runs through the days, oldest first.
     fn new(days: &[Day], half_life: f64) -> Self {
         let decay = 0.5_f64.powf(half_life.recip());
         let (mut past, mut loss, mut errors) = (Day::default(), 0.0, Vec::new());

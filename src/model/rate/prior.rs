@@ -37,12 +37,14 @@ pub struct Sums {
 }
 
 impl Sums {
+    /// From a prior's words.
     fn read(words: &[u64]) -> Self {
         let [items, changes, seconds, seconds_squared, changes_squared_per_second] =
             std::array::from_fn(|at| f64::from_bits(words[at]));
         Self { items, changes, seconds, seconds_squared, changes_squared_per_second }
     }
 
+    /// The inverse of `read`.
     fn words(self) -> [u64; 5] {
         [self.items, self.changes, self.seconds, self.seconds_squared, self.changes_squared_per_second]
             .map(f64::to_bits)
@@ -121,7 +123,7 @@ impl Gamma {
         let rate = with(item, self);
         // At that rate, the changes that the item has too many are those that the prior has too few.
         let unexplained = self.shape * (rate / self.mean - 1.0);
-        if unexplained > OUTLIER * changes.sqrt() { with(item, self.weakened()) } else { rate }
+        if unexplained > OUTLIER * changes.max(1.0).sqrt() { with(item, self.weakened()) } else { rate }
     }
 }
 

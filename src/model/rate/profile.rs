@@ -62,6 +62,7 @@ impl<W: Deref<Target = [u64]>> Profile<W> {
         (self.0[hour] - self.before(hour)) as f64 / UNIT as f64
     }
 
+    /// Every hour of the week, from Monday 00:00.
     pub fn weights(&self) -> [f64; HOURS] {
         std::array::from_fn(|hour| self.weight(hour))
     }

@@ -31,6 +31,7 @@ struct Count {
 }
 
 impl Count {
+    /// By what share there were more changes than expected.
     fn excess(self) -> f64 {
         self.seen / self.expected - 1.0
     }

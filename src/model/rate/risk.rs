@@ -48,11 +48,13 @@ fn check_rate(rate: f64) -> Result<()> {
     if rate >= 0.0 { Ok(()) } else { Err(bad_rate(rate)) }
 }
 
+/// The error for a rate that is negative or NaN.
 #[cold]
 fn bad_rate(rate: f64) -> Error {
     Kind::InvalidParameter.error(format!("rate must be zero or more, not {rate}")).hint("Pass changes per second.")
 }
 
+/// The error for a tolerance that is no probability.
 #[cold]
 fn bad_tolerance(tolerance: f64) -> Error {
     Kind::InvalidParameter

@@ -19,6 +19,7 @@ pub enum Harm {
 }
 
 impl Harm {
+    /// By its name in SQL.
     #[inline]
     pub fn parse(name: &str) -> Result<Self> {
         choose(
@@ -41,6 +42,7 @@ struct Instant<V> {
 }
 
 impl<V: Copy> Instant<V> {
+    /// From one or more readings with the same time.
     #[inline]
     fn of(readings: &[(Timestamp, Option<V>)], compare: &impl Fn(V, V) -> Ordering) -> Self {
         if let &[(at, value)] = readings {

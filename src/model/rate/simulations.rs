@@ -76,7 +76,8 @@ proptest! {
     fn estimates_are_in_order(polls in polls()) {
         let hazard = summarise(&polls);
         prop_assume!(hazard.exposure() > 0);
-        let [naive, mle, smoothed] = [Method::Naive, Method::Mle, Method::Smoothed].map(|method| hazard.rate(method).unwrap());
+        let methods = [Method::Naive, Method::Mle, Method::Smoothed];
+        let [naive, mle, smoothed] = methods.map(|method| hazard.rate(method).unwrap());
         let (low, high) = hazard.bounds(Confidence::new(0.95)?).unwrap();
         prop_assert!(smoothed.is_normal() && smoothed > 0.0);
         prop_assert!(naive <= mle * 1.001 && low <= mle && mle <= high, "{naive} {low} {mle} {high}");

@@ -28,6 +28,7 @@ const CHANGE: f64 = (1 << 26) as f64;
 pub struct Tally<W = Vec<u64>>(pub W);
 
 impl Tally {
+    /// A tally with a zone and no gaps yet.
     pub fn new(time_zone: &str) -> Self {
         let mut tally = Self::default();
         tally.start(time_zone);

@@ -8,7 +8,9 @@ use crate::pg::sys::call::export;
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::summary::{Built, State, Stored, export_summary};
 
-export_summary!(Hazard: hazard_summary_in, hazard_summary_out, hazard_summary_recv, hazard_summary_send, hazard_combine);
+export_summary!(
+    Hazard: hazard_summary_in, hazard_summary_out, hazard_summary_recv, hazard_summary_send, hazard_combine
+);
 export!(hazard_step, hazard_from_polls, hazard_from_events, polls, changes, exposure, saturated, rate, rate_bounds);
 
 /// Adds one poll to the aggregate's state.

@@ -78,6 +78,7 @@ fn read_rows(table: &Table, guard: &Guard) -> Result<Items> {
 }
 
 impl Items {
+    /// Files a row under its source and its key.
     fn add(&mut self, source: &str, key: Rc<str>, item: Item) {
         let number = self.numbers.get(source).copied().unwrap_or_else(|| {
             self.numbers.insert(source.to_owned(), self.by_source.len());

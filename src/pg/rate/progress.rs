@@ -13,10 +13,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// For one step of a run on this table.
     pub fn new(table: &str, step: &str) -> Self {
         Self { step: format!("learning \"{table}\": {step}"), done: 0, next_notice: FIRST_NOTICE }
     }
 
+    /// Counts more rows, and reports if it is time.
     pub fn advance(&mut self, rows: usize) {
         self.done += rows;
         if self.done >= self.next_notice {
@@ -25,6 +27,7 @@ impl Progress {
         }
     }
 
+    /// The rows so far.
     pub fn done(&self) -> usize {
         self.done
     }

@@ -82,6 +82,7 @@ fn samples_final(state: Option<Samples<'_, Settings>>) -> Result<Built<Hazard>> 
     Ok(Built::new(summarise(readings, harm, zero, compare)?.0))
 }
 
+/// The error for rows of one group that name different harms.
 #[cold]
 fn mixed_harms(harm: Option<&str>) -> Error {
     Kind::InvalidParameter
@@ -89,6 +90,7 @@ fn mixed_harms(harm: Option<&str>) -> Error {
         .hint("Pass a constant, or group by it.")
 }
 
+/// The error for a reading that no gap could lead to.
 #[cold]
 fn infinite_time(at: Timestamp) -> Error {
     Kind::OutOfRange

@@ -167,6 +167,7 @@ impl<T> Output for Samples<'_, T> {
 }
 
 impl<'a, T: Copy> Samples<'a, T> {
+    /// An empty state for the current group.
     pub fn new(call: Call<'a>, order: Order, settings: T) -> Result<Self> {
         if !in_aggregate(call) {
             return Err(Kind::Unsupported.error("transition function called outside an aggregate"));
@@ -184,6 +185,7 @@ impl<'a, T: Copy> Samples<'a, T> {
         }
     }
 
+    /// What the state was made with.
     #[inline]
     pub fn settings(&self) -> (Order, T) {
         // SAFETY: the buffer is live.
@@ -205,12 +207,14 @@ impl<'a, T: Copy> Samples<'a, T> {
         Ok(())
     }
 
+    /// The samples, which may be reordered.
     #[inline]
     pub fn as_mut_slice(&mut self) -> &mut [Sample] {
         // SAFETY: `len` samples were written.
         unsafe { std::slice::from_raw_parts_mut((*self.0).samples, (*self.0).len) }
     }
 
+    /// Doubles the room.
     #[cold]
     fn grow(&mut self) -> Result<()> {
         // SAFETY: the buffer is live, and its array came from palloc.
