@@ -15,7 +15,7 @@ PROFILE ?= release
 # pgrx is built against one server's headers, so each newer major version has a cargo directory of its own.
 TARGET = target$(addprefix /pg,$(filter-out 15,$(MAJOR)))
 BUILD = target/extension/$(MAJOR)-$(PROFILE)
-FEATURES := base guard rate verdict allocation queue monitor roles
+FEATURES := base guard rate verdict allocation queue monitor shards roles
 SQL := $(foreach feature,$(FEATURES),$(sort $(wildcard sql/$(feature)/*.sql)))
 UPDATES := $(wildcard sql/updates/*.sql)
 
@@ -69,6 +69,13 @@ soak: build setup-tests
 # Freezes this version's SQL and a sample of what it stores.
 freeze: build setup-tests
 	$(SERVER) $(VENV)/bin/python -m tests.production.releases
+
+# PG_CONFIG must name an installation that has Citus.
+.PHONY: test-citus
+test-citus:
+	@test -e "$$($(PG_CONFIG) --sharedir)/extension/citus.control" || \
+		{ echo "$(PG_CONFIG) has no Citus; run make test-citus PG_CONFIG=/path/to/pg_config" >&2; exit 1; }
+	$(MAKE) test-server TESTS='tests/shards/citus_*.py $(TESTS)'
 
 bench: build setup-tests
 	$(SERVER) $(VENV)/bin/python -m benches $(BENCH)

@@ -48,6 +48,10 @@ BEGIN
         RAISE EXCEPTION 'cannot guard %: it is not a table of yours', target
             USING ERRCODE = 'wrong_object_type', HINT = 'Guard the table that holds the rows, on the server that holds it.';
     END IF;
+    IF EXISTS (SELECT FROM freshness.with_partitions(target) part JOIN pg_foreign_table f ON f.ftrelid = part) THEN
+        RAISE EXCEPTION 'cannot guard %: it has foreign partitions', target
+            USING ERRCODE = 'wrong_object_type', HINT = 'Guard each table that holds the rows, on the server that holds it.';
+    END IF;
     EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', target);
     IF freshness.uses_inheritance(target) THEN
         RAISE EXCEPTION 'cannot guard %: it uses table inheritance', target

@@ -5,6 +5,7 @@ mod guard;
 mod monitor;
 mod queue;
 mod rate;
+mod shards;
 #[allow(unsafe_code)]
 mod sys;
 mod verdict;

@@ -7,6 +7,7 @@ use super::layout::Guard;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::time::Timestamp;
+use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cells::Cells;
@@ -22,12 +23,15 @@ fn guard_list(call: Call<'_>) -> Result<Rows<'_>> {
     let sql = "SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'freshness.guard_row'::regproc AND tgparentid = 0 GROUP BY 1 ORDER BY 1";
     let mut output = Rows::new(call);
     for oid in as_extension_owner(|| Query::stable(sql).map(|row| row.get::<Oid>(0)))? {
+        if shards::shard_number(oid)?.is_some() {
+            continue;
+        }
         let Some(table) = Table::open(oid).ok().filter(|table| !table.is_anothers_temporary()) else { continue };
         let mut settings = lookup::settings_of(&table).ok().flatten();
-        let mut problem = match (lookup::required(&table), &mut settings) {
+        let mut problem = match (lookup::required_anywhere(&table), &mut settings) {
             (Ok(guard), Some(settings)) => {
                 settings.fields = guard.field_names();
-                None
+                shards::problem(oid, guard.id())?
             }
             (guard, _) => guard.err(),
         };
@@ -64,7 +68,7 @@ fn row_key<'a>(call: Call<'a>, offer: Value<'a>) -> Result<Option<Json<'a>>> {
                         .hint("Pass the guarded table's alias, as in row_key(o).")
                 };
                 let table = Table::open(table::of_row_type(type_oid).ok_or_else(not_a_row)?)?;
-                &site.insert((type_oid, lookup::required(&table)?)).1
+                &site.insert((type_oid, lookup::required_anywhere(&table)?)).1
             }
         };
         guard.key_json(&Cells::from(row)).map(Some)

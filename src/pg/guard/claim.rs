@@ -1,11 +1,13 @@
 //! Ties a guard's id to its table.
 //!
 //! Anyone can read a trigger's argument and copy it to a table of their own. The id opens a guard's records, so the
-//! first table to use it claims it, and no other may while that table exists.
+//! first table to use it claims it, and no other may while that table exists. Under Citus the claim is the distributed
+//! table's, on each node, and covers its shards.
 
 use super::beside;
 use super::layout::Guard;
 use crate::model::error::{Error, Kind, Result};
+use crate::pg::shards;
 use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::spi::Query;
@@ -15,6 +17,9 @@ use crate::pg::sys::table::Table;
 pub fn check(table: &Table, guard: &Guard) -> Result<Oid> {
     if let Some(target) = guard.target.get() {
         return Ok(target);
+    }
+    if let Some(shard) = shards::shard_number(table.oid())? {
+        return check_shard(table, shard, guard.id());
     }
     let holder = holder(guard.id())?;
     let target = if holder == Some(table.oid()) { table.oid() } else { installed_on(table)? };
@@ -27,6 +32,13 @@ pub fn check(table: &Table, guard: &Guard) -> Result<Oid> {
         make(guard.id(), target, holder.is_some());
     }
     Ok(target)
+}
+
+/// A claim can be lost without any change to the shard, so the answer is not remembered.
+fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
+    let query =
+        Query::volatile("SELECT WHERE freshness.admit_shard($1, $2, $3)").bind(shard).bind(table.owner()).bind(id);
+    if as_extension_owner(|| query.run()) == 0 { Err(copied(table)) } else { installed_on(table) }
 }
 
 /// The table that claimed an id. It may have been dropped.

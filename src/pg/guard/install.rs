@@ -7,6 +7,7 @@ use super::layout::{Column, Guard, no_unique_key};
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::settings::{FORMAT, Settings, parse_fields};
+use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, random_id, wall_time};
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::{Name, Oid};
@@ -68,6 +69,10 @@ fn guard(
 
     let mut guard = Guard::resolve(&table, settings)?;
     take_over(&table, &mut guard)?;
+    if let Some(problem) = shards::problem(target, guard.id())? {
+        let hint = problem.report().hint.clone().unwrap_or_default();
+        return Err(Kind::Unsupported.error(format!("cannot guard \"{}\": {problem}", table.name())).hint(hint));
+    }
     claim::make(guard.id(), target, false);
     let settings = guard.settings.to_json();
     drop(table);
@@ -132,6 +137,9 @@ fn unguard(target: Oid) -> Result<()> {
     require_owner(&Table::open(target)?)?;
     super::pending::flush();
     Query::volatile("SELECT freshness.drop_guard_triggers($1)").bind(target).run();
+    if shards::is_distributed(target)? {
+        as_extension_owner(|| Query::volatile("SELECT freshness.forget_elsewhere($1)").bind(target).run());
+    }
     let sql = "SELECT freshness.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
     as_extension_owner(|| Query::volatile(sql).bind(target).run());
     Ok(())

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::layout::Guard;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::settings::Settings;
+use crate::pg::shards;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::invalidation;
 use crate::pg::sys::table::Table;
@@ -32,8 +33,19 @@ pub fn guard_of(table: &Table) -> Result<Option<Rc<Guard>>> {
     Ok(guard)
 }
 
-/// As [`guard_of`], for a table that must have one.
+/// As [`guard_of`], for a table that must have one, with its rows and its records all on this server.
 pub fn required(table: &Table) -> Result<Rc<Guard>> {
+    shards::require_undistributed(table.oid(), "use this function")?;
+    if table.kind() == b'f' {
+        return Err(Kind::WrongObjectType
+            .error(format!("cannot use this function on foreign table \"{}\"", table.name()))
+            .hint("Call it on the server that holds the rows."));
+    }
+    required_anywhere(table)
+}
+
+/// As [`required`], but a Citus table or shard will do.
+pub fn required_anywhere(table: &Table) -> Result<Rc<Guard>> {
     guard_of(table)?.ok_or_else(|| {
         Kind::NotInPrerequisiteState
             .error(format!("table \"{}\" is not guarded", table.name()))

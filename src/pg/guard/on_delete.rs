@@ -11,6 +11,7 @@ use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
+use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::spi::Query;
@@ -25,6 +26,8 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
         intent => matches!(intent, Some(Intent::Purge(_))),
     };
     if writer.repair.is_some() {
+        // A shard that has moved left log entries on other nodes.
+        shards::require_undistributed(trigger.table.oid(), "erase rows under repair")?;
         let key = guard.key_json(&row)?.text().to_owned();
         writer.note(|pending| pending.erased.push(key));
         writer.log_repair(&row, "delete")?;

@@ -10,9 +10,10 @@ use super::intent::{self, Action, Intent};
 use super::layout::{Column, Columns, Guard};
 use super::on_delete;
 use super::writer::Writer;
-use crate::model::error::Result;
+use crate::model::error::{Kind, Result};
 use crate::model::guard::decide::{Decision, Write};
 use crate::model::guard::outcome::Outcome;
+use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
@@ -110,7 +111,7 @@ impl Unseen {
         if let Some(date) = self.decision.bury {
             row.bury(guard, date)?;
         }
-        if guard.is_live(&row)? || self.rowless.is_none() && !self.incomplete {
+        if guard.is_live(&row)? || self.rowless.is_none() && (!self.incomplete || needs_row(guard, trigger, &row)?) {
             if self.decision.bury.is_some() {
                 writer.buried.set(Some(guard.key_text(&row)?));
             }
@@ -131,6 +132,18 @@ impl Unseen {
         writer.report(outcome, false, || guard.version_text(&row))?;
         Ok(Some(Reply::SKIP))
     }
+}
+
+/// A shard moves with its rows alone, so there a tombstone has a row or is refused.
+fn needs_row(guard: &Guard, trigger: &Trigger<'_>, row: &Draft<'_>) -> Result<bool> {
+    if shards::shard_number(trigger.table.oid())?.is_none() {
+        return Ok(false);
+    }
+    let lacks = |column: &&Column| trigger.table.traits(column.index).not_null && row.get(column).is_null();
+    let Some(column) = guard.required.iter().find(lacks) else { return Ok(true) };
+    Err(Kind::Unsupported
+        .error(format!("cannot keep a tombstone with no row for key {} of a distributed table", guard.key_text(row)?))
+        .hint(format!("Give the delete a value for column \"{}\", or let that column be null.", column.name)))
 }
 
 fn outcome_is_delete(guard: &Guard, draft: &Draft<'_>) -> bool {

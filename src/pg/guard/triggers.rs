@@ -3,6 +3,7 @@
 use super::writer::{Writer, repair_reason};
 use super::{claim, intent, lookup, on_delete, on_insert, on_update, pending};
 use crate::model::error::{Kind, Result};
+use crate::pg::shards;
 use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::call::export;
 use crate::pg::sys::spi::Query;
@@ -50,6 +51,7 @@ fn with_writer(trigger: &Trigger<'_>, body: impl FnOnce(&Writer) -> Result<Reply
 fn truncate(trigger: &Trigger<'_>) -> Result<()> {
     let table = &*trigger.table;
     let Some(guard) = lookup::guard_of(table)? else { return Ok(()) };
+    shards::require_undistributed(table.oid(), "use TRUNCATE with a guard")?;
     let target = claim::check(table, &guard)?;
     let Some(reason) = repair_reason(target)? else {
         return Err(Kind::GuardViolation

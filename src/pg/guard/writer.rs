@@ -60,7 +60,7 @@ pub fn repair_reason(target: Oid) -> Result<Option<String>> {
 impl Writer {
     pub fn new(trigger: &Trigger<'_>) -> Result<Self> {
         let table = &*trigger.table;
-        let guard = lookup::required(table)?;
+        let guard = lookup::required_anywhere(table)?;
         let target = claim::check(table, &guard)?;
         let intent = intent::current(guard.id());
         let foreign_key_action = cascade::is_action(trigger, &guard, target)?;
