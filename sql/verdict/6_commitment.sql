@@ -18,6 +18,7 @@ BEGIN
         RAISE EXCEPTION '% must not be null', CASE WHEN target IS NULL THEN 'target' ELSE 'offers' END
             USING ERRCODE = 'null_value_not_allowed', HINT = 'Name the table of commitments, then the guarded table.';
     END IF;
+    PERFORM freshness.require_undistributed(part, 'check commitments') FROM unnest(ARRAY[target, offers]) part;
     PERFORM freshness.budget(field_class, decision, tier => NULL);  -- refuses a name that the policy lacks
     IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = offers AND t.tgfoid = 'freshness.guard_row'::regproc) THEN
         RAISE EXCEPTION 'table % is not guarded', offers

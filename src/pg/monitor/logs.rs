@@ -3,6 +3,7 @@
 use crate::model::error::{Kind, Result};
 use crate::model::monitor::bounds::check_share;
 use crate::model::time::{Span, Timestamp};
+use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, is_read_only, random, wall_time};
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::Oid;
@@ -46,6 +47,7 @@ fn log_read(
             .hint(format!("Pass a field class and a decision of at most {LONGEST_NAME} bytes each.")));
     }
     if !is_read_only() && random() < sample {
+        shards::require_coordinator("log a read")?;
         let query = Query::volatile(LOG_READ).bind(at.unwrap_or_else(wall_time)).bind(age).bind(budget).bind(sample);
         as_extension_owner(|| query.bind(field_class.to_lowercase()).bind(decision.to_lowercase()).run());
     }

@@ -10,6 +10,7 @@ use crate::model::rate::prior::Gamma;
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::profile::with_zone;
+use crate::pg::shards;
 use crate::pg::sys::backend;
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::{FromDatum, Value};
@@ -55,8 +56,11 @@ pub fn check_time(name: &str, time: Timestamp) -> Result<Timestamp> {
     if TIMES.contains(&time.0) { Ok(time) } else { Err(invalid(name, "in the years 1000 to 9999", &time.to_rfc3339())) }
 }
 
-/// The error for a name that no source has.
+/// The error for a name that no source has. A Citus worker has no sources at all.
 pub fn unknown(name: &str) -> Error {
+    if let Err(refusal) = shards::require_coordinator("use the refresh queue") {
+        return refusal;
+    }
     Kind::UndefinedObject
         .error(format!("source \"{name}\" does not exist"))
         .hint("Declare it with freshness.set_source. The view freshness.sources lists those there are.")

@@ -7,6 +7,7 @@ use crate::model::rate::profile::{Profile, unpack_zone};
 use crate::model::rate::risk;
 use crate::model::rate::tally::{Tally, mixed_zones};
 use crate::model::time::{Span, Timestamp};
+use crate::pg::shards;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::summary::{Built, State, Stored, export_summary};
@@ -54,7 +55,12 @@ fn profile_step<'a>(
     let zone = time_zone.map_or(Ok(TimeZone::current()), TimeZone::named)?;
     let mut tally = Tally(state);
     match tally.zone_words() {
-        None => tally.start(&zone.name()),
+        None => {
+            if time_zone.is_none() {
+                shards::require_own_time_zone()?;
+            }
+            tally.start(&zone.name())
+        }
         Some(first) if stored_zone(first)? != zone => return Err(mixed_zones(first, &zone.name())),
         Some(_) => {}
     }

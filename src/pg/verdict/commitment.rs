@@ -6,6 +6,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::Case;
 use crate::model::verdict::rule::{Observation, Verdict};
+use crate::pg::shards;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::export;
 use crate::pg::sys::cells::Cells;
@@ -44,6 +45,7 @@ fn check_commitment(trigger: Trigger<'_>) -> Result<Reply> {
     let offers = Table::open(offers)?;
     trigger.call.with_site(|references: &mut Vec<Reference>| {
         if references.is_empty() {
+            shards::require_undistributed(offers.oid(), "check commitments")?;
             *references = Reference::all(&trigger.table, &offers)?;
         }
         for reference in references.iter().filter(|reference| reference.is_new(old, new)) {

@@ -125,7 +125,7 @@ fn local_table() -> Result<Oid> {
     if local == Oid::INVALID {
         return Err(Kind::NotInPrerequisiteState
             .error("this Citus node has no copy of the freshness policy")
-            .hint("Make freshness.policy_edit a reference table, with the coordinator among the nodes."));
+            .hint("Call freshness.prepare_citus() on the coordinator. For a node that has no shards yet, call replicate_reference_tables()."));
     }
     Ok(local)
 }
