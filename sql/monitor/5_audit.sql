@@ -5,6 +5,7 @@ LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 1000 SET search_path = pg_catal
 DECLARE
     guard freshness.guards;
 BEGIN
+    PERFORM freshness.require_undistributed(target, 'audit or monitor feeds');
     SELECT * INTO guard FROM freshness.guards g WHERE g.target = guard_of.target;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'table % is not guarded', coalesce(target::text, 'null')

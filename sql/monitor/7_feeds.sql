@@ -53,7 +53,7 @@ BEGIN
                 FROM freshness.pending_slots p WHERE p.slot <= until GROUP BY 1, 2) p
             ON (f.guard_id, f.source) = (p.guard_id, p.source)
         ) f (guard_id, source, first_seen, last_change, pending) ON f.guard_id = g.guard_id
-        WHERE coalesce(f.first_seen, g.since) <= until
+        WHERE coalesce(f.first_seen, g.since) <= until AND NOT freshness.is_distributed(g.target)
     LOOP
         last_change := greatest(last_change, (
             SELECT s.last_change FROM freshness.feed_slot s

@@ -24,6 +24,7 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
     ('only_304s', 'warning', 'source', 'Fetch a few items without validators, and see whether the content has moved.'),
     ('round_snapshot', 'warning', 'pipeline', 'Check whether a page size or an export limit cut the snapshot short.'),
     ('snapshot_overdue', 'warning', 'pipeline', 'Check the job that fetches and promotes the snapshot.'),
+    ('unwatched', 'warning', 'database', 'Watch last_write in freshness.write_stats yourself, then mute this alarm.'),
     ('allowance', 'warning', 'policy', 'Get a larger allowance, track fewer items, or lengthen max_interval.');
 COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
 GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
@@ -99,6 +100,9 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
     SELECT 'open_gap', NULL, freshness.source_key(stream), '', min(opened_at),
            format('Sequence numbers missing: %s, the first being %s.', sum(last_missing::numeric - first_missing + 1), min(first_missing))
     FROM freshness.stream_gap WHERE opened_at <= at - interval '1 minute' GROUP BY 3
+    UNION ALL
+    SELECT 'unwatched', guard_id, '', '', least(since, at), 'No alarm judges the feeds of a table that Citus distributes.'
+    FROM freshness.guards WHERE freshness.is_distributed(target)
     UNION ALL
     SELECT 'broken_guard', g.guard_id, '', CASE WHEN g.guard_id IS NULL THEN c.target::text ELSE '' END, at,
            string_agg(format('%s. Fix: %s', rtrim(c.problem, '.'), c.fix), ' ')

@@ -155,7 +155,7 @@ BEGIN
     FOR step, subject IN
         -- A broken guard has its own alarm, and a temporary table is not ours to read.
         WITH sound AS (SELECT g.* FROM freshness.guards g JOIN pg_class c ON c.oid = g.target
-                       WHERE g.problem IS NULL AND c.relpersistence <> 't')
+                       WHERE g.problem IS NULL AND c.relpersistence <> 't' AND NOT freshness.is_distributed(g.target))
         SELECT s.step, s.subject FROM (
             VALUES (1, 'forget', 'dropped guards'), (2, 'roll up', 'writes'), (2, 'roll up', 'reads'), (4, 'note', 'alarms')
             UNION ALL

@@ -179,6 +179,16 @@ def test_resharding_keeps_the_guard_and_starts_a_new_record(citus):
     assert db.row("select sum(inserted), sum(stale) from freshness.write_stats") == (0, 50)
 
 
+def test_upkeep_runs_on_every_node_and_alarms_say_what_they_miss(citus):
+    db = citus.guarded()
+    db.run(BULK)
+    for node in (db, citus.first, citus.second):
+        assert node.rows("select * from freshness.maintain() where problem is not null") == []
+    assert db.value("select sum(inserted) from freshness.write_stats") == 50
+    assert db.rows("select alarm, subject from freshness.alarms") == [("unwatched", "offer")]
+    assert db.rows("table freshness.feed_health") == []
+
+
 def test_repair_reaches_the_shards(citus):
     citus.guarded().run(BULK)
     for db in (citus.db, citus.db.connect()):
@@ -213,6 +223,8 @@ def test_what_needs_one_server_is_refused(citus):
         "purge_tombstones('offer', '0')",
         "guard_commitment('offer', 'offer', 'price', 'quote')",
         "learn('offer')",
+        "audit_sample('offer', 5)",
+        "record_audit('offer', '[]')",
         "rate_row(o, 'price') from offer o",
     ]:
         for node in (db, citus.first):
