@@ -12,7 +12,8 @@ TABLE = """
 """
 GUARD = """select freshness.guard('offer', source_column => 'supplier',
                                  fields => '{"price": ["price"], "availability": ["units"]}')"""
-COLUMNS = "supplier sku price units source_version source_as_of observed_at valid_until tombstoned".split()
+COLUMNS = ["supplier", "sku", "price", "units", "source_version",
+           "source_as_of", "observed_at", "valid_until", "tombstoned"]  # fmt: skip
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
 

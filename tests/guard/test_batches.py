@@ -9,7 +9,8 @@ from tests.guard.offers import delete, dumps, ingest, put, stage, state, stats
 
 def test_each_row_is_answered_in_order(offers):
     rows = [put(2, sku="z"), put(1, sku="a", extra=[1]), put(1, sku="z"), put(3, sku="z")]
-    assert offers.rows("select key->>'sku', outcome, stored_version from freshness.ingest('offer', %s)", dumps(rows)) == [
+    sql = "select key->>'sku', outcome, stored_version from freshness.ingest('offer', %s)"
+    assert offers.rows(sql, dumps(rows)) == [
         ("z", "inserted", "2"), ("a", "inserted", "1"), ("z", "stale", "2"), ("z", "updated", "3"),
     ]  # fmt: skip
     assert offers.column("select outcome from freshness.ingest('offer', %s)", dumps(put(1))) == ["inserted"]
@@ -60,8 +61,10 @@ def test_a_constraint_error_keeps_its_fields(offers):
 
 def test_an_all_text_staging_table_straight_from_copy(offers):
     offers.psql(
-        'create table raw ("SKU" text, " Price " text, units text, supplier text, source_version text, tombstoned text, junk text);\n'
-        "copy raw from stdin (format csv, header, delimiter ';');\nh\nk; 100 ;\"\";a;2;;x\n;;;;;;\nk;90;1;a;1;No;\nx;;;a;4;TRUE;\n\\.\n"
+        'create table raw ("SKU" text, " Price " text, units text, supplier text, '
+        "source_version text, tombstoned text, junk text);\n"
+        "copy raw from stdin (format csv, header, delimiter ';');\n"
+        'h\nk; 100 ;"";a;2;;x\n;;;;;;\nk;90;1;a;1;No;\nx;;;a;4;TRUE;\n\\.\n'
     )
     assert dict(offers.rows("select * from freshness.ingest_table('offer', 'raw')")) == {
         "inserted": 1,

@@ -87,7 +87,8 @@ def test_every_delivery_converges(offers, stubs):
         )
         assert {key: tuple(rest) for key, *rest in rows} == live, seed
         known = offers.rows(
-            "select sku, source_version from offer union all select key::jsonb->>1, version::bigint from freshness.tombstone"
+            "select sku, source_version from offer "
+            "union all select key::jsonb->>1, version::bigint from freshness.tombstone"
         )
         assert sorted(known) == sorted(versions.items()), seed
         offers.run("rollback")

@@ -18,7 +18,10 @@ def test_the_log_grows_only_on_change(offers):
         delete(4, dated=5),
         at=9,
     )
-    log = "select source, field_class, outcome, old_value, new_value, previous_as_of, source_as_of, observed_at, look from freshness.change_log"
+    log = (
+        "select source, field_class, outcome, old_value, new_value, "
+        "previous_as_of, source_as_of, observed_at, look from freshness.change_log"
+    )
     assert offers.rows(f"{log} order by source_as_of, field_class") == [
         ("a", "price", "updated", {"price": 100}, {"price": 150}, t(3), t(4), t(9), False),
         ("a", "availability", "deleted", {"units": 1}, None, t(4), t(5), t(9), False),

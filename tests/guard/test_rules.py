@@ -127,7 +127,8 @@ def test_a_clamped_time_is_counted_and_its_replay_is_harmless(offers, write):
 def test_the_usual_upsert_revives_and_resets_what_it_does_not_assign(offers, where):
     sql = f"""insert into offer as existing (supplier, sku, price, source_version, observed_at)
               values ('a', 'k', %s, %s, now()) on conflict (supplier, sku) do update
-              set price = excluded.price, source_version = excluded.source_version, observed_at = excluded.observed_at {where}"""
+              set price = excluded.price, source_version = excluded.source_version,
+                  observed_at = excluded.observed_at {where}"""
     ingest(offers, put(1, dated=1, valid_until=t(2)))
     offers.run("update offer set tombstoned = true")
     assert [offers.run(sql, 5, 3), offers.run(sql, 4, 2)] == [1, 0]
@@ -137,7 +138,8 @@ def test_the_usual_upsert_revives_and_resets_what_it_does_not_assign(offers, whe
 def test_merge_and_copy_follow_the_rules(offers):
     ingest(offers, put(5), delete(5, sku="gone"))
     offers.psql(
-        "copy offer (supplier, sku, price, source_version, observed_at) from stdin csv;\na,gone,1,4,now\na,new,1,1,now\n\\.\n"
+        "copy offer (supplier, sku, price, source_version, observed_at) from stdin csv;\n"
+        "a,gone,1,4,now\na,new,1,1,now\n\\.\n"
     )
     offers.run("""merge into offer o using (values ('k', 4), ('new', 2)) s (sku, v) on o.sku = s.sku
                   when matched then update set price = 7, source_version = v""")
@@ -146,7 +148,10 @@ def test_merge_and_copy_follow_the_rules(offers):
 
 def test_an_orm_saves_a_whole_row(offers):
     ingest(offers, put(5, dated=1))
-    save = "update offer set (price, units, note, source_version, source_as_of, observed_at, tombstoned) = (%s, 1, %s, %s, %s, %s, false)"
+    save = (
+        "update offer set (price, units, note, source_version, source_as_of, observed_at, tombstoned) "
+        "= (%s, 1, %s, %s, %s, %s, false)"
+    )
     assert [offers.run(save, 100, "mine", 5, t(1), t(1000)) for _ in range(2)] == [1, 1]
     ingest(offers, put(6, 200, dated=2))
     assert offers.run(save, 100, "stale object", 5, t(1), t(1000)) == 1

@@ -61,7 +61,8 @@ def test_a_version_that_would_freeze_the_row_is_refused(db):
 def test_awkward_names_and_columns(db):
     db.run(
         '''create schema "Mön; drop"; create table "Mön; drop"."Öffer ""x""" (
-             gone int, id bigint generated always as identity primary key, serial_no serial, "Ключ" text not null unique,
+             gone int, id bigint generated always as identity primary key, serial_no serial,
+             "Ключ" text not null unique,
              "the price" numeric not null, doubled numeric not null generated always as ("the price" * 2) stored,
              doc json, tags text[], long text, seen timestamptz default clock_timestamp(), n int default 3,
              "v'" int, "at" timestamptz, "dead?" bool);
@@ -87,9 +88,9 @@ def test_awkward_names_and_columns(db):
 def test_partitions_attached_before_and_after(db):
     db.run(f"{TABLE} partition by list (supplier); create table a partition of offer for values in ('a')")
     db.run(GUARD)
-    db.run("""create table b (tombstoned bool not null, valid_until timestamptz, observed_at timestamptz not null, note text,
-                source_as_of timestamptz, source_version bigint not null, units int, price int not null, sku text not null,
-                supplier text not null);
+    db.run("""create table b (tombstoned bool not null, valid_until timestamptz, observed_at timestamptz not null,
+                note text, source_as_of timestamptz, source_version bigint not null, units int, price int not null,
+                sku text not null, supplier text not null);
               alter table offer attach partition b for values in ('b')""")
     for supplier in "ab":
         rows = [
@@ -133,7 +134,8 @@ def test_purging_skips_referenced_rows(offers):
 def test_a_local_column_that_is_not_null_does_not_stop_updates(offers):
     offers.run("alter table offer alter note set not null")
     offers.run(
-        "insert into offer (supplier, sku, price, note, source_version, observed_at) values ('a', 'k', 1, 'mine', 1, %s)",
+        "insert into offer (supplier, sku, price, note, source_version, observed_at) "
+        "values ('a', 'k', 1, 'mine', 1, %s)",
         t(0),
     )
     assert ingest(offers, put(2), delete(3)) == ["updated", "deleted"]
@@ -267,6 +269,7 @@ def test_writes_by_users_triggers_are_ordinary_writes(offers):
                     insert into offer (supplier, sku, price, source_version, observed_at)
                     values ('a', 'echo', 1, 1, now()) on conflict do nothing;
                     return case when new.sku <> 'skip' then new end; end $$;
-                  create trigger echo before insert on offer for each row when (new.sku <> 'echo') execute function echo()""")
+                  create trigger echo before insert on offer for each row
+                  when (new.sku <> 'echo') execute function echo()""")
     assert ingest(offers, put(1, sku="skip"), put(1), put(0)) == ["skipped", "inserted", "stale"]
     assert state(offers, "echo")[:2] == (1, 1)
