@@ -33,7 +33,8 @@ LATERAL (
 ) pending (modified, not_modified, not_modified_at, tracked_at),
 LATERAL (
     SELECT coalesce(sum(n.items), 0)::bigint,
-           coalesce(sum(n.items * coalesce((s.costs -> c.field_class)::float8, 1)), 0)
+           coalesce(sum(n.items * coalesce((SELECT e.value::float8 FROM jsonb_each(s.costs) e
+                                            WHERE lower(e.key COLLATE "C") = c.field_class LIMIT 1), 1)), 0)
                * 86400 / extract(epoch FROM s.max_interval)::float8
     FROM freshness.queue_class c,
     LATERAL (

@@ -156,3 +156,17 @@ def test_a_restored_queue_goes_on_where_it_was(queue, empty_db):
     for each in (queue, restored):
         assert each.complete(held, 200, 60_001) and each.track(["new"], at=60_001) == 1
     assert restored.claim(200_000) == queue.claim(200_000) != []
+
+
+def test_an_empty_claim_can_be_completed_like_any_other(queue):
+    queue.source()
+    sql = "select freshness.complete_many(jsonb_agg(to_jsonb(c) || %s)) from freshness.claim('acme', 10) c"
+    assert queue.db.value(sql, json.dumps({"status": 304})) == 0
+
+
+def test_a_field_class_is_one_class_in_any_letter_case(queue):
+    queue.source(1, burst=3, costs=json.dumps({"PRICE": 3}))
+    assert (queue.track(2, "Price"), queue.track(2, "price")) == (2, 0)
+    assert queue.status("needed_per_day") == 6
+    assert [claimed.field_class for claimed in queue.claim(0)] == ["price"]
+    assert queue.db.value("select freshness.untrack('acme', '{k0, k1}', 'pRICE')") == 2

@@ -45,8 +45,9 @@ fn complete(
     Ok(settle(vec![given.check()?])? == 1)
 }
 
-/// Reports many, or none if any is malformed.
-fn complete_many(results: Json<'_>, at: Option<Timestamp>) -> Result<i64> {
+/// Reports many, or none if any is malformed. NULL is what `jsonb_agg` makes of an empty claim.
+fn complete_many(results: Option<Json<'_>>, at: Option<Timestamp>) -> Result<i64> {
+    let Some(results) = results else { return Ok(0) };
     let (results, at) = (results.objects("results")?, write_time(at)?);
     if results.len() > MOST_RESULTS {
         return Err(Kind::LimitExceeded

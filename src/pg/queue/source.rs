@@ -123,12 +123,12 @@ impl Source {
 
     /// `None` if no item of that class was ever tracked.
     pub fn class_named(&self, name: &str) -> Result<Option<Class>> {
-        Ok(self.classes()?.into_iter().find(|class| class.name == name))
+        Ok(self.classes()?.into_iter().find(|class| class.name.eq_ignore_ascii_case(name)))
     }
 
     /// The tokens that one request for a field class takes.
     pub fn cost(&self, field_class: &str) -> f64 {
-        self.costs.iter().find(|(name, _)| name == field_class).map_or(1.0, |&(_, cost)| cost)
+        self.costs.iter().find(|(name, _)| name.eq_ignore_ascii_case(field_class)).map_or(1.0, |&(_, cost)| cost)
     }
 
     /// The policy for one of its classes at `at`. `round` shares out the allowance until there is a plan.

@@ -90,6 +90,7 @@ fn track(source: &str, keys: Value<'_>, field_class: &str, weight: Option<f64>, 
 /// A field class's id. It also keeps the source from being dropped until the transaction ends.
 fn ensure_class(source: &Source, field_class: &str) -> Result<i32> {
     check_length("field_class", field_class)?;
+    let field_class = field_class.to_ascii_lowercase();
     if Query::volatile("SELECT FROM freshness.queue_source WHERE source_id = $1 FOR KEY SHARE").bind(source.id).run()
         == 0
     {
@@ -107,7 +108,7 @@ fn ensure_class(source: &Source, field_class: &str) -> Result<i32> {
         }
         let insert =
             "INSERT INTO freshness.queue_class (source_id, field_class) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        Query::volatile(insert).bind(source.id).bind(field_class).run();
+        Query::volatile(insert).bind(source.id).bind(field_class.as_str()).run();
     }
 }
 
