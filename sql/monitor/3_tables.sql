@@ -211,6 +211,6 @@ AS 'MODULE_PATHNAME', 'freshness_spell' LANGUAGE c IMMUTABLE STRICT PARALLEL SAF
 COMMENT ON FUNCTION freshness.spell IS 'internal: a duration as an alarm spells it';
 
 CREATE FUNCTION freshness.subject(target regclass, source text, part text) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
+LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified
 RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
 COMMENT ON FUNCTION freshness.subject IS 'internal: the name of what an alarm or a picture is about';

@@ -181,7 +181,8 @@ $$;
 COMMENT ON FUNCTION freshness.mute_alarm IS 'hides an alarm, for one subject or for all, until a time; a past time shows it again';
 
 CREATE VIEW freshness.muted_alarms AS
-SELECT alarm, nullif(subject, '') AS subject, until FROM freshness.alarm_mute WHERE until > statement_timestamp();
+SELECT alarm, nullif(subject, '') AS subject, nullif(until, 'infinity') AS until
+FROM freshness.alarm_mute WHERE until > statement_timestamp();
 COMMENT ON VIEW freshness.muted_alarms IS 'the alarms that are hidden now';
 
 SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history',

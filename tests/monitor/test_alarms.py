@@ -38,6 +38,21 @@ def test_a_rise_does_not_become_its_own_baseline(offers, alarm, lag):
     assert offers.rows("select alarm, since, cleared_at from freshness.alarm_history") == [(alarm, day(8), day(24, 2))]
 
 
+def test_a_new_feed_that_is_always_slow_has_no_lag_alarm(offers):
+    for hour in range(0, 48, 4):
+        play(offers, day(0, hour), day(0, hour + 4), "10", lag="30 minutes")
+        maintain(offers, day(0, hour + 4))
+    assert offers.column("select alarm from freshness.alarm_history") == []
+
+
+def test_a_subject_from_the_history_mutes_its_alarm(offers):
+    play(offers, day(0), day(0, 2), "60", lag="-5 minutes")
+    maintain(offers, day(0, 2))
+    assert list(alarms(offers, day(0, 2))) == [("clamps", ACME)]
+    offers.run("select freshness.mute_alarm(alarm, subject) from freshness.alarm_history")
+    assert alarms(offers, day(0, 2)) == {}
+
+
 def test_nothing_but_304s_for_a_day_alarms_except_on_a_usual_weekend(offers):
     ingest(offers, [offer(0)], day(0))
     play(offers, day(0), day(15), OFFICE_HOURS)

@@ -43,7 +43,8 @@ impl Gauge<'_> {
     pub fn rise(&self, now: Slot) -> Option<Rise> {
         let hour = now - HOUR..now + 1;
         let (seen, count) = (self.level(&hour)?, self.wholes.sum(&hour));
-        let usual = self.usual(&hour);
+        // A share is best at zero, but a mean has no level to be held to until it has a past.
+        let usual = self.usual(&hour).or(matches!(self.measure, Measure::Share).then_some(0.0))?;
         let (limit, at_least) = match self.measure {
             // Halfway to 1 is a rise too, or a share that is usually a third could never alarm.
             Measure::Share => {
@@ -56,7 +57,7 @@ impl Gauge<'_> {
     }
 
     /// The level at this time of day or at this time of the week, whichever is higher: a weekly replay is no news.
-    fn usual(&self, hour: &Range<Slot>) -> f64 {
+    fn usual(&self, hour: &Range<Slot>) -> Option<f64> {
         let at_like_times = |step: Slot, periods: usize| {
             // The worst of three hours, in case the replay slipped by one.
             let worst = |like: Range<Slot>| {
@@ -69,7 +70,7 @@ impl Gauge<'_> {
         // With no clean like period, a level that has always been there becomes the usual one after a day.
         let before_today = || self.level(&(self.past.known_from.min(hour.end - DAY)..hour.end - DAY));
         let levels = [at_like_times(DAY, 7), at_like_times(WEEK, WEEKS)];
-        levels.into_iter().flatten().reduce(f64::max).or_else(before_today).unwrap_or(0.0)
+        levels.into_iter().flatten().reduce(f64::max).or_else(before_today)
     }
 
     /// The start of the run that is furthest over the limit, and reaches past no hour that was under it.
