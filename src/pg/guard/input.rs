@@ -266,11 +266,11 @@ impl Field {
             }
             Given::Json(json) => json.unquoted(),
             Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
-            // A CSV writer that quotes every field writes a missing number as "".
-            Given::Staged(value, own) => own.output(value)?.filter(|text| {
-                !text.is_empty() || matches!(kind.family, Family::Text | Family::PaddedText | Family::Bytes)
-            }),
+            Given::Staged(value, own) => own.output(value)?,
         };
+        // A CSV file has no way to say null but a blank.
+        let text = text.filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
+        let text = text.map(|text| if kind.family == Family::Integer { without_zero_fraction(text) } else { text });
         if text.is_none() && !(live && kind.is_domain()) {
             return Ok(Some(Value::null(kind.oid)));
         }
@@ -296,6 +296,14 @@ impl Field {
 
     fn error(&self, kind: Kind, number: i64, problem: &str, hint: &str) -> Error {
         kind.error(format!("row {number}: column \"{}\" {problem}", self.column.name)).hint(hint)
+    }
+}
+
+/// "149.0" as "149": a data frame writes whole numbers so. "1.000" stays, since it may mean a thousand.
+fn without_zero_fraction(number: &str) -> &str {
+    match number.trim_ascii_end().split_once('.') {
+        Some((whole, "0" | "00")) if whole.ends_with(|last: char| last.is_ascii_digit()) => whole,
+        _ => number,
     }
 }
 

@@ -89,6 +89,14 @@ impl Type {
         self.oid == other.oid && (self.typmod == other.typmod || self.typmod < 0)
     }
 
+    /// Whether the empty string may be a value: so it is for strings, and for other extensions' types such as `hstore`.
+    pub fn may_be_empty(self) -> bool {
+        let (mut category, mut is_preferred) = (0, false);
+        // SAFETY: a catalog look-up that writes to the two variables.
+        unsafe { pg_sys::get_type_category_preferred(self.base, &raw mut category, &raw mut is_preferred) };
+        category as u8 == b'S' || category as u8 == b'U' && matches!(self.family, Family::Bytes | Family::Other)
+    }
+
     /// Whether equal values always have the same JSON form from [`Self::key_json`].
     pub fn has_one_spelling(self) -> bool {
         // SAFETY: a catalog look-up.
