@@ -1,7 +1,9 @@
 """The two aggregates against their alternatives, and the alarms against the length of the history."""
 
+from contextlib import closing
+from dataclasses import replace
+
 from benches.harness import Bench
-from tests.cluster import Db
 
 FEEDS = 20
 
@@ -73,25 +75,19 @@ def aggregates(bench: Bench) -> None:
     bench.report("tdigest / age_agg", took["tdigest"] / took["age_agg"], at_least=1.6)
 
 
-def with_history(bench: Bench, days: int) -> Db:
-    """A connection to a new database that holds this much history."""
+def alarms_time(bench: Bench, days: int) -> float:
+    """The view's best time in a new database that holds this much history."""
     bench.db.run(f"create database history_{days}")
-    db = bench.db.cluster.connect(f"history_{days}")
-    db.run(HISTORY.format(feeds=bench.rows(FEEDS), days=days))
-    return db
+    with closing(bench.db.cluster.connect(f"history_{days}")) as db:
+        db.run(HISTORY.format(feeds=bench.rows(FEEDS), days=days))
+        (took,) = replace(bench, db=db).times({f"alarms, {days} days": "table freshness.alarms"}, rounds=15).values()
+    return took
 
 
 def alarms(bench: Bench) -> None:
-    """Four weeks of history against forty. They are two backends, so this is wall time even under --cpu."""
-    short, long = with_history(bench, 28), with_history(bench, 280)
-    wall = Bench(bench.db, bench.trace, bench.only, bench.scale, cpu=False)
-    query = "table freshness.alarms"
-    took = wall.times(
-        {"alarms, 28 days": lambda: short.run(query), "alarms, 280 days": lambda: long.run(query)}, rounds=15
-    )
-    bench.report("alarms at ten times the history", took["alarms, 280 days"] / took["alarms, 28 days"], at_most=2)
-    short.close()
-    long.close()
+    """Four weeks of history against forty."""
+    short, long = alarms_time(bench, 28), alarms_time(bench, 280)
+    bench.report("alarms at ten times the history", long / short, at_most=2)
 
 
 def run(bench: Bench) -> None:
