@@ -16,22 +16,33 @@ pub struct Breach {
     pub summary: Drift,
 }
 
-/// Looks at every run of `audits`, which are newest first, that ends with the newest.
-/// A breach is over once the audits since are clearly below it, and no breach themselves.
+/// The latest audits, when they are no breach.
+struct Lull {
+    samples: f64,
+    wrong: f64,
+    /// The rate that they are surely under.
+    ceiling: f64,
+}
+
+/// Looks at every run of `audits`, which are newest first and unweighted, that ends with the newest.
+/// A breach is over once the audits since are clearly better than the rest of it.
 pub fn breach<'a>(audits: impl IntoIterator<Item = &'a [u64]>) -> Result<Option<Breach>> {
     let (mut run, mut worst, mut widest) = (Drift::default(), None, 0.0);
-    // The lowest rate that some shorter run, itself no breach, is surely under.
-    let mut ceiling = 1.0_f64;
+    let mut lulls: Vec<Lull> = Vec::new();
     for (older, audit) in audits.into_iter().enumerate() {
         Drift::merge(&mut run.0, audit)?;
         let (Some(rate), Some(expected)) = (run.rate(), run.expected()) else { continue };
-        let limit = MARGIN * expected;
-        let gap = if rate > limit { run.bounds(Confidence::ALARM).map_or(0.0, |(low, _)| low - limit) } else { 0.0 };
-        if gap > widest {
+        let (limit, samples) = (MARGIN * expected, run.in_budget_samples() as f64);
+        if rate <= limit {
+            let ceiling = run.bounds(Confidence::ALL_CLEAR).map_or(1.0, |(_, high)| high);
+            lulls.push(Lull { samples, wrong: rate * samples, ceiling });
+            continue;
+        }
+        let gap = run.bounds(Confidence::ALARM).map_or(0.0, |(low, _)| low - limit);
+        let ends_it = |lull: &Lull| rate * samples - lull.wrong > lull.ceiling * (samples - lull.samples);
+        if gap > widest && !lulls.iter().any(ends_it) {
             (worst, widest) = (Some(Breach { audits: older + 1, summary: run.clone() }), gap);
-        } else if worst.is_none() {
-            ceiling = ceiling.min(run.bounds(Confidence::ALL_CLEAR).map_or(1.0, |(_, high)| high));
         }
     }
-    Ok(worst.filter(|worst| worst.summary.rate().is_some_and(|rate| rate <= ceiling)))
+    Ok(worst)
 }

@@ -128,6 +128,7 @@ fn a_breach_starts_with_the_bad_audits_and_ends_with_the_good_ones() {
     assert_eq!(breached(&[3, 1, 0, 2, 1]), None);
     assert_eq!(breached(&[20, 15, 1, 0, 1]), Some(2));
     assert_eq!(breached(&[2; 96]), Some(96), "a doubled rate");
+    assert!(breached(&[1, 6, 6, 6, 6, 40, 40, 40]).is_some(), "better, but still a breach");
     assert_eq!(breached(&[1, 0, 20, 15, 20, 1]), None);
     assert_eq!(breached(&[vec![1; 40], vec![20; 8]].concat()), None);
 }
