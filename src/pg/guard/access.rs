@@ -11,7 +11,8 @@ use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::composite::Composite;
+use crate::pg::sys::datum::Oid;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
@@ -55,24 +56,19 @@ fn claimed_by(id: i64) -> Result<Option<Oid>> {
 }
 
 /// A guarded row's key, as the change log spells it.
-fn row_key<'a>(call: Call<'a>, offer: Value<'a>) -> Result<Option<Json<'a>>> {
-    let Some(row) = offer.row() else { return Ok(None) };
-    call.with_site(|site: &mut Option<(Oid, Rc<Guard>)>| {
-        let type_oid = row.row_type();
-        let guard = match site {
-            Some((known, guard)) if *known == type_oid => guard,
-            _ => {
-                let not_a_row = || {
-                    Kind::WrongObjectType
-                        .error("offer is not a row of a table")
-                        .hint("Pass the guarded table's alias, as in row_key(o).")
-                };
-                let table = Table::open(table::of_row_type(type_oid).ok_or_else(not_a_row)?)?;
-                &site.insert((type_oid, lookup::required_anywhere(&table)?)).1
-            }
-        };
-        guard.key_json(&Cells::from(row)).map(Some)
-    })
+fn row_key(offer: Composite<'_>) -> Result<Json<'_>> {
+    key_of(&*lookup::required_anywhere(&table_of_row(&offer)?)?, &offer)
+}
+
+pub fn key_of<'a>(guard: &Guard, offer: &Composite<'a>) -> Result<Json<'a>> {
+    offer.read(|row| guard.key_json(&Cells::from(row)).map(Json::copied))
+}
+
+/// The table that a row is from.
+pub fn table_of_row(offer: &Composite<'_>) -> Result<Table> {
+    let not_a_row =
+        || Kind::WrongObjectType.error("offer is not a row of a table").hint("Pass the guarded table's alias.");
+    Table::open(table::of_row_type(offer.row_type().0).ok_or_else(not_a_row)?)
 }
 
 /// How much of a guarded table the current user can read.
@@ -83,21 +79,25 @@ enum Sight {
     Policies(Rc<Guard>, String),
 }
 
+/// What a call site knows of the current user's rights, for one statement.
 #[derive(Default)]
-struct Sights {
+pub struct Sights {
     asked: Option<(Oid, Timestamp)>,
     of_guard: HashMap<i64, Sight>,
 }
 
 /// Whether the current user could read the row with this key; with no key, every row.
 fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> Result<bool> {
-    let Some(id) = id else { return Ok(false) };
-    call.with_site(|sights: &mut Sights| {
+    id.map_or(Ok(false), |id| call.with_site(|sights: &mut Sights| sights.may_read(id, key)))
+}
+
+impl Sights {
+    pub fn may_read(&mut self, id: i64, key: Option<Json<'_>>) -> Result<bool> {
         let asked = Some((current_user(), statement_time()));
-        if std::mem::replace(&mut sights.asked, asked) != asked {
-            sights.of_guard.clear();
+        if std::mem::replace(&mut self.asked, asked) != asked {
+            self.of_guard.clear();
         }
-        let sight = match sights.of_guard.entry(id) {
+        let sight = match self.of_guard.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(sight(id)?),
         };
@@ -114,7 +114,7 @@ fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> Result<bo
             }
             _ => Ok(false),
         }
-    })
+    }
 }
 
 fn sight(id: i64) -> Result<Sight> {

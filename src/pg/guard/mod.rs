@@ -3,7 +3,7 @@
 //! Every write, from plain SQL or from a batch function, reaches the table through the same triggers, so privileges,
 //! policies, constraints and partitions stay PostgreSQL's business. The triggers ask `model::guard::decide`.
 
-mod access;
+pub mod access;
 mod batch;
 mod beside;
 mod cascade;

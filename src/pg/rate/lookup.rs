@@ -1,49 +1,78 @@
 //! `rate_row`: one row's learnt rate, by index.
 
-use crate::model::error::{Kind, Result};
+use std::collections::HashMap;
+
+use crate::model::error::Result;
 use crate::model::names::choose;
 use crate::model::rate::history::key_hash;
 use crate::model::rate::profile::Profile;
+use crate::pg::guard::access::{Sights, key_of, table_of_row};
 use crate::pg::guard::lookup;
 use crate::pg::sys::backend::as_extension_owner;
-use crate::pg::sys::call::export;
+use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cells::Cells;
+use crate::pg::sys::composite::Composite;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::rows::Record;
+use crate::pg::sys::heap::Heap;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::rows::{Record, Row};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::summary::{Built, Stored};
-use crate::pg::sys::table::{self, Table};
 
 export!(rate_row);
 
-const FIND: &str = "
-    SELECT coalesce(r.rate, b.rate), coalesce(r.low, b.low), coalesce(r.high, b.high), r.saturated IS TRUE, b.profile
-    FROM freshness.learnt_bucket b
-    LEFT JOIN freshness.learnt_rate r ON (r.guard_id, r.bucket, r.key_hash, r.key) = (b.guard_id, b.bucket, $4, $5)
-    WHERE b.guard_id = $1 AND b.source = $2 AND b.field_class = $3";
+/// Where each source and class last had its bucket. `learn` numbers them anew, so this is only a hint.
+type Places = HashMap<(String, String), i64>;
 
 /// NULL for a NULL row, for one that the user could not read, and for a source that has not been learnt.
-fn rate_row<'a>(offer: Value<'a>, field_class: &str) -> Result<Option<Record<'a, 5>>> {
-    let Some(row) = offer.row() else { return Ok(None) };
-    let relation = table::of_row_type(row.row_type()).ok_or_else(|| {
-        Kind::WrongObjectType
-            .error("offer is not a row of a guarded table")
-            .hint("Pass the table's alias, as in rate_row(o, 'price').")
-    })?;
-    let guard = lookup::required(&Table::open(relation)?)?;
+fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: &str) -> Result<Option<Record<'a, 5>>> {
+    let Some(offer) = offer else { return Ok(None) };
+    let guard = lookup::required(&table_of_row(&offer)?)?;
     let classes: Vec<(&str, &str)> = guard.classes.iter().map(|(name, _)| (name.as_str(), name.as_str())).collect();
     let class = choose("field class", field_class, &classes)?;
-    let row = Cells::from(row);
-    let (source, key) = (guard.source_of(&row)?, guard.key_json(&row)?);
-    let (hash, key) = (key_hash(key.text()), Value::from(key));
-    if Query::stable("SELECT WHERE freshness.may_read($1, $2)").bind(guard.id()).bind(key).run() == 0 {
-        return Ok(None);
-    }
-    as_extension_owner(|| {
-        Query::stable(FIND).bind(guard.id()).bind(&*source).bind(class).bind(hash).bind(key).first(|found| {
-            let figure = |column| found.get::<Option<f64>>(column).map(Value::from);
-            let profile = Built::<Profile>::new(found.get::<Stored<'_, Profile>>(4)?.to_vec());
-            Ok(Record([figure(0)?, figure(1)?, figure(2)?, found.get::<bool>(3)?.into(), profile.into()]))
-        })
+    let source = offer.read(|row| guard.source_of(&Cells::from(row)).map(|source| source.into_owned()))?;
+    let key = key_of(&guard, &offer)?;
+
+    call.with_site(|(sights, places): &mut (Sights, Places)| {
+        if !sights.may_read(guard.id(), Some(key))? {
+            return Ok(None);
+        }
+        let (buckets, rates) = (Heap::read("learnt_bucket"), Heap::read("learnt_rate"));
+        let Some(bucket) = find_bucket(&buckets, guard.id(), (source, class.to_owned()), places)? else {
+            return Ok(None);
+        };
+        let key = key.text();
+        let mut items = rates.cursor("learnt_rate_pkey", 3, false);
+        items.seek(&[guard.id().into(), bucket.value(1), key_hash(key).into()]);
+        let item = items.find(|item| item.get(8).is_ok_and(|other: Json<'_>| other.text() == key));
+
+        // Rate, low and high stand one column further on in an item's row than in its bucket's.
+        let figure = |column: usize| {
+            let own = item.map(|item| item.get::<Option<f64>>(column + 1)).transpose()?.flatten();
+            Ok(Value::from(own.or(bucket.get(column)?)))
+        };
+        let saturated = item.map_or(Ok(false), |item| item.get(7))?;
+        let profile = Built::<Profile>::new(bucket.get::<Stored<'_, Profile>>(8)?.to_vec());
+        Ok(Some(Record([figure(3)?, figure(4)?, figure(5)?, saturated.into(), profile.into()])))
     })
+}
+
+/// The bucket of a source and class.
+fn find_bucket<'h>(
+    buckets: &'h Heap,
+    guard: i64,
+    name: (String, String),
+    places: &mut Places,
+) -> Result<Option<Row<'h>>> {
+    let at = |place: i64| buckets.cursor("learnt_bucket_pkey", 2, false).seek(&[guard.into(), place.into()]).next();
+    if let Some(bucket) = places.get(&name).and_then(|&place| at(place))
+        && (bucket.get(6)?, bucket.get(7)?) == (name.0.as_str(), name.1.as_str())
+    {
+        return Ok(Some(bucket));
+    }
+    let sql = "SELECT bucket FROM freshness.learnt_bucket WHERE guard_id = $1 AND source = $2 AND field_class = $3";
+    let query = Query::stable(sql).bind(guard).bind(name.0.as_str()).bind(name.1.as_str());
+    let Some(place) = as_extension_owner(|| query.first(|row| row.get::<i64>(0)))? else { return Ok(None) };
+    places.insert(name, place);
+    Ok(at(place))
 }

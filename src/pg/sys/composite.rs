@@ -11,7 +11,7 @@ use super::rows::{Row, Shape};
 use super::{table, text};
 use crate::model::error::{Result, required};
 
-/// A row of any type. Unlike `Value::row`, it reads one without copying the type's description.
+/// A row of any type.
 pub struct Composite<'a>(*mut pg_sys::HeapTupleHeaderData, PhantomData<&'a ()>);
 
 impl FromDatum<'_> for Composite<'_> {

@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
 
-use pgrx::pg_sys::JsonbIteratorToken::{self as Token, WJB_BEGIN_ARRAY, WJB_BEGIN_OBJECT, WJB_DONE, WJB_ELEM};
-use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_ARRAY, WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
+use pgrx::pg_sys::JsonbIteratorToken::{self as Token, WJB_BEGIN_OBJECT, WJB_DONE, WJB_ELEM};
+use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
 use pgrx::pg_sys::{self, Datum, JsonbParseState, JsonbValue, jbvType};
 
 use super::datum::{FromDatum, IntoDatum, Oid};
@@ -104,9 +104,11 @@ impl<'a> Json<'a> {
         Self::build(WJB_BEGIN_OBJECT, &mut steps, WJB_END_OBJECT)
     }
 
-    pub fn array(elements: impl IntoIterator<Item = Json<'a>>) -> Self {
-        let steps = elements.into_iter().map(|element| (WJB_ELEM, element.raw()));
-        Self::build(WJB_BEGIN_ARRAY, &mut steps.collect::<Vec<_>>(), WJB_END_ARRAY)
+    /// A copy in the current memory context, which borrows nothing.
+    pub fn copied<'b>(self) -> Json<'b> {
+        let mut value = self.raw();
+        // SAFETY: `raw` made a well-formed value, and the result is a new datum.
+        unsafe { Json::from_jsonb(protect(|| JsonbValueToJsonb(&mut value))) }
     }
 
     /// Parses JSON text with PostgreSQL's parser.

@@ -121,11 +121,6 @@ impl<'a> Row<'a> {
         self.value(column).get()
     }
 
-    pub fn row_type(self) -> Oid {
-        // SAFETY: the descriptor is live.
-        unsafe { (*self.shape.desc).tdtypeid }
-    }
-
     /// Its `ctid`.
     pub fn id(self) -> Value<'a> {
         // SAFETY: a tid is passed by reference, and the tuple outlives `'a`.
@@ -218,27 +213,5 @@ impl<'a> Rows<'a> {
 impl Output for Rows<'_> {
     fn finish(self, _: Call<'_>) -> Option<Datum> {
         Some(Datum::from(0))
-    }
-}
-
-impl<'a> Value<'a> {
-    /// A composite value as a row; `None` for NULL and for any other type.
-    pub fn row(self) -> Option<Row<'a>> {
-        // SAFETY: a value of a row type is a tuple's header, which names its own type; the descriptor is a copy.
-        unsafe {
-            let datum = self.datum.filter(|_| pg_sys::type_is_rowtype(self.type_oid))?;
-            let header = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast::<pg_sys::HeapTupleHeaderData>();
-            let fields = (*header).t_choice.t_datum;
-            let tuple = memory::allocate(size_of::<pg_sys::HeapTupleData>()).cast::<pg_sys::HeapTupleData>();
-            tuple.write(pg_sys::HeapTupleData {
-                t_len: pgrx::varsize(header.cast()) as u32,
-                t_data: header,
-                ..Default::default()
-            });
-            Some(Row::from_raw(
-                tuple,
-                Shape::from_raw(pg_sys::lookup_rowtype_tupdesc_copy(fields.datum_typeid, fields.datum_typmod)),
-            ))
-        }
     }
 }

@@ -36,7 +36,5 @@ pub fn seconds<'a>(span: Span) -> Json<'a> {
 
 /// An object of the members that have a value.
 pub fn object<'a, const N: usize>(members: [(&str, Option<Json<'_>>); N]) -> Json<'a> {
-    let object = Json::object(members.into_iter().filter_map(|(key, value)| Some((key, value?))));
-    // SAFETY: the object is a new datum that holds copies of its members, so it need not die with them.
-    unsafe { std::mem::transmute::<Json<'_>, Json<'a>>(object) }
+    Json::object(members.into_iter().filter_map(|(key, value)| Some((key, value?)))).copied()
 }
