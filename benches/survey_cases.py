@@ -161,7 +161,7 @@ WRITES: dict[str, tuple[str, str | None]] = {
     "note_history": each("freshness.note_history('api', sku, 'price', array[source_as_of, observed_at], array[observed_at])"),
 }  # fmt: skip
 
-VIEWS = """guards change_log rejected_writes write_stats snapshot_log repair_log stream_gaps rates bucket_rates budgets field_classes
+VIEWS = """duties guards change_log rejected_writes write_stats snapshot_log repair_log stream_gaps rates bucket_rates budgets field_classes
     decisions tiers surges queue sources queue_rates alarms alarm_history alarm_kinds muted_alarms audit_log drift_report
     age_report feed_health retention check_guards() alarms_at(now()) drift_report_at(now()) age_report_at(now())
     feed_health_at(now()) feed_rhythm(now()) report() maintain() learn('offer') replan('api') audit_sample('offer',500)"""

@@ -92,6 +92,11 @@ BEGIN ATOMIC
     FROM part p JOIN pg_trigger t ON t.tgrelid = p.relation JOIN freshness.guard_trigger_kinds k ON k.function = 'guard_row'
     WHERE t.tgtype & 3 = 3 AND t.tgname > k.name AND t.tgenabled <> 'D' AND (t.tgparentid = 0 OR p.relation = p.target)
     UNION ALL
+    SELECT t.tgrelid::regclass, format('commitment trigger %I is disabled', t.tgname),
+           format('ALTER TABLE %s ENABLE TRIGGER %I;', t.tgrelid::regclass, t.tgname)
+    FROM pg_trigger t JOIN pg_proc f ON f.oid = t.tgfoid
+    WHERE f.pronamespace = 'freshness'::regnamespace AND f.proname = 'check_commitment' AND t.tgenabled NOT IN ('O', 'A')
+    UNION ALL
     SELECT l.target, 'it uses table inheritance, so its key is not unique', 'Undo it with ALTER TABLE ... NO INHERIT.'
     FROM listed l WHERE freshness.uses_inheritance(l.target)
     ORDER BY 1, 2;

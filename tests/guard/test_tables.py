@@ -273,3 +273,22 @@ def test_writes_by_users_triggers_are_ordinary_writes(offers):
                   when (new.sku <> 'echo') execute function echo()""")
     assert ingest(offers, put(1, sku="skip"), put(1), put(0)) == ["skipped", "inserted", "stale"]
     assert state(offers, "echo")[:2] == (1, 1)
+
+
+def test_an_expiry_is_never_ignored(db):
+    db.run(f"create table t (k int primary key, source_version int, {BOOKKEEPING}); select freshness.guard('t')")
+    db.run("alter table t add valid_until timestamptz default now() - interval '1 s'")
+    db.fails("55000", "insert into t values (1, 1)")
+    db.run("select freshness.guard('t')")
+    db.run("select freshness.ingest('t', %s)", dumps({"k": 1, "source_version": 1}))
+    assert db.value("select freshness.evaluate_row(t, 'price', 'listing') from t") == "revalidate_first"
+
+
+def test_check_guards_finds_a_disabled_commitment(offers):
+    offers.run("""create table hold (s text, k text, foreign key (s, k) references offer);
+                  select freshness.guard_commitment('hold', 'offer', 'price', 'quote');
+                  alter table hold disable trigger user""")
+    assert problems(offers)
+    for fix in offers.column("select fix from freshness.check_guards()"):
+        offers.run(fix)
+    assert problems(offers) == []

@@ -25,6 +25,8 @@ pub struct Settings {
     pub source_as_of: Option<String>,
     pub valid_until: Option<String>,
     pub tombstone: Option<String>,
+    /// The usual time columns that the table lacked. To ignore one that is added would make stale rows look fresh.
+    pub absent: Vec<String>,
     /// The feed columns of each field class.
     pub fields: BTreeMap<String, Vec<String>>,
     /// Set when `fields` was not given: columns added later are feed columns too, and only these are not.

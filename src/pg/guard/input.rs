@@ -78,7 +78,9 @@ impl<'t> Reader<'t> {
             } else {
                 Role::Bookkeeping
             };
-            let default = if role == Role::Value { table.default_of(column.index) } else { None };
+            let takes_default =
+                role == Role::Value || action == Action::Write && guard.valid_until.as_ref().is_some_and(is);
+            let default = if takes_default { table.default_of(column.index) } else { None };
             Field { column: column.clone(), role, input: Input::new(column.kind), default }
         };
         let fields = guard

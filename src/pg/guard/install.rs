@@ -41,7 +41,12 @@ fn guard(
         |name, usual| named(name, usual).filter(|name| name != usual || table.shape().find(name).is_some());
     let version = version.unwrap_or_else(|| "source_version".to_owned());
     let observed_at = observed_at.unwrap_or_else(|| "observed_at".to_owned());
+    let absent = [(&source_as_of, "source_as_of"), (&valid_until, "valid_until")].into_iter();
+    let absent = absent.filter(|(name, usual)| {
+        name.as_deref().is_none_or(|name| name == *usual) && table.shape().find(usual).is_none()
+    });
     let mut settings = Settings {
+        absent: absent.map(|(_, usual)| usual.to_owned()).collect(),
         format: FORMAT,
         id: random_id(),
         since: wall_time().0,

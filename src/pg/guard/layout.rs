@@ -147,6 +147,9 @@ impl Guard {
             }
             column.check(table, role)?;
         }
+        if let Some(name) = settings.absent.iter().find(|name| table.shape().find(name).is_some()) {
+            return Err(Kind::InvalidTableDefinition.error(format!("column \"{name}\" was added since")));
+        }
         let find = |name: &String| Column::find(table, name, "fields");
         let find_all = |names: &[String]| names.iter().map(find).collect::<Result<Vec<_>>>();
         let optional = |name: &Option<String>| name.as_ref().map(find).transpose();
