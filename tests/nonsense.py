@@ -30,6 +30,9 @@ SCENE = """
     select freshness.maintain();
 """
 
+# These get nonsense too, but no call of them can succeed on a server without Citus.
+NEED_CITUS = {"gather", "prepare_citus", "run_on"}
+
 # What must go on working after a write to a table whose name starts like this, whatever was written.
 AFTERWARDS = {
     "queue_": """
@@ -132,6 +135,7 @@ SANE = {
     "drop_field_class.name": "'price'",
     "drop_decision.name": "'listing'",
     "drop_tier.name": "'hot'",
+    "gather.view": "'node_change_log'",
     "complete.retry_after": "'120'",
     **{
         f"{name} text": f"'{value}'"
@@ -144,6 +148,9 @@ SANE = {
             "silence": "alarm",
             "changes": "log",
             "rise": "harm",
+            "learn": "action",
+            "this": "nodes",
+            "select 1": "command",
             "stored": "high_water",
             "UTC": "time_zone",
             "hot": "tier",

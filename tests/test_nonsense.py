@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psycopg
 import pytest
 
-from tests.nonsense import AFTERWARDS, JSONS, MEMBERS, NONSENSE, OPTIONAL_MEMBERS, SANE, SCENE, quoted
+from tests.nonsense import AFTERWARDS, JSONS, MEMBERS, NEED_CITUS, NONSENSE, OPTIONAL_MEMBERS, SANE, SCENE, quoted
 
 # SQL cannot pass a value of type internal: such functions are reached through their aggregates.
 FUNCTIONS = """
@@ -126,7 +126,7 @@ def outcome(db, function, query):
 
 
 def test_sane_arguments_get_past_every_check(scene):
-    callable_ones = [function for function in functions(scene) if not function.is_trigger]
+    callable_ones = [each for each in functions(scene) if not each.is_trigger and each.name not in NEED_CITUS]
     assert {"f", "a", "w"} == {function.kind for function in callable_ones}
     errors = {each.query(each.sane): outcome(scene, each, each.query(each.sane)) for each in callable_ones}
     assert not [f"{query}\n{found}" for query, found in errors.items() if any(found)]
