@@ -185,7 +185,7 @@ def test_upkeep_runs_on_every_node_and_alarms_say_what_they_miss(citus):
     for node in (db, citus.first, citus.second):
         assert node.rows("select * from freshness.maintain() where problem is not null") == []
     assert db.value("select sum(inserted) from freshness.write_stats") == 50
-    assert db.rows("select alarm, subject from freshness.alarms") == [("unwatched", "offer")]
+    assert db.rows("select alarm, subject from freshness.alarms") == [("unwatched", "public.offer")]
     assert db.rows("table freshness.feed_health") == []
 
 
