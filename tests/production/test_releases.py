@@ -1,0 +1,99 @@
+"""Each frozen release updates to this version: its catalog then equals a fresh one, and its data still reads."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.production.calls import answers, calls, errors
+from tests.production.releases import SAMPLES, SCRIPTS, VERSION, built_script, script_name, stored_forms
+from tests.production.site import carry_on
+
+FROZEN = sorted({VERSION, *(script.stem.split("--")[1] for script in SCRIPTS.glob("*.sql"))})
+
+
+def offer_script(cluster, name, text):
+    """Adds a script to the cluster's private copy of the installation."""
+    (Path(cluster.tool("pg_config", "--sharedir").strip()) / "extension" / name).write_text(text)
+
+
+def catalog(db):
+    """The extension's members, what it has dumps include, and every definition, comment and grant. Destroys it."""
+    extension = "(select oid from pg_extension where extname = 'pg_freshness')"
+    members = f"from pg_depend where deptype = 'e' and refobjid = {extension}"
+    lines = db.column(f"select pg_describe_object(classid, objid, 0) {members} order by 1")
+    lines += db.column("""select format('dumps %s %s', relation::regclass, condition)
+                          from pg_extension, unnest(extconfig, extcondition) c (relation, condition) order by 1""")
+    # Once they are no longer members, pg_dump spells the objects out.
+    db.run(f"delete {members}; delete from pg_init_privs where privtype = 'e'")
+    dump = db.cluster.tool("pg_dump", "-d", db.dsn, "--schema-only", "--schema=freshness")
+    return lines + [line for line in dump.splitlines() if not line.startswith(("\\restrict", "\\unrestrict"))]
+
+
+def install(db, version):
+    if version != VERSION:
+        offer_script(db.cluster, script_name(version), (SCRIPTS / script_name(version)).read_text())
+    db.run(f"create extension pg_freshness version '{version}'")
+
+
+def test_the_sql_is_what_was_frozen_for_this_version():
+    frozen = SCRIPTS / script_name(VERSION)
+    if not frozen.exists() or frozen.read_text() != built_script():
+        pytest.fail(
+            f"sql/ is not what was frozen for version {VERSION}. If it is not released yet, run `make freeze`. "
+            f"Otherwise raise the version in Cargo.toml, repeat the change in "
+            f"sql/updates/pg_freshness--{VERSION}--NEW.sql, and then run `make freeze`.",
+            pytrace=False,
+        )
+
+
+@pytest.mark.parametrize("version", FROZEN)
+def test_an_updated_catalog_equals_a_fresh_one(db, empty_db, version):
+    install(empty_db, version)
+    empty_db.run("alter extension pg_freshness update")
+    assert catalog(empty_db) == catalog(db)
+
+
+@pytest.mark.parametrize("version", FROZEN)
+def test_old_data_reads_and_writes_go_on(empty_db, version):
+    install(empty_db, version)
+    empty_db.psql((SAMPLES / version / "dump.sql").read_text())
+    empty_db.run("alter extension pg_freshness update")
+    assert errors(answers(empty_db, calls(empty_db))) == {}
+    carry_on(empty_db)
+
+    expected = stored_forms(empty_db)
+    for name, forms in json.loads((SAMPLES / version / "types.json").read_text()).items():
+        empty_db.run(f"create function {name}(bytea) returns freshness.{name} language internal as 'byteasend'")
+        oid = empty_db.value("select %s::regtype::oid", f"freshness.{name}")
+        sent = empty_db.connection.pgconn.exec_params(b"select $1::text", [bytes.fromhex(forms["binary"])], [oid], [1])
+        assert sent.get_value(0, 0).decode() == expected[name]["text"]
+        assert empty_db.value(f"select {name}(%s)::text", bytes.fromhex(forms["disk"])) == expected[name]["text"]
+        assert empty_db.value(f"select %s::freshness.{name}::text", forms["text"]) == expected[name]["text"]
+        assert json.loads(forms["text"]).items() <= json.loads(expected[name]["text"]).items()
+
+
+# How a make-believe earlier release differed, and the step that an update from it needs.
+REHEARSAL = [
+    ("ALTER FUNCTION freshness.as_of COST 7;", "ALTER FUNCTION freshness.as_of COST {cost};"),
+    ("REVOKE SELECT ON freshness.guards FROM PUBLIC;", "GRANT SELECT ON freshness.guards TO PUBLIC;"),
+    ("DROP INDEX freshness.change_entry_time;", "{index};"),
+    (
+        "SELECT pg_extension_config_dump('freshness.stream', 'WHERE false');",
+        "SELECT pg_extension_config_dump('freshness.stream', '');",
+    ),
+]
+
+
+@pytest.mark.parametrize("forgotten", [None, *range(len(REHEARSAL))])
+def test_a_rehearsed_update_matches_only_if_it_forgets_nothing(db, empty_db, forgotten):
+    cost, index = db.row("""select procost, pg_get_indexdef('freshness.change_entry_time'::regclass)
+                            from pg_proc where oid = 'freshness.as_of'::regproc""")
+    steps = [step.format(cost=cost, index=index) for number, (_, step) in enumerate(REHEARSAL) if number != forgotten]
+    offer_script(db.cluster, script_name("old"), built_script() + "\n".join(change for change, _ in REHEARSAL))
+    offer_script(db.cluster, script_name(f"old--{VERSION}"), "\n".join(steps))
+    empty_db.run("create extension pg_freshness version 'old'")
+    with closing(empty_db.connect()) as other:
+        other.run("alter extension pg_freshness update")
+    assert (catalog(empty_db) == catalog(db)) == (forgotten is None)
