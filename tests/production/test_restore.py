@@ -10,6 +10,11 @@ from tests.production.calls import answers, calls, errors
 from tests.production.site import DUTIES, build, carry_on, contents, ingest, offer, relations
 
 GRANTS = "select duty, role::text from freshness.duties order by 1, 2"
+# PostgreSQL 15.20 gives every table's columns an option that 18.6 refuses, with or without this extension.
+FORGET_COLUMN_VERSIONS = """
+    update pg_attribute set attoptions = (select array_agg(o) from unnest(attoptions) o where o !~ '^pg_attver=')
+    where attoptions is not null and attrelid >= 16384
+"""
 
 
 def grant_duties(db):
@@ -96,10 +101,17 @@ def test_pg_upgrade():
                 build(db)
                 grant_duties(db)
                 before, grants = contents(db), db.rows(GRANTS)
+                if "OLD_PG_CONFIG" in os.environ:
+                    db.run(FORGET_COLUMN_VERSIONS)
             old.control("stop")
             new.control("init")
             directories = ["-b", old.directory / "bin", "-B", new.directory / "bin", "-d", old.data, "-D", new.data]
-            new.tool("pg_upgrade", *directories, "--no-sync", as_server=True)
+            try:
+                new.tool("pg_upgrade", *directories, "--no-sync", as_server=True)
+            finally:
+                # It keeps its logs only if it failed.
+                for log in new.data.glob("pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log"):
+                    print(log.read_text()[-4000:])
         new.control("start")
         with closing(new.connect()) as db:
             assert contents(db) == before
