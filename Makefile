@@ -83,6 +83,8 @@ bench: build setup-tests
 lint: setup-tests
 	$(CARGO) fmt --check
 	$(PGRX) $(CARGO) clippy --locked --all-targets --features pg$(MAJOR) -- -D warnings
+	$(CARGO) fmt --check --manifest-path examples/poller/Cargo.toml
+	$(CARGO) clippy --locked --manifest-path examples/poller/Cargo.toml --target-dir target/poller -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

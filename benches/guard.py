@@ -15,14 +15,15 @@ FIELDS = '{"price": ["price_cents"], "availability": ["available_units"]}'
 COLUMNS = "supplier_id, sku, price_cents, available_units, source_version, source_as_of, observed_at"
 CONFLICT = """on conflict (supplier_id, sku) do update
     set price_cents = excluded.price_cents, available_units = excluded.available_units,
-        source_version = excluded.source_version, source_as_of = excluded.source_as_of, observed_at = excluded.observed_at"""
+        source_version = excluded.source_version, source_as_of = excluded.source_as_of,
+        observed_at = excluded.observed_at"""
 NEWER = "where excluded.source_version > existing.source_version"
 
 # One trigger function for any table, as an audit trigger is usually written. It does less than the guard: no
 # tombstones, dates or counts.
 GENERIC = f"""
-    create table generic_log (target regclass, source text, key jsonb, field_class text, old_value jsonb, new_value jsonb,
-                              observed_at timestamptz, source_as_of timestamptz, previous_as_of timestamptz);
+    create table generic_log (target regclass, source text, key jsonb, field_class text, old_value jsonb,
+        new_value jsonb, observed_at timestamptz, source_as_of timestamptz, previous_as_of timestamptz);
     create index on generic_log (target, observed_at);
     create function generic_guard() returns trigger language plpgsql as $$
     declare
@@ -46,13 +47,14 @@ GENERIC = f"""
     create trigger guard before update on generic for each row
     execute function generic_guard('source_version', 'supplier_id', 'sku', 'price_cents', 'available_units');
 """
+ROWS = 300_000
 TABLES = ("plain", "unlogged_guard", "logged_guard", "generic")
 
 
 def rows(count: int, version: str, price: str) -> str:
-    return f"""select 'supplier-' || g % 3 as supplier_id, 'sku-' || g as sku, {price} as price_cents, 4 as available_units,
-               {version} as source_version, now() - g * interval '1 us' as source_as_of, now() as observed_at
-               from generate_series(1, {count}) g"""
+    return f"""select 'supplier-' || g % 3 as supplier_id, 'sku-' || g as sku, {price} as price_cents,
+               4 as available_units, {version} as source_version, now() - g * interval '1 us' as source_as_of,
+               now() as observed_at from generate_series(1, {count}) g"""
 
 
 def upsert(table: str, source: str) -> str:
@@ -93,7 +95,8 @@ def ingest(bench: Bench) -> None:
     )
 
 
-def single(bench: Bench, count: int) -> None:
+def single(bench: Bench) -> None:
+    count = bench.rows(ROWS)
     reset(bench)
     bench.db.run("create sequence versions start 10 cache 100")
     values = "values ('supplier-' || :g::int % 3, 'sku-' || :g::int, :g::int, 4, nextval('versions'), now(), now())"
@@ -113,7 +116,7 @@ def single(bench: Bench, count: int) -> None:
 
 
 def snapshots(bench: Bench) -> None:
-    best = []
+    best: list[float] = []
     for count in bench.rows(500_000), bench.rows(5_000_000):
         reset(bench, filled=False)
         bench.db.run(f"drop table if exists staging; create table staging as {rows(count, '1', '100')}")
@@ -128,7 +131,7 @@ def snapshots(bench: Bench) -> None:
 
 
 def run(bench: Bench) -> None:
-    count = bench.rows(300_000)
+    count = bench.rows(ROWS)
     bench.db.run(GENERIC)
     for table in TABLES[:3]:
         bench.db.run(TABLE.format(name=table))
@@ -143,11 +146,6 @@ def run(bench: Bench) -> None:
     bench.db.run(f"create table stored as {rows(count, '5', '100')}")
     bench.db.run(f"create table feed as {rows(count, 'case when g % 10 = 0 then 4 else 6 end', '101 + g % 50')}")
     bench.db.run("vacuum analyze")
-    for name, part in {
-        "bulk": bulk,
-        "ingest": ingest,
-        "single": partial(single, count=count),
-        "snapshots": snapshots,
-    }.items():
-        if bench.wants(name):
+    for part in bulk, ingest, single, snapshots:
+        if bench.wants(part.__name__):
             part(bench)

@@ -70,7 +70,8 @@ def first_call(bench: Bench, sql: str) -> float:
 def not_timed(bench: Bench) -> list[str]:
     """Public functions and views that no case calls."""
     cases = " ".join([*(ours for ours, _ in (READS | WRITES).values()), *UPKEEP])
-    public = """select proname from pg_proc where pronamespace = 'freshness'::regnamespace and obj_description(oid) !~ '^internal'
+    public = """select proname from pg_proc where pronamespace = 'freshness'::regnamespace
+                and obj_description(oid) !~ '^internal'
                 union select relname from pg_class where relnamespace = 'freshness'::regnamespace and relkind = 'v'
                 and obj_description(oid) !~ '^internal' order by 1"""
     return [name for name in bench.db.column(public) if not re.search(rf"freshness\.{name}\b", cases)]

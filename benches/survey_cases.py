@@ -1,5 +1,8 @@
 """The survey's data, and each case as (ours, the hand-written alternative or None). {rows} is the input; {n} its size."""
 
+# A case reads best on one line, however long.
+# ruff: noqa: E501
+
 COLUMNS = "supplier, sku, price, units, about, source_version, source_as_of, observed_at"
 SETUP = f"""
 select setseed(0.7);
@@ -95,7 +98,7 @@ READS: dict[str, tuple[str, str | None]] = {
     "next_publication": each("freshness.next_publication(observed_at, '{06:00}', 'Europe/Oslo')", "(date_trunc('day', observed_at at time zone 'Europe/Oslo' - '6 h'::interval) + '30 h') at time zone 'Europe/Oslo'"),
     "version_from": each("freshness.version_from(observed_at)", "(extract(epoch from observed_at) * 1e9)::bigint"),
     "row_key": (OFFERS.format("freshness.row_key(o)"), OFFERS.format("jsonb_build_object('supplier', (o).supplier, 'sku', (o).sku)")),
-    "rate_row": (OFFERS.format("freshness.rate_row(o, 'price')"), OFFERS.format("(select l from freshness.learnt_rate l where l.key = jsonb_build_object('supplier', (o).supplier, 'sku', (o).sku) limit 1)")),
+    "rate_row": (OFFERS.format("freshness.rate_row(o, 'price')"), None),
     "hazard_agg": whole("freshness.rate(freshness.hazard_agg(age, changed))", "-ln(1 - avg(changed::int) * 0.999) / date_part('epoch', avg(age))"),
     "hazard": whole("freshness.hazard(age, changed)", "-ln(1 - avg(changed::int) * 0.999) / date_part('epoch', avg(age))"),
     "hazard_from_samples": (whole("freshness.hazard_from_samples(observed_at, about)")[0], "select avg(c::int), avg(g) from (select about <> lag(about) over w as c, observed_at - lag(observed_at) over w as g from {rows} window w as (order by observed_at)) s"),
@@ -138,7 +141,9 @@ UPSERT = (
 PLAIN_UPSERT = UPSERT.format("plain", NEWER) + " where excluded.source_version > o.source_version"
 JSON = f"(select jsonb_agg(m) from {NEWER})"
 KEYS = "(supplier, sku) in (select supplier, sku from {rows})"
-FRESH = f"(select supplier, sku || '+' as sku, price, units, about, source_version, source_as_of, observed_at from {{rows}}) m"
+FRESH = (
+    "(select supplier, sku || '+' as sku, price, units, about, source_version, source_as_of, observed_at from {rows}) m"
+)
 CONFIRMS = "(select jsonb_agg(m) from (select supplier, sku, source_version from {rows}) m)"
 
 # The alternatives keep a price log by a PL/pgSQL trigger for that one table, and nothing else that a guard keeps.

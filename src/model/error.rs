@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Class `FR` is ours: the SQL standard leaves no meaning on it, and PostgreSQL does not use it.
+    /// Our own two are in class 23, so that drivers raise an integrity error and not one that they retry.
     pub const fn sqlstate(self) -> &'static [u8; 5] {
         match self {
             Self::InvalidParameter => b"22023",
@@ -55,8 +55,8 @@ impl Kind {
             Self::LimitExceeded => b"54000",
             Self::SerializationFailure => b"40001",
             Self::TriggerProtocol => b"39P01",
-            Self::StaleCommitment => b"FR001",
-            Self::GuardViolation => b"FR002",
+            Self::StaleCommitment => b"23R01",
+            Self::GuardViolation => b"23R02",
         }
     }
 

@@ -65,7 +65,7 @@ def test_a_local_edit_and_a_newer_version_are_saved(offers, session, model):
 def test_a_feed_edit_needs_a_version(offers, session):
     with pytest.raises(DBAPIError) as raised:
         save(session, session.get(Offer, ("a", "k")), price=90)
-    assert raised.value.orig.sqlstate == "FR002"
+    assert raised.value.orig.sqlstate == "23R02"
 
 
 def test_an_older_version_is_stale_data(offers, session):

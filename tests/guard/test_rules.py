@@ -170,7 +170,7 @@ def test_an_orm_saves_a_whole_row(offers):
 )
 def test_an_update_that_cannot_be_ordered_is_an_error(offers, change):
     ingest(offers, put(5, valid_until=t(2000)))
-    assert offers.fails("FR002", f"update offer set {change}").message_hint
+    assert offers.fails("23R02", f"update offer set {change}").message_hint
 
 
 def test_an_update_without_a_version_may_confirm_expire_or_tombstone(offers):
@@ -178,7 +178,7 @@ def test_an_update_without_a_version_may_confirm_expire_or_tombstone(offers):
     assert [offers.run("update offer set observed_at = %s", t(at)) for at in (20, 15)] == [1, 0]
     assert state(offers) == (5, 100, t(20))
     assert offers.run("update offer set valid_until = now()") == offers.run("update offer set tombstoned = true") == 1
-    offers.fails("FR002", "update offer set tombstoned = false")
+    offers.fails("23R02", "update offer set tombstoned = false")
     offers.fails("22004", "update offer set source_version = null")
 
 
@@ -187,7 +187,7 @@ def test_delete_tombstones_and_truncate_is_refused(offers):
     offers.run("delete from offer")
     assert state(offers)[:2] == (5, None)
     assert ingest(offers, put(5)) == ["duplicate"]
-    offers.fails("FR002", "truncate offer")
+    offers.fails("23R02", "truncate offer")
 
 
 def test_an_epoch_outranks_the_version(offers):

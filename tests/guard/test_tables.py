@@ -101,10 +101,10 @@ def test_partitions_attached_before_and_after(db):
     assert db.value("select revived from freshness.write_stats where source = 'b'") == 1
     db.run("delete from offer")
     assert db.value("select count(*) from offer where tombstoned") == 2
-    db.fails("FR002", "truncate a")
+    db.fails("23R02", "truncate a")
     assert problems(db) == ["partition public.b is not protected from TRUNCATE"]
     db.run(GUARD)
-    db.fails("FR002", "truncate b")
+    db.fails("23R02", "truncate b")
     assert problems(db) == []
     db.fails("55000", "select freshness.guard('a')")
     db.run("alter table offer detach partition b; update b set price = 1; truncate b")
@@ -232,7 +232,7 @@ def test_guarding_again_after_a_rename_keeps_the_records(offers):
 def test_a_column_added_to_a_guard_without_fields_is_a_feed_column(db):
     db.run(f"{TABLE}; select freshness.guard('offer'); alter table offer add colour text")
     ingest(db, put(2, note=None, colour="red"))
-    db.fails("FR002", "update offer set colour = 'blue'")
+    db.fails("23R02", "update offer set colour = 'blue'")
     assert "colour" in db.value("select fields from freshness.guards")
 
 

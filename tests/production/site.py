@@ -48,8 +48,8 @@ def carry_on(db):
     assert ingest(db, offer("sku-8", 1, "globex", source_as_of="2026-03-01 08:30+00")) == ["deleted"]
     stock = [{"id": 1, "units": 0, "source_version": 4}, {"id": 3, "units": 0, "source_version": 6}]
     assert ingest(db, *stock, table='"Far away".stock') == ["stale", "updated"]
-    db.fails("FR002", "truncate offer cascade")
-    db.fails("FR001", "insert into reservation values ('acme', 'sku-2')")
+    db.fails("23R02", "truncate offer cascade")
+    db.fails("23R01", "insert into reservation values ('acme', 'sku-2')")
     assert db.value("select freshness.note_sequence('globex', 4)") == "late"
 
     assert db.value("select freshness.budget('price', 'listing', at => %s)::text", AT) == "01:30:00"

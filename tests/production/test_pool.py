@@ -79,7 +79,7 @@ def test_what_one_client_does_reaches_the_next_as_it_should(clients):
 
     one.run("begin; set local freshness.repair = 'only now'; update offer set price = 1; commit")
     for _ in clients:
-        two.fails("FR002", "update offer set price = 2")
+        two.fails("23R02", "update offer set price = 2")
 
     one.run("begin")
     ingest(one, offer("sku-7", 1))

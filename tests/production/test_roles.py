@@ -213,7 +213,7 @@ def test_nothing_is_diverted_by_search_path_or_a_temporary_table(site):
     ]
     assert [shadowed.run(sql) for sql in writes][:2] == [1, 9]
     assert site.value("select count(*) from public.offer where not tombstoned") == 0
-    shadowed.fails("FR001", "insert into public.reservation values ('acme', 'sku-1')")
+    shadowed.fails("23R01", "insert into public.reservation values ('acme', 'sku-1')")
 
 
 @pytest.mark.parametrize("schema", ["authorization plain", "; grant create on schema freshness to public"])

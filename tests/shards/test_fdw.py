@@ -123,8 +123,8 @@ def test_plain_writes_meet_the_shards_guard(front):
         assert front.run(f"update offer set price = 3, source_version = 6 where {row}") == 1
         front.run(f"delete from offer where {row}")
         assert front.row(f"select price, source_version, tombstoned from offer where {row}") == (3, 6, True)
-    front.fails("FR002", "update offer set price = price + 1 where not tombstoned")
-    front.fails("FR002", "truncate offer")
+    front.fails("23R02", "update offer set price = price + 1 where not tombstoned")
+    front.fails("23R02", "truncate offer")
 
 
 @pytest.mark.parametrize("table", ["offer", "offer_0"])

@@ -17,7 +17,7 @@ setup
     begin
         insert into booking values (sku);
         return 'booked';
-    exception when sqlstate 'FR001' then
+    exception when sqlstate '23R01' then
         get stacked diagnostics detail = pg_exception_detail;
         return detail::jsonb ->> 'reason';
     end $$;

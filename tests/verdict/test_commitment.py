@@ -41,20 +41,20 @@ def test_only_an_offer_that_is_served_can_be_booked(db):
         "gone": "tombstoned",
         "ahead": "clock-skew",
     }.items():
-        assert json.loads(db.fails("FR001", BOOK, sku).message_detail)["reason"] == reason
-        db.fails("FR001", "update booking set item = %s", sku)
+        assert json.loads(db.fails("23R01", BOOK, sku).message_detail)["reason"] == reason
+        db.fails("23R01", "update booking set item = %s", sku)
     db.run("update booking set item = 'also'")
     assert db.column("select item from booking") == ["also"]
 
 
 def test_a_never_seen_offer_cannot_be_booked(db):
-    db.fails("FR001", BOOK, "unheard of")
+    db.fails("23R01", BOOK, "unheard of")
     db.run("alter table booking alter constraint points deferrable initially deferred")
-    assert json.loads(db.fails("FR001", BOOK, "unheard of").message_detail)["reason"] == "never-observed"
+    assert json.loads(db.fails("23R01", BOOK, "unheard of").message_detail)["reason"] == "never-observed"
 
 
 def test_the_error_lets_an_application_revalidate_and_retry(db):
-    error = db.fails("FR001", BOOK, "stale")
+    error = db.fails("23R01", BOOK, "stale")
     assert "over-budget (age 10 minutes " in error.message_primary
     assert error.message_primary.endswith("budget 1 minute 55 seconds)")
     detail = json.loads(error.message_detail)
@@ -75,13 +75,13 @@ def test_a_booking_outlives_its_offer_and_may_have_none(db):
     db.run(BOOK, None)
     db.run("delete from offer where sku = 'fresh'")
     assert db.run("update booking set note = 'paid', item = item, seller = seller") == 2
-    db.fails("FR001", "update booking set item = 'fresh'")
+    db.fails("23R01", "update booking set item = 'fresh'")
 
 
 def test_the_wall_clock_counts_not_the_transactions_or_the_statements(db):
     db.run("select freshness.set_budget('availability', 'reservation', '50 ms')")
     db.fails(
-        "FR001",
+        "23R01",
         """do $$ begin
                insert into offer (supplier, sku, observed_at) values ('acme', 'new', statement_timestamp());
                perform pg_sleep(0.06);
@@ -94,25 +94,25 @@ def test_an_old_snapshot_does_not_keep_an_old_policy(db):
     late = db.connect()
     late.run("begin isolation level repeatable read; select 1")
     db.run("select freshness.set_budget('availability', 'reservation', '0')")
-    late.fails("FR001", BOOK, "fresh")
+    late.fails("23R01", BOOK, "fresh")
 
 
 def test_no_way_of_writing_gets_round_it(db):
     db.run(BOOK, "fresh")
     db.fails(
-        "FR001",
+        "23R01",
         "insert into booking (id, item) values (1, 'stale') on conflict (id) do update set item = excluded.item",
     )
     db.fails(
-        "FR001", "merge into booking using (select) s on false when not matched then insert (item) values ('stale')"
+        "23R01", "merge into booking using (select) s on false when not matched then insert (item) values ('stale')"
     )
     with pytest.raises(AssertionError, match="cannot commit"):
         db.psql("copy booking (item) from stdin;\nstale\n\\.\n")
     db.run("""create function divert() returns trigger language plpgsql as
                   $$ begin new.item := 'stale'; return new; end $$;
               create trigger zz before insert or update on booking for each row execute function divert()""")
-    db.fails("FR001", BOOK, "fresh")
-    db.fails("FR001", "update booking set note = 'x'")
+    db.fails("23R01", BOOK, "fresh")
+    db.fails("23R01", "update booking set note = 'x'")
 
 
 def test_a_retry_of_a_booking_already_made_is_harmless(db):
@@ -123,14 +123,14 @@ def test_a_retry_of_a_booking_already_made_is_harmless(db):
 
 def test_every_foreign_key_and_every_class_is_checked(db):
     db.run("alter table booking add spare text, add foreign key (seller, spare) references offer")
-    db.fails("FR001", "insert into booking (item, spare) values ('fresh', 'stale')")
+    db.fails("23R01", "insert into booking (item, spare) values ('fresh', 'stale')")
     db.run("select freshness.guard_commitment('booking', 'offer', 'Availability', 'listing')")
     db.run(BOOK, "stale")
     db.run(
         """select freshness.set_budget('price', 'quote', '5 min'),
                   freshness.guard_commitment('booking', 'offer', 'price', 'quote')"""
     )
-    assert json.loads(db.fails("FR001", BOOK, "stale").message_detail)["fieldClass"] == "price"
+    assert json.loads(db.fails("23R01", BOOK, "stale").message_detail)["fieldClass"] == "price"
     assert len(checks(db)) == 2
 
 
@@ -140,7 +140,7 @@ def test_it_is_idempotent_and_unguard_removes_it(db):
     for _ in range(2):
         db.run("select freshness.guard_commitment('booking', 'offer', 'AVAILABILITY', 'Reservation')")
     assert checks(db) == before
-    db.fails("FR001", BOOK, "stale")
+    db.fails("23R01", BOOK, "stale")
     db.run("select freshness.unguard('booking')")
     assert checks(db) == []
     db.run(BOOK, "stale")
@@ -152,7 +152,7 @@ def test_it_follows_renames_and_a_restore(db, empty_db):
     empty_db.psql(db.cluster.tool("pg_dump", "-d", db.dsn))
     for copy in (db, empty_db):
         copy.run(BOOK, "fresh")
-        copy.fails("FR001", BOOK, "stale")
+        copy.fails("23R01", BOOK, "stale")
 
 
 def test_it_fails_closed(db):
@@ -175,7 +175,7 @@ def test_partitions_on_both_sides(db):
         alter table hold attach partition hold_1 for values in (1)""")
     for table in ("hold", "hold_1"):
         db.run(f"insert into {table} (region, id) values (1, 1)")
-        db.fails("FR001", f"insert into {table} (region, id) values (1, 2)")
+        db.fails("23R01", f"insert into {table} (region, id) values (1, 2)")
 
 
 def test_a_clerk_needs_no_right_on_offers_and_learns_only_what_it_may_read(db):
@@ -184,7 +184,7 @@ def test_a_clerk_needs_no_right_on_offers_and_learns_only_what_it_may_read(db):
     clerk.run(BOOK, "fresh")
 
     def told(sku):
-        error = clerk.fails("FR001", BOOK, sku)
+        error = clerk.fails("23R01", BOOK, sku)
         assert ("age" in error.message_primary) == ("ageSeconds" in error.message_detail)
         return "ageSeconds" in error.message_detail
 
