@@ -1,9 +1,11 @@
 """The change log, who may read and write it, and stream sequences."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.cluster import wait_until
 from tests.guard.offers import GUARD, TABLE, delete, dumps, ingest, put, snapshot, stage, state, stats, t
 
 
@@ -128,3 +130,19 @@ def test_gaps_are_ranges_and_late_arrivals_close_them(db):
     numbers = random.Random(1).sample(range(60), 60)
     assert "duplicate" not in note(*numbers) and db.rows(gaps) == []
     assert set(note(*numbers)) == {"duplicate"}
+
+
+def test_an_insert_that_loses_a_race_to_a_tombstone_is_counted_once(offers):
+    inserter = offers.connect()
+    slow = """insert into offer (supplier, sku, price, source_version, observed_at)
+              select 'a', sku, 1, 1, now() from (values ('other', 0), ('k', 1)) v (sku, n)
+              where n = 0 or pg_advisory_xact_lock(1) is not null"""
+    offers.run("select pg_advisory_lock(1)")
+    with ThreadPoolExecutor(1) as pool:
+        inserted = pool.submit(inserter.run, slow)
+        wait_until(lambda: offers.rows("select from pg_locks where locktype = 'advisory' and not granted"))
+        ingest(offers, delete(3))
+        offers.run("select pg_advisory_unlock(1)")
+        inserted.result()
+    assert state(offers)[:2] == (3, None)
+    assert stats(offers) == {"inserted": 1, "deleted": 1, "stale": 1}

@@ -192,10 +192,7 @@ def test_a_mixed_workload():
         assert db.rows(live) == model.live_rows()
         counted = """select source, inserted + updated + deleted + revived + confirmed + duplicate + stale
                      from freshness.write_stats where source <> 'listed'"""
-        counts = dict(db.rows(counted))
-        assert counts["polled"] == model.sent["polled"]
-        # A row-less tombstone that races with an insert of its key is delivered again, and so counted twice.
-        assert 0 <= counts["pushed"] - model.sent["pushed"] <= 2 + model.sent["pushed"] // 1000
+        assert dict(db.rows(counted)) == {source: model.sent[source] for source in ("pushed", "polled")}
         assert set(model.tickets.values()) == {1}
         assert db.row("select count(*), count(leased_until) from freshness.queue") == (KEYS, 0)
         assert db.value("select count(*) from freshness.claim('polled', 9999, at => now() + '1 hour')") == KEYS

@@ -19,7 +19,10 @@ pub enum Intent {
     /// Moves the tombstones that died before this time out of the table.
     Purge(Timestamp),
     /// The guard's own UPDATE, run as the table's owner.
-    OwnUpdate,
+    /// It is `recorded` unless it repeats a write that is already in the counts.
+    OwnUpdate {
+        recorded: bool,
+    },
     /// An INSERT that only asks the row-level policies, and is rolled back.
     Trial,
 }
@@ -128,7 +131,7 @@ pub fn current(guard: i64) -> Option<Rc<Intent>> {
 
 /// Whether the guard's own UPDATE is under way, at any depth.
 pub fn in_own_update() -> bool {
-    DECLARED.with_borrow(|declared| declared.iter().any(|one| matches!(*one.intent, Intent::OwnUpdate)))
+    DECLARED.with_borrow(|declared| declared.iter().any(|one| matches!(*one.intent, Intent::OwnUpdate { .. })))
 }
 
 /// A batch's statement calls this as each row goes by, counting from 1. It is false past the last row.

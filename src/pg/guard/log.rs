@@ -1,5 +1,6 @@
 //! The record of each write: its count, its change-log entries, or its rejection.
 
+use super::intent::Intent;
 use super::layout::{Column, Columns, object_of};
 use super::pending::{self, Counts, Pending};
 use super::writer::Writer;
@@ -12,7 +13,9 @@ use crate::pg::sys::jsonb::Json;
 impl Writer {
     #[inline]
     pub fn note(&self, add: impl FnOnce(&mut Pending)) {
-        pending::note(self.guard.id(), self.batch().map(|batch| batch.mode.at), add);
+        if !matches!(self.intent.as_deref(), Some(Intent::OwnUpdate { recorded: false })) {
+            pending::note(self.guard.id(), self.batch().map(|batch| batch.mode.at), add);
+        }
     }
 
     #[inline]

@@ -39,7 +39,7 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
         // Swallowing a CASCADE would leave orphans.
     } else if let Some(tombstone) = &guard.tombstone {
         if guard.is_live(&row)? {
-            update_row(guard, trigger, &[(tombstone, true.into())])?;
+            update_row(guard, trigger, &[(tombstone, true.into())], true)?;
         }
         return Ok(Reply::SKIP);
     } else {
@@ -57,12 +57,12 @@ pub fn deliver(guard: &Guard, trigger: &Trigger<'_>, rowless: &Rowless) -> Resul
     let dates = observed_at.into_iter().chain(&guard.source_as_of).map(|column| (column, rowless.as_of.into()));
     let tombstone = guard.tombstone.iter().map(|column| (column, true.into()));
     let changes: Vec<_> = version.chain(dates).chain(tombstone).collect();
-    update_row(guard, trigger, &changes)
+    update_row(guard, trigger, &changes, false)
 }
 
 /// Updates the trigger's row through the guard. It runs as the table's owner, as a foreign key's action does: the
 /// writer has shown its right to the row, and may lack the UPDATE privilege.
-fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'_>)]) -> Result<()> {
+fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'_>)], recorded: bool) -> Result<()> {
     let assign = |(n, (column, _)): (usize, &(&Column, Value<'_>))| format!("{} = ${}", column.sql_name(), n + 2);
     let assignments: Vec<String> = changes.iter().enumerate().map(assign).collect();
     let sql = format!(
@@ -72,7 +72,7 @@ fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'
     );
     let query =
         changes.iter().fold(Query::volatile(&sql).bind(trigger.row_id()), |query, &(_, value)| query.bind(value));
-    intent::declare(guard.id(), Rc::new(Intent::OwnUpdate), || {
+    intent::declare(guard.id(), Rc::new(Intent::OwnUpdate { recorded }), || {
         transaction::as_table_owner(&trigger.table, || query.run())
     });
     Ok(())

@@ -64,7 +64,7 @@ impl Writer {
         let target = claim::check(table, &guard)?;
         let intent = intent::current(guard.id());
         let foreign_key_action = cascade::is_action(trigger, &guard, target)?;
-        let as_owner = foreign_key_action || matches!(intent.as_deref(), Some(Intent::OwnUpdate));
+        let as_owner = foreign_key_action || matches!(intent.as_deref(), Some(Intent::OwnUpdate { .. }));
         let clock = match intent.as_deref() {
             Some(Intent::Batch(batch)) => batch.mode.at,
             _ => wall_time(),
