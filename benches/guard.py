@@ -125,8 +125,7 @@ def snapshots(bench: Bench) -> None:
         bench.db.run(promote)
         bench.db.run("update staging set source_version = 2, price_cents = 101 where sku like '%7'")
         bench.db.run("delete from staging where sku like '%00'")
-        rounds = 1 if best else 3
-        best += bench.times({f"snapshot of {count:,} rows": f"begin; {promote}; rollback"}, rounds, "vacuum").values()
+        best += bench.times({f"snapshot of {count:,} rows": f"begin; {promote}; rollback"}, 2, "vacuum").values()
     bench.report("snapshot of ten times the rows", best[1] / best[0], at_most=12)
 
 

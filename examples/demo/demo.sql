@@ -121,7 +121,7 @@ from (select freshness.drift_agg((offer).price is distinct from t.price,
 -- The same check as a standing audit, with some reads to log, for the report.
 select count(*) as audited
 from freshness.record_audit('offer', (
-  select jsonb_agg(to_jsonb(t) || jsonb_build_object('tombstoned', t.price is null, 'ticket', a.ticket))
+  select jsonb_agg(a.ticket || jsonb_build_object('price', t.price, 'tombstoned', t.price is null))
   from freshness.audit_sample('offer', 300) a
   join truth t on t.supplier = a.key ->> 'supplier' and t.sku = a.key ->> 'sku')) \gset
 
