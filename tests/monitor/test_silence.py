@@ -108,3 +108,10 @@ def test_feed_health_and_rhythm_are_the_same_before_and_after_a_roll_up(offers):
         assert offers.rows(health, day(9)) == [("acme", "alive", day(8, 23), 720, 720, timedelta(seconds=20))]
         assert offers.rows(rhythm, day(9)) == [(day(8, 22), 30, 30), (day(8, 23), 30, 30)]
         maintain(offers, day(9))
+
+
+def test_a_stall_is_one_alarm_through_the_quiet_nights(offers):
+    play(offers, day(0), day(30, 4), "case when extract(hour from at) between 6 and 16 then 12 else 1 end")
+    for quarter in range(4 * 48):
+        maintain(offers, day(30, 4, 15 * quarter))
+    assert offers.rows("select cleared_at from freshness.alarm_history where alarm = 'silence'") == [(None,)]
