@@ -1,7 +1,7 @@
 //! Confidence bounds on a share.
 
 use statrs::distribution::{ContinuousCDF, Normal};
-use statrs::function::beta::beta_reg;
+use statrs::function::beta::{beta_reg, ln_beta};
 
 use crate::model::error::{Kind, Result};
 
@@ -60,18 +60,32 @@ fn lower_bound(share: f64, trials: f64, tail: f64) -> f64 {
     if hits < 1e-9 {
         return 0.0;
     }
+    // Wilson's score bound, with the continuity correction.
+    let (z, some, rest) = (-Normal::standard().inverse_cdf(tail), (hits - 0.5).max(0.0), misses + 0.5);
+    let score = (some + z * z / 2.0 - z * (some * rest / trials + z * z / 4.0).sqrt()) / (trials + z * z);
     if hits.min(misses) > PLENTY {
-        // Wilson's score bound, with the continuity correction.
-        let z = -Normal::standard().inverse_cdf(tail);
-        let (hits, misses) = (hits - 0.5, misses + 0.5);
-        return (hits + z * z / 2.0 - z * (hits * misses / trials + z * z / 4.0).sqrt()) / (trials + z * z);
+        return score;
     }
-    let (mut low, mut high) = (0.0, share);
-    for _ in 0..52 {
-        let middle = (low + high) / 2.0;
-        if beta_reg(hits, misses + 1.0, middle) < tail { low = middle } else { high = middle }
+    // The logarithm of the tail is concave in that of the share, so Newton's method closes in from below.
+    let (a, b, floor) = (hits, misses + 1.0, f64::MIN_POSITIVE);
+    let scale = ln_beta(a, b);
+    let mut bound = if 0.0 < score && score < share { score } else { share / 2.0 };
+    for _ in 0..100 {
+        let density = a * bound.ln() + (b - 1.0) * (-bound).ln_1p() - scale;
+        // Far down the tail, where the function gives 0, its series' first term is all of it.
+        let mass = Some(beta_reg(a, b, bound)).filter(|&mass| mass > floor).map_or(density - a.ln(), f64::ln);
+        let step = (tail.ln() - mass) * (mass - density).exp();
+        let next = (bound * step.exp()).min(share);
+        if next.is_nan() || next <= floor {
+            return 0.0;
+        }
+        let settled = (next - bound).abs() <= 1e-9 * bound.min(1.0 - bound);
+        bound = next;
+        if settled {
+            break;
+        }
     }
-    low
+    bound
 }
 
 #[cfg(test)]
@@ -84,6 +98,23 @@ mod tests {
         let (none, all) = (share_bounds(0.0, 50.0, Confidence::USUAL), share_bounds(1.0, 50.0, Confidence::USUAL));
         assert_eq!((none.0, all.1), (0.0, 1.0));
         assert!((none.1 - (1.0 - edge)).abs() < 1e-9 && (all.0 - edge).abs() < 1e-9);
+    }
+
+    #[test]
+    fn finds_what_bisection_finds() {
+        for trials in [1.0, 2.5, 30.0, 4e3, 1e6, 1e9] {
+            for hits in [1e-3, 0.3, 1.0, 2.0, 29.5, 3e3, trials - 3e3, trials - 1.0, trials - 0.01, trials] {
+                for tail in [0.49, 0.025, 5e-4, 1e-12].into_iter().filter(|_| 0.0 < hits && hits <= trials) {
+                    let (mut low, mut high) = (0.0, hits / trials);
+                    for _ in 0..60 {
+                        let middle = f64::midpoint(low, high);
+                        *if beta_reg(hits, trials - hits + 1.0, middle) < tail { &mut low } else { &mut high } = middle;
+                    }
+                    let found = lower_bound(hits / trials, trials, tail);
+                    assert!((found - low).abs() <= 1e-5 * low + 1e-14, "{hits} of {trials}, {tail}: {found} {low}");
+                }
+            }
+        }
     }
 
     #[test]
