@@ -117,3 +117,20 @@ pub fn required<T>(value: Option<T>, name: &str) -> Result<T> {
         Kind::NullValue.error(format!("{name} must not be null")).hint(format!("Pass a value for {name}."))
     })
 }
+
+/// The error for an argument that breaks its `rule`.
+#[cold]
+pub fn invalid(name: &str, rule: &str, value: &str) -> Error {
+    Kind::InvalidParameter
+        .error(format!("{name} must be {rule}, not {value}"))
+        .hint(format!("Check the expression or the column that gives {name}."))
+}
+
+/// A number as PostgreSQL would accept it, and short at any size.
+pub fn show(value: f64) -> String {
+    match value.abs() {
+        f64::INFINITY => value.to_string().replace("inf", "Infinity"),
+        0.0 | 1e-4..1e15 => value.to_string(),
+        _ => format!("{value:e}"),
+    }
+}

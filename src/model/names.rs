@@ -22,3 +22,17 @@ pub fn unknown<'a>(what: &str, name: &str, choices: impl IntoIterator<Item = &'a
     };
     Kind::InvalidParameter.error(format!("unknown {what} \"{name}\"")).hint(hint)
 }
+
+/// In bytes. An index entry holds 2,700.
+const LONGEST_NAME: usize = 2_000;
+
+/// Refuses a name too long to index.
+pub fn check_length(what: &str, name: &str) -> Result<()> {
+    if name.len() <= LONGEST_NAME {
+        return Ok(());
+    }
+    let start: String = name.chars().take(40).collect();
+    Err(Kind::LimitExceeded
+        .error(format!("{what} \"{start}...\" is {} bytes long", name.len()))
+        .hint(format!("The limit is {LONGEST_NAME} bytes. Use an identifier in its place.")))
+}

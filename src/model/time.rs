@@ -4,6 +4,8 @@ use std::ops::{Add, Sub};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+use super::error::{Result, invalid};
+
 /// How far ahead of our clock another clock may run before its times are distrusted.
 pub const CLOCK_SKEW: Span = Span::seconds(60);
 
@@ -25,6 +27,14 @@ impl Timestamp {
     #[inline]
     pub fn is_finite(self) -> bool {
         self != Self::INFINITY && self != Self::NEG_INFINITY
+    }
+
+    /// Refuses an argument outside the years 1000 to 9999, within which no sum of a time and a setting overflows.
+    pub fn checked(self, name: &str) -> Result<Self> {
+        if (-31_556_908_800_000_000..252_455_616_000_000_000).contains(&self.0) {
+            return Ok(self);
+        }
+        Err(invalid(name, "in the years 1000 to 9999", &self.to_rfc3339()))
     }
 
     /// Whether this instant is more than [`CLOCK_SKEW`] after `now`.

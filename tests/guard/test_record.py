@@ -132,6 +132,26 @@ def test_gaps_are_ranges_and_late_arrivals_close_them(db):
     assert set(note(*numbers)) == {"duplicate"}
 
 
+def test_a_stream_noted_often_in_one_transaction_follows_its_savepoints(db):
+    def note(first, last, stream="s"):
+        sql = "select freshness.note_sequence(%s, n) from generate_series(%s::bigint, %s) n"
+        return set(db.column(sql, stream, first, last))
+
+    db.run("begin")
+    assert note(1, 3000) == note(1, 5, "other") == {"next"}
+    db.run("savepoint a")
+    assert note(3001, 6000) == {"next"}
+    db.run("rollback to a")
+    assert note(3001, 3001) == {"next"} and note(3000, 3001) == {"duplicate"}
+    db.run("truncate freshness.stream")
+    assert note(7, 8) == {"next"}
+    db.run("select freshness.forget_stream('s')")
+    assert note(7, 8) == {"next"} and note(10, 10) == {"gap"}
+    db.run("commit")
+    assert db.rows("select stream, first_missing, high_water from freshness.stream_gaps") == [("s", 9, 10)]
+    db.fails("54000", "select freshness.note_sequence(repeat('x', 2001), 1)")
+
+
 def test_an_insert_that_loses_a_race_to_a_tombstone_is_counted_once(offers):
     inserter = offers.connect()
     slow = """insert into offer (supplier, sku, price, source_version, observed_at)

@@ -127,11 +127,13 @@ def test_a_read_only_transaction_reads_and_does_not_write(queue):
         queue.db.fails("25006", f"select freshness.{call}")
 
 
-def test_an_index_that_the_queue_cannot_keep_up_is_refused(queue):
+def test_an_index_that_somebody_adds_is_kept_up(queue):
     queue.source()
-    queue.track(1)
-    queue.db.run("create index on freshness.queue_item (lower(key))")
-    queue.db.fails("0A000", "select freshness.claim('acme', 1)")
+    queue.track(3)
+    queue.db.run("create index on freshness.queue_item (lower(etag)) where last_status = 200; set enable_seqscan = off")
+    queue.poll(0, lambda claimed: {"etag": claimed.key.upper()})
+    find = "select key from freshness.queue_item where lower(etag) = 'k1' and last_status = 200"
+    assert queue.db.column(find) == ["k1"] and "lower_idx" in str(queue.db.column(f"explain {find}"))
 
 
 @pytest.mark.parametrize("level", ["read committed", "repeatable read", "serializable"])

@@ -4,9 +4,9 @@ use super::Interrupt;
 use super::column::Sum;
 use super::market::{Demand, Market, Scratch};
 use super::objective::Objective;
-use super::problem::{Item, Problem, show};
+use super::problem::{Item, Problem};
 use super::search::{BLUR, Curve, Point, search};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Kind, Result, show};
 
 /// Items to size a capacity for.
 #[derive(Clone, Debug, Default)]

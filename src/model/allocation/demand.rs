@@ -23,6 +23,7 @@ static AGE: LazyLock<Table> =
 
 impl Objective {
     /// For each own price, what an item buys (`polls`) and how fast that falls with the price's logarithm (`slopes`).
+    #[inline]
     pub(super) fn demand(self, prices: &[f64], polls: &mut [f64], slopes: &mut [f64]) {
         match self {
             Self::Freshness => {
@@ -58,6 +59,14 @@ impl Objective {
             }),
         }
     }
+}
+
+/// What one item buys under `freshness`, at its own price.
+#[inline]
+pub fn polls_per_change(price: f64) -> f64 {
+    let (mut polls, mut slopes) = ([0.0], [0.0]);
+    Objective::Freshness.demand(&[price], &mut polls, &mut slopes);
+    polls[0]
 }
 
 /// `f64::max` without its care for NaN, which makes it one instruction.

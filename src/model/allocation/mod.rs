@@ -29,9 +29,10 @@ mod table;
 mod tests;
 
 pub use capacity::{Sizing, check_target};
+pub use demand::polls_per_change;
 pub use expected::Policy;
 pub use objective::Objective;
-pub use problem::{Item, Problem, check_capacity, show};
+pub use problem::{Item, Problem, check_capacity};
 pub use solve::Plan;
 
 /// Called every millisecond or so of a long solve, which it stops by returning an error or by unwinding.

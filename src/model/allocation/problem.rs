@@ -1,7 +1,7 @@
 //! The items to plan for, checked as they arrive.
 
 use super::column::Column;
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{self, Error, Kind, Result, show};
 
 /// Rates, costs and capacities lie within this factor of 1, so that no product of them leaves the range of `f64`.
 pub const MAGNITUDE: f64 = 1e30;
@@ -134,18 +134,9 @@ fn too_many(items: usize) -> Error {
 /// The error for an argument that breaks its `rule`.
 #[cold]
 pub(super) fn invalid(name: &str, rule: &str, value: f64) -> Error {
-    let hint = match name {
-        "rate" if value == f64::INFINITY => "The smoothed estimate, rate(summary), is always finite.".to_owned(),
-        _ => format!("Check the expression or the column that gives {name}."),
-    };
-    Kind::InvalidParameter.error(format!("{name} must be {rule}, not {}", show(value))).hint(hint)
-}
-
-/// A number as PostgreSQL would accept it, and short at any size.
-pub fn show(value: f64) -> String {
-    match value.abs() {
-        f64::INFINITY => value.to_string().replace("inf", "Infinity"),
-        0.0 | 1e-4..1e15 => value.to_string(),
-        _ => format!("{value:e}"),
+    let error = error::invalid(name, rule, &show(value));
+    if name == "rate" && value == f64::INFINITY {
+        return error.hint("The smoothed estimate, rate(summary), is always finite.");
     }
+    error
 }

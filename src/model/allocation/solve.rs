@@ -5,9 +5,9 @@ use super::column::{BLOCK, Column, Sum};
 use super::demand::{at_least, at_most};
 use super::market::{Demand, Market, Scratch};
 use super::objective::Objective;
-use super::problem::{Problem, check_capacity, show};
+use super::problem::{Problem, check_capacity};
 use super::search::{BLUR, Curve, End, Point, Root, search};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Kind, Result, show};
 
 /// How near the capacity a search must come. What is left is spread over the items that no bound holds.
 const TOLERANCE: f64 = 1e-12;

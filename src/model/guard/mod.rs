@@ -3,5 +3,6 @@
 pub mod dates;
 pub mod decide;
 pub mod outcome;
+pub mod sequence;
 pub mod settings;
 pub mod snapshot;

@@ -25,11 +25,10 @@ pub enum Finding {
 impl Finding {
     pub const ALL: [Self; 4] = [Self::Correct, Self::Drift, Self::Loss, Self::Transform];
 
-    /// Sorts a sample by how the true version compares with the cached one and with the stream's high water.
+    /// Sorts a wrong sample by how the true version compares with the cached one and with the stream's high water.
     /// `None` stands for an unknown version.
-    pub fn classify(wrong: bool, to_cached: Option<Ordering>, to_high_water: Option<Ordering>) -> Self {
+    pub fn of_wrong_value(to_cached: Option<Ordering>, to_high_water: Option<Ordering>) -> Self {
         match (to_cached, to_high_water) {
-            _ if !wrong => Self::Correct,
             (Some(Ordering::Equal), _) => Self::Transform,
             (Some(Ordering::Greater) | None, Some(Ordering::Less | Ordering::Equal)) => Self::Loss,
             _ => Self::Drift,

@@ -1,8 +1,7 @@
 //! The token bucket and the daily quota. Their clocks only move forward, so times out of order mint nothing.
 
 use super::settings::Allowance;
-use crate::model::allocation::show;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Kind, Result, show};
 use crate::model::time::{Span, Timestamp};
 
 /// Rounding may leave the bucket this short. It goes into debt for that, so the error never adds up.

@@ -1,7 +1,6 @@
 //! Jitter and backoff, and the repeatable random draws that the queue makes them from.
 
-use crate::model::allocation::show;
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Result, invalid, show};
 use crate::model::time::Span;
 
 /// A stream of draws from [0, 1), by SplitMix64. The same seed gives the same draws, so a replan that learns
@@ -78,10 +77,4 @@ fn check_span(name: &str, span: Span) -> Result<()> {
         return Ok(());
     }
     Err(invalid(name, "finite and not negative", &format!("{} seconds", span.as_seconds())))
-}
-
-/// The error for an argument that breaks its `rule`.
-#[cold]
-pub fn invalid(name: &str, rule: &str, value: &str) -> Error {
-    Kind::InvalidParameter.error(format!("{name} must be {rule}, not {value}")).hint(format!("Correct {name}."))
 }

@@ -4,6 +4,7 @@
 //! rhythm it pays to poll just after the busy hours, and the best times are a longest path through the hours ahead.
 //! Times here are seconds since the local week began, and run on past its end.
 
+use crate::model::allocation::polls_per_change;
 use crate::model::rate::local_time::HOURS;
 
 pub const HOUR: f64 = 3_600.0;
@@ -66,19 +67,13 @@ pub fn hours(mut from: f64, to: f64) -> impl Iterator<Item = (usize, f64)> {
 }
 
 impl Terms {
-    /// The best gap at a steady rate. With x changes a gap, one more poll gains (1 − (1 + x)e⁻ˣ) / rate.
+    /// The best gap at a steady rate.
     pub fn even_gap(&self) -> f64 {
         let share = self.price * self.rate;
         if share.is_nan() || share >= 1.0 || self.rate == 0.0 {
             return self.longest;
         }
-        // x − ln(1 + x) = goal is convex, and the first guess is within 3% of its root.
-        let goal = -(-share).ln_1p();
-        let mut x = (2.0 * goal + 0.11 * goal * goal).sqrt() + 0.667 * goal;
-        if x > 0.05 {
-            x -= (x - x.ln_1p() - goal) * (1.0 + x) / x;
-        }
-        (x / self.rate).clamp(self.shortest, self.longest)
+        (polls_per_change(share) * self.rate).recip().clamp(self.shortest, self.longest)
     }
 
     /// The scale of the gaps under a rhythm. An item that is hopeless at its mean rate may not be so at night.

@@ -132,7 +132,7 @@ impl<W: Deref<Target = [u64]>> Profile<W> {
 }
 
 /// A time zone's name as words, padded with zeros.
-pub(super) fn pack_zone(name: &str) -> impl Iterator<Item = u64> {
+pub fn pack_zone(name: &str) -> impl Iterator<Item = u64> {
     name.as_bytes().chunks(8).map(|chunk| {
         let mut bytes = [0; 8];
         bytes[..chunk.len()].copy_from_slice(chunk);

@@ -1,8 +1,8 @@
 //! The `required_capacity` aggregate.
 
 use super::{agree, interrupt};
-use crate::model::allocation::{Sizing, check_target, show};
-use crate::model::error::{Result, required};
+use crate::model::allocation::{Sizing, check_target};
+use crate::model::error::{Result, required, show};
 use crate::pg::sys::call::export;
 use crate::pg::sys::internal::Internal;
 

@@ -1,8 +1,8 @@
 //! `allocate` and `shadow_price`: solve a partition at its first row, then read the plan out.
 
 use super::{agree, interrupt};
-use crate::model::allocation::{Item, Objective, Plan, Problem, check_capacity, show};
-use crate::model::error::{Result, required};
+use crate::model::allocation::{Item, Objective, Plan, Problem, check_capacity};
+use crate::model::error::{Result, required, show};
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::window::Window;

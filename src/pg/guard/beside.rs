@@ -12,7 +12,8 @@ use crate::model::guard::decide::{Presence, Stored};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{as_extension_owner, own_relation};
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::index::{Index, Watch};
+use crate::pg::sys::dirty::Watch;
+use crate::pg::sys::index::Index;
 use crate::pg::sys::invalidation;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
@@ -20,13 +21,9 @@ use crate::pg::sys::table::Table;
 use crate::pg::sys::types::Input;
 
 /// Reads the row of one of the extension's tables that has this primary key, waiting for whoever is writing it.
-pub fn find<T>(name: &'static str, key: &[Value<'_>], read: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
-    with_table(name, |table, index| table.find_current(index, key).map(read).transpose())
-}
-
-fn with_table<T>(name: &'static str, body: impl FnOnce(&Table, &Index) -> Result<T>) -> Result<T> {
-    let table = Table::open(own_relation(name))?;
-    body(&table, &*table.primary_key()?)
+pub fn find<T>(name: &str, key: &[Value<'_>], read: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
+    let table = Table::own(name)?;
+    table.find_current(&Index::own(&[name, "_pkey"].concat())?, key)?.map(read).transpose()
 }
 
 /// The horizons that a connection has read, and the count of catalog news at the time.
@@ -66,12 +63,12 @@ pub struct Rowless {
 impl Rowless {
     /// Whether the guard has any, committed or not.
     pub fn any(guard: &Guard) -> Result<bool> {
-        with_table("tombstone", |table, index| Ok(table.may_have(index, &[guard.id().into()])))
+        Table::own("tombstone")?.may_have(&Index::own("tombstone_pkey")?, &[guard.id().into()])
     }
 
     /// For a batch, which looks for every key.
     pub fn watch() -> Result<Watch> {
-        Watch::new(Table::open(own_relation("tombstone"))?)
+        Watch::new(Table::own("tombstone")?, &Index::own("tombstone_pkey")?)
     }
 
     pub fn find(guard: &Guard, key: &str) -> Result<Option<Self>> {

@@ -6,12 +6,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use crate::model::error::{Kind, Result};
+use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
-use crate::pg::sys::index::Watch;
+use crate::pg::sys::dirty::Watch;
 use crate::pg::sys::trigger;
 
 pub enum Intent {
@@ -48,13 +48,7 @@ pub struct Mode {
 
 impl Mode {
     pub fn new(look: Option<bool>, at: Option<Timestamp>) -> Result<Self> {
-        let at = at.unwrap_or_else(wall_time);
-        if !at.is_finite() {
-            return Err(Kind::InvalidParameter
-                .error(format!("at must be finite, not {}", at.to_rfc3339()))
-                .hint("Leave it out to use the clock."));
-        }
-        Ok(Self { at, look: look.unwrap_or(false), snapshot: None, reports_versions: false })
+        Ok(Self { at: write_time(at)?, look: look.unwrap_or(false), snapshot: None, reports_versions: false })
     }
 }
 

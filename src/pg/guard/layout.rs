@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::beside::Horizons;
 use crate::model::error::{Error, Kind, Result};
@@ -68,7 +69,7 @@ pub struct Guard {
     pub local: Vec<Column>,
     /// Columns in which a NULL may break a constraint.
     pub required: Vec<Column>,
-    pub index: Index,
+    pub index: Rc<Index>,
     pub(super) horizons: RefCell<Horizons>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
     pub(super) target: Cell<Option<Oid>>,
@@ -184,7 +185,7 @@ impl Guard {
         let required = candidates.filter(required).map(|(column, _)| column.clone()).collect();
 
         let key = find_all(&settings.key)?;
-        let on_key = |index: &Index| {
+        let on_key = |index: &Rc<Index>| {
             index.columns.len() == key.len() && key.iter().all(|column| index.columns.contains(&column.index))
         };
         Ok(Self {

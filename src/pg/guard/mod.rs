@@ -21,6 +21,7 @@ mod on_insert;
 mod on_update;
 mod pending;
 mod purge;
+mod sequence;
 mod snapshot;
 mod triggers;
 mod writer;

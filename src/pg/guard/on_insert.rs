@@ -42,7 +42,7 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     writer.buried.set(None);
     let arrival = writer.arrival(&mut draft, |_| true)?;
     if arrival.future {
-        let stored = stored_row(guard, &trigger.table, &draft).filter(|_| !is_under_policies(writer, trigger));
+        let stored = stored_row(guard, &trigger.table, &draft)?.filter(|_| !is_under_policies(writer, trigger));
         return drop_write(
             writer,
             trigger,
@@ -87,9 +87,10 @@ impl Unseen {
     /// `None` if another transaction got there first, and the write must be decided again.
     fn settle<'a>(self, writer: &Writer, trigger: &'a Trigger<'a>, draft: &mut Draft<'a>) -> Result<Option<Reply>> {
         let (guard, outcome) = (&*writer.guard, self.decision.outcome);
-        if let Some(stored) = stored_row(guard, &trigger.table, draft) {
+        if let Some(stored) = stored_row(guard, &trigger.table, draft)? {
             let wanted = |column: &&Column| self.incomplete && draft.get(column).is_null();
-            let feed = guard.values.iter().filter(|_| outcome_is_delete(guard, draft));
+            let live = guard.is_live(draft)?;
+            let feed = guard.values.iter().filter(|_| !live);
             let mut missing: Vec<&Column> = guard.local.iter().chain(feed).filter(wanted).collect();
             // A constraint's error prints each column that the statement names. A batch names none that it cannot read.
             if writer.batch().is_none() && !missing.is_empty() {
@@ -124,7 +125,7 @@ impl Unseen {
             return Ok(None);
         }
         writer.any_rowless.set(Some(true));
-        if stored_row(guard, &trigger.table, &row).is_some() {
+        if stored_row(guard, &trigger.table, &row)?.is_some() {
             return Rowless::remove(guard, &guard.key_text(&row)?).map(|()| None);
         }
         writer.log_repair(&row, "insert")?;
@@ -144,10 +145,6 @@ fn needs_row(guard: &Guard, trigger: &Trigger<'_>, row: &Draft<'_>) -> Result<bo
     Err(Kind::Unsupported
         .error(format!("cannot keep a tombstone with no row for key {} of a distributed table", guard.key_text(row)?))
         .hint(format!("Give the delete a value for column \"{}\", or let that column be null.", column.name)))
-}
-
-fn outcome_is_delete(guard: &Guard, draft: &Draft<'_>) -> bool {
-    guard.is_live(draft) == Ok(false)
 }
 
 /// Records the new row, and settles any race with a row-less tombstone of its key.
@@ -181,7 +178,7 @@ pub fn after(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
 /// A confirmation or a snapshot's absence speaks of a stored row, and borrows its columns to pass the constraints.
 fn meet_stored_row<'a>(writer: &Writer, trigger: &'a Trigger<'a>, mut draft: Draft<'a>) -> Result<Reply> {
     let guard = &*writer.guard;
-    let Some(stored) = stored_row(guard, &trigger.table, &draft) else {
+    let Some(stored) = stored_row(guard, &trigger.table, &draft)? else {
         let version = find_rowless(writer, &draft)?.map(|rowless| rowless.version);
         return drop_write(writer, trigger, &draft, Outcome::Mismatch, version);
     };
@@ -204,10 +201,10 @@ fn drop_write(
     Ok(Reply::SKIP)
 }
 
-fn stored_row<'a>(guard: &Guard, table: &'a Table, row: &impl Columns<'a>) -> Option<Cells<'a>> {
+fn stored_row<'a>(guard: &Guard, table: &'a Table, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
     let value = |&index: &usize| guard.key.iter().find(|column| column.index == index).map(|column| row.get(column));
     let key: Vec<_> = guard.index.columns.iter().filter_map(value).collect();
-    table.find_current(&guard.index, &key).map(Cells::from)
+    Ok(table.find_current(&guard.index, &key)?.map(Cells::from))
 }
 
 #[inline]

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use crate::model::error::Result;
 use crate::model::guard::outcome::{Outcome, Tally};
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::{as_extension_owner, own_relation, session_user_name, wall_time};
+use crate::pg::sys::backend::{as_extension_owner, session_user_name, wall_time};
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::spool::Spool;
-use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction::{self, Listener};
 
 /// Bounds the memory of a long statement.
@@ -99,7 +99,8 @@ fn append(finish: bool) {
 }
 
 fn append_to<const N: usize>(name: &str, spool: Spool<N>) {
-    if let Some(table) = (!spool.rows().is_empty()).then(|| Table::own(own_relation(name))).flatten() {
+    // The extension may have been dropped by the time of the commit.
+    if let Some(Ok(table)) = (!spool.rows().is_empty()).then(|| Heap::open(name)) {
         table.append(spool.rows());
     }
 }

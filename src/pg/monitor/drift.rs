@@ -3,8 +3,8 @@
 use crate::model::error::{Kind, Result};
 use crate::model::monitor::bounds::Confidence;
 use crate::model::monitor::drift::{Drift, Finding};
-use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::datum::{Value, type_name};
+use crate::pg::sys::call::{Any, Call, export};
+use crate::pg::sys::datum::type_name;
 use crate::pg::sys::enums::{Label, Labels};
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::samples::Order;
@@ -20,15 +20,16 @@ fn findings() -> Labels<4> {
 }
 
 /// Why a sample was wrong, by its versions.
-fn classify(call: Call, wrong: Option<bool>, cached: Value, truth: Value, high_water: Value) -> Result<Option<Label>> {
+fn classify(call: Call, wrong: Option<bool>, cached: Any, truth: Any, high_water: Any) -> Result<Option<Label>> {
     call.with_site(|site: &mut Option<(Labels<4>, Order)>| {
-        let (labels, order) = site.get_or_insert_with(|| (findings(), Order::of(call, truth)));
+        let (labels, order) = site.get_or_insert_with(|| (findings(), Order::of(truth)));
         if !order.is_defined() {
             return Err(Kind::DatatypeMismatch
                 .error(format!("versions of type {} have no order", type_name(truth.type_oid())))
                 .hint("Pass integers, numerics, timestamps or pg_lsn values."));
         }
-        let finding = |wrong| Finding::classify(wrong, order.between(truth, cached), order.between(truth, high_water));
+        let cause = || Finding::of_wrong_value(order.between(truth, cached), order.between(truth, high_water));
+        let finding = |wrong| if wrong { cause() } else { Finding::Correct };
         Ok(wrong.map(|wrong| labels.label(finding(wrong) as usize)))
     })
 }

@@ -4,13 +4,13 @@ use std::cell::Cell;
 
 use super::gate::Gate;
 use super::items::{self, Items};
-use super::source::{Class, Source, write_time};
-use crate::model::error::Result;
+use super::source::{Class, Source};
+use crate::model::error::{Result, invalid};
 use crate::model::queue::item::ticket;
-use crate::model::queue::spread::invalid;
 use crate::model::time::{Span, Timestamp};
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::heap::{Cursor, Locked};
+use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::{Row, Rows};
 
@@ -113,7 +113,7 @@ impl Claim<'_, '_> {
     fn pass(&mut self, pass: Pass) -> Result<()> {
         let (items, mut scratch) = (Items::open()?, Scratch::new());
         // In this order: an item must be seen no older than its entry, or the entry would be taken for lapsed.
-        let (mut entries, mut by_id) = (items.entries(1), items.by_id());
+        let (mut entries, mut by_id) = (items.entries(1)?, items.by_id()?);
         let (mut taken, mut remainders) = (Vec::new(), Vec::new());
         entries.seek(&[self.source.id.into()]);
         let (at, source_id, ends_at) = (self.at, self.source.id, self.at + self.lease);

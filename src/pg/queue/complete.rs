@@ -6,17 +6,17 @@ use std::collections::btree_map::Entry;
 use super::gate::{Gate, Report};
 use super::items::{self, Items};
 use super::rhythm;
-use super::source::{self, Class, Source, write_time};
-use crate::model::error::{Kind, Result, required};
+use super::source::{self, Class, Source};
+use crate::model::error::{Kind, Result, invalid, required};
 use crate::model::names;
 use crate::model::queue::gaps::Gap;
 use crate::model::queue::http::{self, Outcome};
 use crate::model::queue::item::{Answer, ticket, ticket_id};
 use crate::model::queue::policy::Policy;
-use crate::model::queue::spread::invalid;
 use crate::model::time::Timestamp;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
-use crate::pg::sys::heap::{Cursor, Locked};
+use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Row;
@@ -155,7 +155,7 @@ impl<'a> Batches<'a> {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(entry) => {
                 let Some(source) = Source::with_id(source_id)? else { return Ok(None) };
-                let probe_ticket = Gate::peek(source_id, true)?.and_then(|gate| gate.breaker.probe_ticket);
+                let probe_ticket = Gate::peek(source_id)?.and_then(|gate| gate.breaker.probe_ticket);
                 let classes = source.classes()?;
                 Some(entry.insert(Batch {
                     source,
@@ -226,7 +226,7 @@ fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
     answers.sort_by_key(|answer| answer.ticket);
     let (items, mut scratch) = (Items::open()?, Scratch::new());
     let (mut batches, mut prompts, mut settled) = (Batches::default(), Vec::new(), 0);
-    let mut by_id = items.by_id();
+    let mut by_id = items.by_id()?;
     for answer in &answers {
         settled += i64::from(scratch.run(|| match answer.ticket {
             ..0 => settle_probe(&mut batches, answer),
@@ -234,7 +234,7 @@ fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
         })?);
     }
     // New cursors, which see what was just written.
-    let (mut entries, mut by_id) = (items.entries(3), items.by_id());
+    let (mut entries, mut by_id) = (items.entries(3)?, items.by_id()?);
     for (&source_id, batch) in &batches.0 {
         batch.leases.iter().try_for_each(|(&ends_at, ids)| items.strike(&mut entries, source_id, ends_at, ids))?;
     }

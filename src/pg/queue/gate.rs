@@ -2,15 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::source::{self, Class, Columns, Source, write_time};
+use super::source::{self, Class, Columns, Source};
 use crate::model::error::Result;
 use crate::model::queue::breaker::Breaker;
 use crate::model::queue::bucket::{Bucket, check_cost};
 use crate::model::time::{Span, Timestamp};
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::heap::{Heap, Locked, View};
+use crate::pg::sys::cursor::Locked;
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Row;
+use crate::pg::sys::snapshot::Statement;
+use crate::pg::sys::table::Table;
 
 export!(acquire, reset_source, upstream_down);
 
@@ -57,55 +61,49 @@ impl Report {
             not_modified.into(),
             modified.into(),
         ];
-        Heap::write("queue_report")?.insert(&row);
+        Heap::open("queue_report")?.insert(&row);
         Ok(())
     }
 }
 
 impl Gate {
     /// The gate as last committed, without its lock.
-    pub fn peek(source_id: i32, fresh: bool) -> Result<Option<Self>> {
-        let table = Heap::read("queue_gate");
-        table.cursor("queue_gate_pkey", 1, fresh).seek(&[source_id.into()]).next().map(Self::read).transpose()
+    pub fn peek(source_id: i32) -> Result<Option<Self>> {
+        let table = Table::own("queue_gate")?;
+        table.cursor("queue_gate_pkey", 1)?.seek(&[source_id.into()]).next().map(Self::read).transpose()
     }
 
     /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it.
     pub fn with<T>(source: &Source, at: Timestamp, body: impl FnOnce(&mut Self, &[Class]) -> Result<T>) -> Result<T> {
-        let table = Heap::write("queue_gate")?;
-        let mut cursor = table.cursor("queue_gate_pkey", 1, true);
-        let Locked::Yes(row) = cursor.lock(&[source.id.into()], true, |_| Ok(true))? else {
-            return Err(source::unknown(&source.name));
-        };
-        let mut gate = Self::read(row)?;
+        let table = Heap::open("queue_gate")?;
+        let locked = table.lock_hot("queue_gate_pkey", source.id)?.ok_or_else(|| source::unknown(&source.name))?;
+        let mut gate = Self::read(locked.row)?;
         let classes = gate.absorb_reports(source)?;
         gate.bucket.refill(&source.settings.allowance, at, || source.midnight(at));
         gate.paused_until = gate.paused_until.filter(|&until| until > at);
         let result = body(&mut gate, &classes)?;
         let Self { bucket, breaker, .. } = gate;
-        table.update(
-            row,
-            &[
-                source.id.into(),
-                bucket.tokens.into(),
-                bucket.refilled_at.into(),
-                bucket.day_ends_at.into(),
-                bucket.spent_today.into(),
-                bucket.claimed_today.into(),
-                gate.paused_until.into(),
-                breaker.window_ends_at.into(),
-                breaker.calls.into(),
-                breaker.failures.into(),
-                breaker.opened_at.into(),
-                breaker.probe_at.into(),
-                breaker.probe_ticket.into(),
-                gate.probes.into(),
-                gate.last_failure_at.into(),
-                gate.last_failure.into(),
-                gate.not_modified_since.into(),
-                gate.not_modified.into(),
-                gate.short_since.into(),
-            ],
-        );
+        locked.update(&[
+            source.id.into(),
+            bucket.tokens.into(),
+            bucket.refilled_at.into(),
+            bucket.day_ends_at.into(),
+            bucket.spent_today.into(),
+            bucket.claimed_today.into(),
+            gate.paused_until.into(),
+            breaker.window_ends_at.into(),
+            breaker.calls.into(),
+            breaker.failures.into(),
+            breaker.opened_at.into(),
+            breaker.probe_at.into(),
+            breaker.probe_ticket.into(),
+            gate.probes.into(),
+            gate.last_failure_at.into(),
+            gate.last_failure.into(),
+            gate.not_modified_since.into(),
+            gate.not_modified.into(),
+            gate.short_since.into(),
+        ]);
         Ok(result)
     }
 
@@ -146,8 +144,8 @@ impl Gate {
 
     /// Adds up the reports that were filed since the gate was last held, and returns the source's classes.
     fn absorb_reports(&mut self, source: &Source) -> Result<Vec<Class>> {
-        let (table, mut scratch) = (Heap::write("queue_report")?, Scratch::new());
-        let mut cursor = table.cursor("queue_report_source", 1, true);
+        let (table, mut scratch) = (Heap::open("queue_report")?, Scratch::new());
+        let mut cursor = table.cursor("queue_report_source", 1)?;
         cursor.seek(&[source.id.into()]);
         let (mut tracked, mut tracked_at, mut modified) = (HashMap::<i32, i64>::new(), None, false);
         let mut absorb_one = || -> Result<bool> {
@@ -183,8 +181,8 @@ impl Gate {
 
 /// Adds to a class's count of items.
 fn count_items(class_id: i32, items: i64) -> Result<()> {
-    let table = Heap::write("queue_class")?;
-    if let Locked::Yes(row) = table.cursor("queue_class_pkey", 1, true).lock(&[class_id.into()], true, |_| Ok(true))? {
+    let table = Heap::open("queue_class")?;
+    if let Locked::Yes(row) = table.cursor("queue_class_pkey", 1)?.lock(&[class_id.into()], true, |_| Ok(true))? {
         let mut values = row.values();
         values[3] = (row.get::<i64>(3)? + items).into();
         table.update(row, &values);
@@ -217,25 +215,33 @@ fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
     })
 }
 
-/// The sources that a call site has looked up, and the snapshot under which it did.
+/// The sources that a call site has looked up in a statement, in order of name, and when each one's breaker opened.
 #[derive(Default)]
-struct Outages(Option<View>, HashMap<String, Option<Timestamp>>);
+struct Outages(Option<Statement>, Vec<(Box<str>, Option<Timestamp>)>);
 
-/// It is called for each row of a listing, so each source is looked up once for a snapshot.
+/// It is called for each row of a listing, so each source is looked up once for a statement.
 fn upstream_down(call: Call<'_>, source: &str, at: Option<Timestamp>) -> Result<bool> {
-    let opened_at = call.with_site(|Outages(view, known): &mut Outages| {
-        if !view.as_ref().is_some_and(View::is_current) {
-            *view = Some(View::current());
+    let opened_at = call.with_site(|Outages(statement, known): &mut Outages| {
+        let now = Statement::current();
+        if statement.replace(now) != Some(now) {
             known.clear();
         }
-        if let Some(&opened_at) = known.get(source) {
-            return Ok(opened_at);
-        }
-        let table = Heap::read("queue_source");
-        let found = table.cursor("queue_source_name_key", 1, false).seek(&[source.into()]).next();
-        let gate = Gate::peek(found.ok_or_else(|| source::unknown(source))?.get(0)?, false)?;
-        Ok(*known.entry(source.to_owned()).or_insert(gate.and_then(|gate| gate.breaker.opened_at)))
+        let place = known.binary_search_by(|(name, _)| (**name).cmp(source)).or_else(|place| {
+            known.insert(place, (source.into(), down_since(source)?));
+            Ok(place)
+        })?;
+        Ok(known[place].1)
     })?;
     // With no `at`, an open breaker counts even if the clock of the worker that opened it was ahead.
     Ok(opened_at.is_some_and(|opened_at| at.is_none_or(|at| opened_at <= at)))
+}
+
+/// When a source's breaker opened, as the calling statement sees it.
+#[inline(never)]
+fn down_since(source: &str) -> Result<Option<Timestamp>> {
+    let (sources, gates) = (Table::own("queue_source")?, Table::own("queue_gate")?);
+    let found = sources.stable_cursor("queue_source_name_key", 1)?.seek(&[source.into()]).next();
+    let source_id = found.ok_or_else(|| source::unknown(source))?.value(0);
+    let gate = gates.stable_cursor("queue_gate_pkey", 1)?.seek(&[source_id]).next();
+    Ok(gate.map(Gate::read).transpose()?.and_then(|gate| gate.breaker.opened_at))
 }

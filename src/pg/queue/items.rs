@@ -5,7 +5,8 @@ use crate::model::error::Result;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::time::Timestamp;
-use crate::pg::sys::heap::{Cursor, Heap, Locked};
+use crate::pg::sys::cursor::{Cursor, Locked};
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::rows::Row;
 
 // The columns that are tested before a row is locked.
@@ -90,22 +91,22 @@ pub struct Items {
 impl Items {
     /// Fails in a read-only transaction.
     pub fn open() -> Result<Self> {
-        Ok(Self { table: Heap::write("queue_item")?, agenda: Heap::write("queue_agenda")? })
+        Ok(Self { table: Heap::open("queue_item")?, agenda: Heap::open("queue_agenda")? })
     }
 
     /// A cursor on `item_id`.
-    pub fn by_id(&self) -> Cursor<'_> {
-        self.table.cursor("queue_item_pkey", 1, true)
+    pub fn by_id(&self) -> Result<Cursor<'_>> {
+        self.table.cursor("queue_item_pkey", 1)
     }
 
     /// By class and key.
-    pub fn by_key(&self) -> Cursor<'_> {
-        self.table.cursor("queue_item_class_id_key_key", 2, true)
+    pub fn by_key(&self) -> Result<Cursor<'_>> {
+        self.table.cursor("queue_item_class_id_key_key", 2)
     }
 
     /// The agenda: by source alone, or by source, time and first item.
-    pub fn entries(&self, keys: usize) -> Cursor<'_> {
-        self.agenda.cursor("queue_agenda_order", keys, true)
+    pub fn entries(&self, keys: usize) -> Result<Cursor<'_>> {
+        self.agenda.cursor("queue_agenda_order", keys)
     }
 
     /// Replaces a locked row. The caller sees to the agenda.

@@ -2,18 +2,18 @@
 
 use super::items::{self, Items};
 use super::rhythm;
-use super::source::{Source, check_time, write_time};
-use crate::model::error::{Kind, Result};
+use super::source::Source;
+use crate::model::error::{Kind, Result, invalid};
 use crate::model::queue::gaps::encode_run;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::queue::policy::Policy;
-use crate::model::queue::spread::invalid;
 use crate::model::rate::hazard::{Hazard, Method};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
-use crate::pg::sys::heap::Locked;
+use crate::pg::sys::cursor::Locked;
 use crate::pg::sys::summary::Stored;
 
 export!(note_history, note_hazard);
@@ -34,13 +34,13 @@ fn start_from(
     let class = source.class_named(field_class)?.ok_or_else(untracked)?;
     // Until there is a plan, an item with a past is in no hurry.
     let (items, policy) = (Items::open()?, source.policy(&class, f64::INFINITY, at)?);
-    let Locked::Yes(row) = items.by_key().lock(&[class.id.into(), key.into()], true, |_| Ok(true))? else {
+    let Locked::Yes(row) = items.by_key()?.lock(&[class.id.into(), key.into()], true, |_| Ok(true))? else {
         return Err(untracked());
     };
     let mut item = items::read(row)?;
     item.history = History::default();
     teach(&mut item, &policy)?;
-    items.save_moved(&mut items.entries(3), row, item).map(drop)
+    items.save_moved(&mut items.entries(3)?, row, item).map(drop)
 }
 
 /// Learns from past polls. A time in `changes` is a poll too, and NULL `changes`, as `array_agg` gives, are none.
@@ -58,7 +58,7 @@ fn note_history(
     polls.sort_unstable_by_key(|&(time, changed)| (time, !changed));
     polls.dedup_by_key(|&mut (time, _)| time);
     let Some((&(first, _), &(last, _))) = polls.first().zip(polls.last()) else { return Ok(()) };
-    check_time("polls", first)?;
+    first.checked("polls")?;
     if last.is_ahead_of(at) {
         return Err(invalid("polls", "in the past", &last.to_rfc3339()));
     }

@@ -3,7 +3,7 @@
 
 use super::items::{self, Items};
 use super::rhythm;
-use super::source::{self, Class, Source, write_time};
+use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::group::{self, LARGEST_GROUP};
 use crate::model::queue::history::History;
@@ -14,6 +14,7 @@ use crate::model::rate::prior::Prior;
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::summary::Built;
@@ -131,7 +132,7 @@ impl Planner {
     /// Rewrites the items whose place in the plan has changed. One that a worker has in hand is left for next time.
     fn move_items(&self) -> Result<i64> {
         let items = Items::open()?;
-        let (mut entries, mut by_id, mut moved) = (items.entries(3), items.by_id(), 0);
+        let (mut entries, mut by_id, mut moved) = (items.entries(3)?, items.by_id()?, 0);
         self.survey(|stored, mut planned, class| {
             planned.reschedule(&self.policies[class], self.at);
             if planned.differs_from(stored)

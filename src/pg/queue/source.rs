@@ -1,29 +1,25 @@
 //! A source and its field classes, as the queue's functions read them.
 
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result, invalid};
 use crate::model::queue::bucket::check_cost;
 use crate::model::queue::policy::{Feed, Policy};
 use crate::model::queue::settings::{Allowance, Settings, Tripping};
-use crate::model::queue::spread::invalid;
 use crate::model::rate::local_time::{HOURS, Zone};
 use crate::model::rate::prior::Gamma;
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::profile::with_zone;
 use crate::pg::shards;
-use crate::pg::sys::backend;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::{FromDatum, Value};
-use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::summary::Stored;
+use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
 
 export!(queue_check);
-
-/// The years 1000 to 10000, in which no sum of a time and a setting overflows.
-const TIMES: std::ops::Range<i64> = -31_556_908_800_000_000..252_455_616_000_000_000;
 
 /// A row's columns, read in order.
 pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
@@ -44,16 +40,6 @@ impl<'a> Columns<'a> {
     pub fn skip(&mut self, columns: usize) {
         self.0.nth(columns - 1);
     }
-}
-
-/// The time of a write: `at`, or the wall clock.
-pub fn write_time(at: Option<Timestamp>) -> Result<Timestamp> {
-    check_time("at", at.unwrap_or_else(backend::wall_time))
-}
-
-/// Refuses a time that the queue cannot reckon with.
-pub fn check_time(name: &str, time: Timestamp) -> Result<Timestamp> {
-    if TIMES.contains(&time.0) { Ok(time) } else { Err(invalid(name, "in the years 1000 to 9999", &time.to_rfc3339())) }
 }
 
 /// The error for a name that no source has. A Citus worker has no sources at all.
@@ -110,8 +96,8 @@ impl Source {
 
     /// Its field classes, by name.
     pub fn classes(&self) -> Result<Vec<Class>> {
-        let table = Heap::read("queue_class");
-        let mut cursor = table.cursor("queue_class_source_id_field_class_key", 1, true);
+        let table = Table::own("queue_class")?;
+        let mut cursor = table.cursor("queue_class_source_id_field_class_key", 1)?;
         cursor.seek(&[self.id.into()]).map(|row| self.class(row)).collect()
     }
 
@@ -133,9 +119,9 @@ impl Source {
 
     /// The policy for one of its classes at `at`. `round` shares out the allowance until there is a plan.
     pub fn policy(&self, class: &Class, round: f64, at: Timestamp) -> Result<Policy> {
-        let table = Heap::read("queue_feed");
+        let table = Table::own("queue_feed")?;
         let (mut prior, mut learnt) = (None, None);
-        if let Some(row) = table.cursor("queue_feed_pkey", 1, true).seek(&[class.id.into()]).next() {
+        if let Some(row) = table.cursor("queue_feed_pkey", 1)?.seek(&[class.id.into()]).next() {
             prior = row.get::<Option<f64>>(1)?.zip(row.get(2)?).map(|(mean, shape)| Gamma { mean, shape });
             learnt = weights(row.get(3)?)?;
         }
@@ -159,8 +145,8 @@ impl Source {
 
     /// Looks a source up in one of its unique indexes.
     fn find(index: &str, key: Value<'_>) -> Result<Option<Self>> {
-        let table = Heap::read("queue_source");
-        table.cursor(index, 1, true).seek(&[key]).next().map(Self::read).transpose()
+        let table = Table::own("queue_source")?;
+        table.cursor(index, 1)?.seek(&[key]).next().map(Self::read).transpose()
     }
 
     /// Reads a row of `queue_source`.

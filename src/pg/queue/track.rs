@@ -1,11 +1,11 @@
 //! `track`, `untrack` and `note_reads`: which items there are, and how much each matters.
 
 use super::gate::Report;
-use super::source::{self, Source, write_time};
-use crate::model::allocation::show;
-use crate::model::error::{Kind, Result, required};
-use crate::model::queue::spread::invalid;
+use super::source::{self, Source};
+use crate::model::error::{Kind, Result, invalid, required, show};
+use crate::model::names::check_length;
 use crate::model::time::Timestamp;
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::heap::Heap;
@@ -13,8 +13,6 @@ use crate::pg::sys::spi::Query;
 
 export!(track, untrack, note_reads);
 
-/// Of a key or a field class, in bytes. An index entry holds 2,700.
-const LONGEST_NAME: usize = 2_000;
 const MOST_CLASSES: usize = 200;
 const HEAVIEST: f64 = 1e12;
 
@@ -56,17 +54,6 @@ const DELETE_ITEMS: &str = "
 fn check_keys(keys: Value<'_>) -> Result<()> {
     let keys: Vec<&str> = required(keys.get()?, "keys")?;
     keys.into_iter().try_for_each(|key| check_length("key", key))
-}
-
-/// Refuses a name too long to index.
-fn check_length(what: &str, name: &str) -> Result<()> {
-    if name.len() <= LONGEST_NAME {
-        return Ok(());
-    }
-    let start: String = name.chars().take(40).collect();
-    Err(Kind::LimitExceeded
-        .error(format!("{what} \"{start}...\" is {} bytes long", name.len()))
-        .hint(format!("The limit is {LONGEST_NAME} bytes. Use an identifier in its place.")))
 }
 
 /// Adds the keys that are new, and sets the weight of all.
@@ -130,7 +117,7 @@ fn note_reads(source: &str, keys: Value<'_>, field_class: &str, at: Option<Times
     let (source, at) = (Source::named(source)?, write_time(at)?);
     check_keys(keys)?;
     if let Some(class) = source.class_named(field_class)? {
-        Heap::write("queue_read")?.insert(&[class.id.into(), at.into(), keys, None::<Vec<i64>>.into()]);
+        Heap::open("queue_read")?.insert(&[class.id.into(), at.into(), keys, None::<Vec<i64>>.into()]);
     }
     Ok(())
 }

@@ -9,9 +9,10 @@ use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
-use crate::pg::sys::backend::{as_extension_owner, check_for_interrupts, own_relation, wall_time};
+use crate::pg::sys::backend::{as_extension_owner, check_for_interrupts, wall_time};
 use crate::pg::sys::call::export;
 use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::spi::Query;
@@ -72,8 +73,8 @@ fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZon
 /// Where one run's results go.
 struct Store {
     guard_id: i64,
-    buckets: Table,
-    rates: Table,
+    buckets: Heap,
+    rates: Heap,
     next_bucket: i64,
     scratch: Scratch,
     progress: Progress,
@@ -86,11 +87,10 @@ impl Store {
         let sql = "WITH old AS (DELETE FROM freshness.learnt_bucket WHERE guard_id = $1 RETURNING bucket)
                    SELECT coalesce(max(bucket) + 1, 0) FROM old";
         let next_bucket = Query::volatile(sql).bind(guard.id()).first(|row| row.get(0))?.unwrap_or_default();
-        let own = |name| Table::own(own_relation(name)).expect("the run has already written to it");
         Ok(Self {
             guard_id: guard.id(),
-            buckets: own("learnt_bucket"),
-            rates: own("learnt_rate"),
+            buckets: Heap::open("learnt_bucket")?,
+            rates: Heap::open("learnt_rate")?,
             next_bucket,
             scratch: Scratch::new(),
             progress: Progress::new(table.name(), "rates stored"),
@@ -114,13 +114,13 @@ impl Store {
                 Ok([guard_id, number, hash.into(), (item as i64).into(), rate, low, high, saturated, key])
             };
             self.scratch
-                .run(|| batch.iter().map(row).collect::<Result<Vec<_>>>().map(|rows| self.rates.append(rows)))?;
+                .run(|| batch.iter().map(row).collect::<Result<Vec<_>>>().map(|rows| self.rates.append(&rows)))?;
             self.progress.advance(batch.len());
         }
         self.scratch.run(|| {
             let ([rate, low, high], items) = (figures(bucket.newcomer), (live.len() as i64).into());
             let (source, profile) = (source.name.as_str().into(), Built::<Profile>::new(bucket.profile.0).into());
-            self.buckets.append([[guard_id, number, items, rate, low, high, source, field_class.into(), profile]]);
+            self.buckets.insert(&[guard_id, number, items, rate, low, high, source, field_class.into(), profile]);
         });
         Ok(())
     }

@@ -13,11 +13,11 @@ use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::composite::Composite;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::{Record, Row};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::summary::{Built, Stored};
+use crate::pg::sys::table::Table;
 
 export!(rate_row);
 
@@ -37,12 +37,12 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: &str)
         if !sights.may_read(guard.id(), Some(key))? {
             return Ok(None);
         }
-        let (buckets, rates) = (Heap::read("learnt_bucket"), Heap::read("learnt_rate"));
+        let (buckets, rates) = (Table::own("learnt_bucket")?, Table::own("learnt_rate")?);
         let Some(bucket) = find_bucket(&buckets, guard.id(), (source, class.to_owned()), places)? else {
             return Ok(None);
         };
         let key = key.text();
-        let mut items = rates.cursor("learnt_rate_pkey", 3, false);
+        let mut items = rates.stable_cursor("learnt_rate_pkey", 3)?;
         items.seek(&[guard.id().into(), bucket.value(1), key_hash(key).into()]);
         let item = items.find(|item| item.get(8).is_ok_and(|other: Json<'_>| other.text() == key));
 
@@ -59,12 +59,13 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: &str)
 
 /// The bucket of a source and class.
 fn find_bucket<'h>(
-    buckets: &'h Heap,
+    buckets: &'h Table,
     guard: i64,
     name: (String, String),
     places: &mut Places,
 ) -> Result<Option<Row<'h>>> {
-    let at = |place: i64| buckets.cursor("learnt_bucket_pkey", 2, false).seek(&[guard.into(), place.into()]).next();
+    let mut cursor = buckets.stable_cursor("learnt_bucket_pkey", 2)?;
+    let mut at = |place: i64| cursor.seek(&[guard.into(), place.into()]).next();
     if let Some(bucket) = places.get(&name).and_then(|&place| at(place))
         && (bucket.get(6)?, bucket.get(7)?) == (name.0.as_str(), name.1.as_str())
     {

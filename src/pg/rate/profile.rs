@@ -1,9 +1,7 @@
 //! `profile`: learning a feed's rhythm, and the risk and budget of a value with or without one.
 
-use std::cell::RefCell;
-
 use crate::model::error::Result;
-use crate::model::rate::profile::{Profile, unpack_zone};
+use crate::model::rate::profile::Profile;
 use crate::model::rate::risk;
 use crate::model::rate::tally::{Tally, mixed_zones};
 use crate::model::time::{Span, Timestamp};
@@ -22,25 +20,8 @@ export!(p_changed, p_changed_between, budget_for, budget_from);
 #[inline]
 pub fn with_zone(stored: Stored<'_, Profile>) -> Result<(Profile<Stored<'_, Profile>>, TimeZone)> {
     let profile = Profile(stored);
-    let zone = stored_zone(profile.zone_words())?;
+    let zone = TimeZone::packed(profile.zone_words())?;
     Ok((profile, zone))
-}
-
-/// The zone with this stored name. The last few are remembered, since rows seldom name many.
-fn stored_zone(name: &[u64]) -> Result<TimeZone> {
-    const REMEMBERED: usize = 8;
-    thread_local! {
-        static RECENT: RefCell<Vec<(Vec<u64>, TimeZone)>> = const { RefCell::new(Vec::new()) };
-    }
-    RECENT.with_borrow_mut(|recent| {
-        if let Some(&(_, zone)) = recent.iter().find(|(known, _)| known == name) {
-            return Ok(zone);
-        }
-        let zone = TimeZone::named(&unpack_zone(name))?;
-        recent.truncate(REMEMBERED - 1);
-        recent.insert(0, (name.to_vec(), zone));
-        Ok(zone)
-    })
 }
 
 /// Adds one gap to the aggregate's state. It is not strict, so that a NULL zone can mean the connection's.
@@ -61,7 +42,7 @@ fn profile_step<'a>(
             }
             tally.start(&zone.name())
         }
-        Some(first) if stored_zone(first)? != zone => return Err(mixed_zones(first, &zone.name())),
+        Some(first) if TimeZone::packed(first)? != zone => return Err(mixed_zones(first, &zone.name())),
         Some(_) => {}
     }
     tally.add(since, until, changed, &zone)?;

@@ -5,8 +5,8 @@ use crate::model::rate::hazard::Hazard;
 use crate::model::rate::samples::{Harm, summarise};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::check_for_interrupts;
-use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::datum::{Value, type_name};
+use crate::pg::sys::call::{Any, Call, export};
+use crate::pg::sys::datum::type_name;
 use crate::pg::sys::samples::{Order, Reading, Samples};
 use crate::pg::sys::summary::Built;
 
@@ -28,7 +28,7 @@ fn samples_step<'a>(
     call: Call<'a>,
     state: Option<Samples<'a, Settings>>,
     observed_at: Option<Timestamp>,
-    value: Value<'a>,
+    value: Any<'a>,
     harm: Option<&str>,
 ) -> Result<Samples<'a, Settings>> {
     let asked = harm.map(Harm::parse).transpose()?.unwrap_or_default();
@@ -46,10 +46,10 @@ fn samples_step<'a>(
 }
 
 /// Checks that the type of `value` can show this harm, and makes the group's state.
-fn start<'a>(call: Call<'a>, value: Value<'a>, harm: Harm) -> Result<Samples<'a, Settings>> {
+fn start<'a>(call: Call<'a>, value: Any<'a>, harm: Harm) -> Result<Samples<'a, Settings>> {
     let (order, zero) = call.with_site(|site: &mut Option<(Order, Option<Reading>)>| {
         *site.get_or_insert_with(|| {
-            let order = Order::of(call, value);
+            let order = Order::of(value);
             (order, order.zero(call))
         })
     });

@@ -6,6 +6,7 @@ use pgrx::pg_sys;
 
 use super::datum::Oid;
 use super::text;
+use crate::model::error::Result;
 use crate::model::time::Timestamp;
 
 /// `statement_timestamp()`, the default `at` of a read.
@@ -26,6 +27,11 @@ pub fn wall_time() -> Timestamp {
     }
     // SAFETY: it reads the clock and cannot fail.
     Timestamp(unsafe { GetCurrentTimestamp() })
+}
+
+/// The time of a write: `at`, or the wall clock.
+pub fn write_time(at: Option<Timestamp>) -> Result<Timestamp> {
+    at.map_or_else(|| Ok(wall_time()), |at| at.checked("at"))
 }
 
 /// Unwinds if the query was cancelled. Cheap enough for every turn of a loop.

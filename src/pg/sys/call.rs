@@ -92,16 +92,45 @@ impl<'a> Argument<'a> for Call<'a> {
     }
 }
 
-/// A polymorphic argument.
+/// A polymorphic argument. Its type takes time to find, so it is found only for those who ask.
+#[derive(Clone, Copy)]
+pub struct Any<'a> {
+    pub(super) call: Call<'a>,
+    position: usize,
+}
+
+impl<'a> Any<'a> {
+    /// `None` is NULL.
+    #[inline(always)]
+    pub(super) fn datum(self) -> Option<Datum> {
+        self.call.datum(self.position)
+    }
+
+    pub fn type_oid(self) -> pg_sys::Oid {
+        // SAFETY: the parser recorded the argument's type in the call's expression.
+        unsafe { pg_sys::get_fn_expr_argtype((*self.call.info).flinfo, self.position as i32) }
+    }
+
+    pub fn value(self) -> Value<'a> {
+        // SAFETY: it is of the type that the call gives it.
+        unsafe { Value::from_raw(self.datum(), self.type_oid()) }
+    }
+}
+
+impl<'a> Argument<'a> for Any<'a> {
+    #[inline(always)]
+    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
+        *position += 1;
+        Ok(Self { call, position: *position - 1 })
+    }
+}
+
+/// An argument that is passed on to a query as it is.
 impl<'a> Argument<'a> for Value<'a> {
     #[inline]
     unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        // SAFETY: the parser recorded the argument's type in the call's expression.
-        unsafe {
-            let type_oid = pg_sys::get_fn_expr_argtype((*call.info).flinfo, *position as i32 - 1);
-            Ok(Value::from_raw(call.datum(*position - 1), type_oid))
-        }
+        // SAFETY: any type will do.
+        unsafe { Any::take(call, position) }.map(Any::value)
     }
 }
 

@@ -1,18 +1,18 @@
-//! Look-ups by unique key that see rows as they are now, and not as of any snapshot.
+//! B-tree indexes, and scans of them by equality.
 
 use std::cell::RefCell;
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use pgrx::pg_sys;
 
 use super::datum::{Oid, Value};
-use super::rows::Row;
+use super::rows::{Row, Shape};
 use super::table::Table;
-use crate::model::error::{Kind, Result};
+use super::{backend, memory};
+use crate::model::error::Result;
 
-/// A unique B-tree index, ready for look-ups.
+/// A B-tree index on plain columns, ready for look-ups.
 pub struct Index {
     oid: Oid,
     pub primary: bool,
@@ -24,122 +24,42 @@ pub struct Index {
 
 impl Table {
     /// Its valid, immediate, whole-table unique indexes on plain columns.
-    pub fn unique_indexes(&self) -> Vec<Index> {
-        // SAFETY: the list is our own copy, of OIDs.
+    pub fn unique_indexes(&self) -> Vec<Rc<Index>> {
+        // SAFETY: the list is our own copy, of the OIDs of indexes.
         unsafe {
             let Some(list) = pg_sys::RelationGetIndexList(self.0).as_ref() else { return Vec::new() };
-            (0..list.length as usize).filter_map(|n| Index::open((*list.elements.add(n)).oid_value)).collect()
-        }
-    }
-
-    /// The primary key of one of the extension's tables.
-    pub fn primary_key(&self) -> Result<Rc<Index>> {
-        thread_local! {
-            static KNOWN: RefCell<Vec<Rc<Index>>> = const { RefCell::new(Vec::new()) };
-        }
-        // SAFETY: listing the indexes fills in `rd_pkindex`.
-        let oid = unsafe {
-            if !(*self.0).rd_indexvalid {
-                pg_sys::RelationGetIndexList(self.0);
-            }
-            (*self.0).rd_pkindex
-        };
-        if let Some(index) = KNOWN.with_borrow(|known| known.iter().find(|index| index.oid == oid).cloned()) {
-            return Ok(index);
-        }
-        let missing =
-            || Kind::NotInPrerequisiteState.error(format!("table \"{}\" has lost its primary key", self.name()));
-        let index = Rc::new(self.unique_indexes().into_iter().find(|index| index.primary).ok_or_else(missing)?);
-        KNOWN.with_borrow_mut(|known| known.push(index.clone()));
-        Ok(index)
-    }
-
-    /// The first row whose leading index columns equal `key`, as it is now and not as of any snapshot. If another
-    /// transaction is writing that row, waits for it. This is how unique and exclusion constraints look.
-    pub fn find_current<'a>(&'a self, index: &Index, key: &[Value<'_>]) -> Option<Row<'a>> {
-        loop {
-            let (row, writer) = self.find_dirty(index, key);
-            let Some(writer) = writer else { return row };
-            // SAFETY: no scan is open.
-            unsafe { pg_sys::XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None) };
-        }
-    }
-
-    /// Whether any row, committed or not, has these leading index columns.
-    pub fn may_have(&self, index: &Index, key: &[Value<'_>]) -> bool {
-        self.find_dirty(index, key).0.is_some()
-    }
-
-    fn find_dirty<'a>(&'a self, index: &Index, key: &[Value<'_>]) -> (Option<Row<'a>>, Option<pg_sys::TransactionId>) {
-        let mut snapshot =
-            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
-        let mut keys = Vec::new();
-        if !index.fill(self, &mut keys, key) {
-            return (None, None);
-        }
-        // SAFETY: each scan key has its column's type and equality function; the row is copied before the scan ends.
-        unsafe {
-            keys.iter_mut().zip(&index.columns).for_each(|(key, &column)| key.sk_attno = column as i16 + 1);
-            let scan = pg_sys::systable_beginscan(
-                self.0,
-                index.oid,
-                true,
-                &mut snapshot,
-                keys.len() as c_int,
-                keys.as_mut_ptr(),
-            );
-            let tuple = pg_sys::systable_getnext(scan);
-            let row = (!tuple.is_null()).then(|| Row::from_raw(pg_sys::heap_copytuple(tuple), self.shape()));
-            pg_sys::systable_endscan(scan);
-            let writers = (&raw const snapshot).read_volatile();
-            (
-                row,
-                [writers.xmin, writers.xmax]
-                    .into_iter()
-                    .find(|&xid| row.is_some() && xid != pg_sys::TransactionId::INVALID),
-            )
+            let is_key = |index: &Table| {
+                let form = &*(*index.0).rd_index;
+                form.indisunique && form.indimmediate && pg_sys::RelationGetIndexPredicate(index.0).is_null()
+            };
+            let indexes = (0..list.length as usize).filter_map(|n| Table::open((*list.elements.add(n)).oid_value).ok());
+            indexes.filter(is_key).filter_map(|index| Index::of(&index)).collect()
         }
     }
 }
 
 impl Index {
-    /// Sets scan keys, made on first use, to equal `key`. False if part of it is NULL.
-    fn fill(&self, table: &Table, keys: &mut Vec<pg_sys::ScanKeyData>, key: &[Value<'_>]) -> bool {
-        for (number, &(equals, collation)) in (1..).zip(&self.equals).take(key.len()).skip(keys.len()) {
-            let (mut made, strategy) = (pg_sys::ScanKeyData::default(), pg_sys::BTEqualStrategyNumber as u16);
-            // SAFETY: it fills in the struct. B-tree's own equality functions keep no state in it.
-            unsafe {
-                pg_sys::ScanKeyEntryInitialize(
-                    &mut made,
-                    0,
-                    number,
-                    strategy,
-                    Oid::INVALID,
-                    collation,
-                    equals,
-                    0.into(),
-                )
-            };
-            keys.push(made);
+    /// One of the extension's indexes. Its table is already locked.
+    pub fn own(name: &str) -> Result<Rc<Self>> {
+        thread_local! {
+            static KNOWN: RefCell<Vec<Rc<Index>>> = const { RefCell::new(Vec::new()) };
         }
-        keys.iter_mut().zip(key).zip(&self.columns).all(|((scan_key, value), &column)| {
-            assert!(value.type_oid == table.shape().type_oid(column));
-            value.datum.map(|datum| scan_key.sk_argument = datum).is_some()
-        })
+        let oid = backend::own_relation(name);
+        if let Some(index) = KNOWN.with_borrow(|known| known.iter().find(|index| index.oid == oid).cloned()) {
+            return Ok(index);
+        }
+        let index = Self::of(&Table::own(name)?).ok_or_else(|| super::table::damaged(name))?;
+        KNOWN.with_borrow_mut(|known| known.push(index.clone()));
+        Ok(index)
     }
 
-    unsafe fn open(oid: Oid) -> Option<Self> {
-        let index = Table::open(oid).ok()?;
-        // SAFETY: the caller names an index; its arrays have a place for each key column.
+    /// `None` unless it is a valid B-tree on plain columns, in which only the same text is equal.
+    fn of(index: &Table) -> Option<Rc<Self>> {
+        // SAFETY: only an index has `rd_index`, and its arrays have a place for each key column.
         unsafe {
-            let (relation, form) = (&*index.0, &*(*index.0).rd_index);
+            let (relation, form) = (&*index.0, (*index.0).rd_index.as_ref()?);
             let numbers = form.indkey.values.as_slice(form.indnkeyatts as usize);
-            let usable =
-                form.indisunique && form.indimmediate && form.indisvalid && index.class().relam == pg_sys::BTREE_AM_OID;
-            if !usable
-                || numbers.iter().any(|&number| number < 1)
-                || !pg_sys::RelationGetIndexPredicate(index.0).is_null()
-            {
+            if !form.indisvalid || index.class().relam != pg_sys::BTREE_AM_OID || numbers.iter().any(|&n| n < 1) {
                 return None;
             }
             let equals = |n: usize| {
@@ -152,56 +72,118 @@ impl Index {
                 .iter()
                 .all(|&(_, collation)| collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(collation));
             let columns = numbers.iter().map(|&number| number as usize - 1).collect();
-            exact.then_some(Self { oid, primary: form.indisprimary, columns, equals })
+            exact.then(|| Rc::new(Self { oid: index.oid(), primary: form.indisprimary, columns, equals }))
         }
     }
 }
 
-/// A scan that stays open, to rule keys out at a fraction of the cost of `find_current`.
-pub struct Watch {
+/// An open scan for the rows whose leading index columns equal a key.
+pub(super) struct Scan {
     scan: pg_sys::IndexScanDesc,
-    keys: Vec<pg_sys::ScanKeyData>,
+    keys: *mut pg_sys::ScanKeyData,
+    /// Null until a row is fetched.
+    slot: *mut pg_sys::TupleTableSlot,
+    /// The scan allocates as it goes, and must not do so in a caller's scratch context.
+    context: pg_sys::MemoryContext,
     index: Rc<Index>,
-    relations: ManuallyDrop<[Table; 2]>,
+    _relation: Table,
 }
 
-impl Watch {
-    /// Watches the primary key of one of the extension's tables.
-    pub fn new(table: Table) -> Result<Self> {
-        let index = table.primary_key()?;
-        let relations = ManuallyDrop::new([table, Table::open(index.oid)?]);
-        // SAFETY: both relations stay open as long as the scan.
-        let scan = unsafe {
-            pg_sys::index_beginscan(
-                relations[0].0,
-                relations[1].0,
-                &raw mut pg_sys::SnapshotAnyData,
+impl Scan {
+    /// A scan by the first `keys` columns of one of `table`'s indexes.
+    ///
+    /// # Safety
+    /// `table`, `snapshot` and the current memory context outlive the scan and the rows that it gives.
+    pub unsafe fn new(table: &Table, index: &Rc<Index>, keys: usize, snapshot: pg_sys::Snapshot) -> Result<Self> {
+        let relation = Table::open(index.oid)?;
+        // SAFETY: the index is checked to be the table's. B-tree's own equality functions keep no state in a key.
+        unsafe {
+            assert!((*(*relation.0).rd_index).indrelid == table.oid());
+            let made = memory::allocate(keys * size_of::<pg_sys::ScanKeyData>()).cast::<pg_sys::ScanKeyData>();
+            for (n, &(equals, collation)) in index.equals[..keys].iter().enumerate() {
+                let (column, strategy, any) = (n as i16 + 1, pg_sys::BTEqualStrategyNumber as u16, Oid::INVALID);
+                pg_sys::ScanKeyEntryInitialize(made.add(n), 0, column, strategy, any, collation, equals, 0.into());
+            }
+            let scan = pg_sys::index_beginscan(
+                table.0,
+                relation.0,
+                snapshot,
                 #[cfg(feature = "pg18")]
                 std::ptr::null_mut(),
-                index.columns.len() as c_int,
+                keys as c_int,
                 0,
-            )
-        };
-        Ok(Self { scan, keys: Vec::new(), index, relations })
+            );
+            let (slot, context) = (std::ptr::null_mut(), pg_sys::CurrentMemoryContext);
+            Ok(Self { scan, keys: made, slot, context, index: index.clone(), _relation: relation })
+        }
     }
 
-    /// False if no row, committed or not, has this key.
-    pub fn may_have(&mut self, key: &[Value<'_>]) -> bool {
-        // SAFETY: there is a scan key of the right type for each column. A rescan may allocate for the scan's life.
-        self.index.fill(&self.relations[0], &mut self.keys, key)
-            && unsafe {
-                let (scan, keys) = (self.scan, &mut self.keys);
-                super::memory::within(pg_sys::GetMemoryChunkContext(scan.cast()), || {
-                    pg_sys::index_rescan(scan, keys.as_mut_ptr(), keys.len() as c_int, std::ptr::null_mut(), 0);
-                    !pg_sys::index_getnext_tid(scan, pg_sys::ScanDirection::ForwardScanDirection).is_null()
-                })
+    /// Goes to the rows with this key, which must outlive the reading of them. A NULL equals nothing.
+    pub fn seek(&mut self, key: &[Value<'_>]) {
+        // SAFETY: there is a scan key for each value, and each value is checked to be of its column's type.
+        unsafe {
+            assert_eq!(key.len(), (*self.scan).numberOfKeys as usize);
+            for (n, (value, &column)) in key.iter().zip(&self.index.columns).enumerate() {
+                assert!(value.type_oid == self.shape().type_oid(column));
+                (*self.keys.add(n)).sk_argument = value.datum.unwrap_or(0.into());
+                (*self.keys.add(n)).sk_flags = if value.is_null() { pg_sys::SK_ISNULL as c_int } else { 0 };
             }
+            let rescan = || pg_sys::index_rescan(self.scan, self.keys, key.len() as c_int, std::ptr::null_mut(), 0);
+            memory::within(self.context, rescan);
+        }
     }
 
-    /// A watch that is not closed is left to the abort, which may release it long before it is dropped.
-    pub fn close(self) {
-        // SAFETY: the scan is ours.
-        unsafe { pg_sys::index_endscan(self.scan) };
-        drop(ManuallyDrop::into_inner(self.relations));
+    /// Whether the index has another entry, for a row that may be dead or uncommitted.
+    pub fn next_entry(&mut self) -> bool {
+        // SAFETY: the scan is open.
+        unsafe { !memory::within(self.context, || pg_sys::index_getnext_tid(self.scan, FORWARD)).is_null() }
+    }
+
+    /// A copy of the next row that the snapshot sees, in the current memory context.
+    pub fn next_row<'a>(&mut self) -> Option<Row<'a>> {
+        // SAFETY: the scan is open. The slot is a heap's, so it hands out its tuple without a copy to free.
+        unsafe {
+            let found = memory::within(self.context, || {
+                if self.slot.is_null() {
+                    self.slot = pg_sys::table_slot_create((*self.scan).heapRelation, std::ptr::null_mut());
+                }
+                pg_sys::index_getnext_slot(self.scan, FORWARD, self.slot)
+            });
+            found.then(|| {
+                let tuple = pg_sys::ExecFetchSlotHeapTuple(self.slot, false, std::ptr::null_mut());
+                Row::from_raw(pg_sys::heap_copytuple(tuple), self.shape())
+            })
+        }
+    }
+
+    /// Has the rows that are sought from now on judged by another snapshot of the same kind.
+    ///
+    /// # Safety
+    /// `snapshot` outlives the scan.
+    pub unsafe fn see(&mut self, snapshot: pg_sys::Snapshot) {
+        // SAFETY: the scan only reads it, when it fetches a row.
+        unsafe { (*self.scan).xs_snapshot = snapshot }
+    }
+
+    fn shape<'a>(&self) -> Shape<'a> {
+        // SAFETY: the promise made to `new`.
+        unsafe { Shape::from_raw((*(*self.scan).heapRelation).rd_att) }
+    }
+}
+
+const FORWARD: pg_sys::ScanDirection::Type = pg_sys::ScanDirection::ForwardScanDirection;
+
+impl Drop for Scan {
+    fn drop(&mut self) {
+        // While unwinding, the abort releases it all.
+        if !std::thread::panicking() {
+            // SAFETY: both are ours.
+            unsafe {
+                if !self.slot.is_null() {
+                    pg_sys::ExecDropSingleTupleTableSlot(self.slot);
+                }
+                pg_sys::index_endscan(self.scan);
+            }
+        }
     }
 }

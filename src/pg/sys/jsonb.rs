@@ -11,6 +11,7 @@ use super::datum::{FromDatum, IntoDatum, Oid};
 use super::error::protect;
 use super::text;
 use crate::model::error::{Kind, Result};
+use crate::model::time::Span;
 
 unsafe extern "C-unwind" {
     fn pushJsonbValue(state: *mut *mut JsonbParseState, token: Token::Type, value: *mut JsonbValue) -> *mut JsonbValue;
@@ -37,6 +38,28 @@ pub struct Number<'a>(pub(super) pg_sys::Numeric, pub(super) PhantomData<&'a ()>
 pub struct Container<'a>(*mut pg_sys::JsonbContainer, c_int, Option<&'a pg_sys::Jsonb>);
 
 impl<'a> Number<'a> {
+    /// `None` for NaN and the infinities, which JSON has no number for.
+    ///
+    /// # Safety
+    /// `datum` is a numeric that outlives `'a`.
+    pub(super) unsafe fn finite(datum: Datum) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let number = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+            (!pg_sys::numeric_is_nan(number) && !pg_sys::numeric_is_inf(number)).then_some(Self(number, PhantomData))
+        }
+    }
+
+    /// A duration in seconds, exact and without trailing zeros.
+    pub fn seconds(span: Span) -> Self {
+        let (mut digits, mut scale) = (span.0, 6);
+        while scale > 0 && digits % 10 == 0 {
+            (digits, scale) = (digits / 10, scale - 1);
+        }
+        // SAFETY: it returns a numeric in the current memory context.
+        Self(unsafe { pg_sys::int64_div_fast_to_numeric(digits, scale) }, PhantomData)
+    }
+
     /// Its decimal spelling.
     pub fn text(self) -> &'a str {
         // SAFETY: `numeric_out` takes a numeric and returns a C string.

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{Argument, Call, Output};
-use super::datum::{Oid, Value, base_type, varlena_bytes};
+use super::call::{Any, Argument, Call, Output};
+use super::datum::{Oid, base_type, varlena_bytes};
 use super::error::protect;
 use super::summary::in_aggregate;
 use super::{memory, text};
@@ -54,13 +54,13 @@ pub struct Order {
 
 impl Order {
     /// For the type of a call's argument.
-    pub fn of(call: Call<'_>, value: Value<'_>) -> Self {
+    pub fn of(argument: Any<'_>) -> Self {
         let wanted = pg_sys::TYPECACHE_CMP_PROC_FINFO as i32;
         // SAFETY: a catalog look-up; the type cache never frees an entry.
         unsafe {
             Self {
-                entry: pg_sys::lookup_type_cache(base_type(value.type_oid), wanted),
-                collation: (*call.info).fncollation,
+                entry: pg_sys::lookup_type_cache(base_type(argument.type_oid()), wanted),
+                collation: (*argument.call.info).fncollation,
             }
         }
     }
@@ -88,13 +88,10 @@ impl Order {
         }
     }
 
-    /// Compares two values of the type that this was made for; `None` if either is NULL.
-    pub fn between(self, left: Value<'_>, right: Value<'_>) -> Option<Ordering> {
-        let (one, other) = (left.datum?, right.datum?);
-        // SAFETY: the entry is live.
-        let type_oid = unsafe { (*self.entry).type_id };
-        assert!([left, right].iter().all(|value| value.type_oid == type_oid || base_type(value.type_oid) == type_oid));
-        Some(self.compare(Reading(Held::Datum(one)), Reading(Held::Datum(other))))
+    /// Compares two arguments that are declared alike with the one that this was made for; `None` if either is NULL.
+    #[inline]
+    pub fn between(self, left: Any<'_>, right: Any<'_>) -> Option<Ordering> {
+        Some(self.compare(Reading(Held::Datum(left.datum()?)), Reading(Held::Datum(right.datum()?))))
     }
 
     /// Most neighbours are identical, and cost no call.
@@ -194,13 +191,13 @@ impl<'a, T: Copy> Samples<'a, T> {
 
     /// Keeps a copy of `value`, which is of the order's type.
     #[inline]
-    pub fn push(&mut self, at: Timestamp, value: Value<'_>) -> Result<()> {
+    pub fn push(&mut self, at: Timestamp, value: Any<'_>) -> Result<()> {
         // SAFETY: the buffer is live, and has room once it has grown.
         unsafe {
             if (*self.0).len == (*self.0).capacity {
                 self.grow()?;
             }
-            let reading = value.datum.map(|datum| self.keep(datum));
+            let reading = value.datum().map(|datum| self.keep(datum));
             (*self.0).samples.add((*self.0).len).write((at, reading));
             (*self.0).len += 1;
         }

@@ -1,12 +1,10 @@
-//! Rows kept in Rust's memory past the end of a call, and appended to a table together.
+//! Rows kept in Rust's memory past the end of a call.
 
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::Value;
-use super::table::Table;
 
 const BLOCK_WORDS: usize = 1 << 10;
-const ROWS_AT_ONCE: usize = 64;
 
 /// Rows of `N` values.
 #[derive(Default)]
@@ -53,55 +51,5 @@ impl<const N: usize> Spool<N> {
 
     pub fn rows(&self) -> &[[Value<'_>; N]] {
         &self.rows
-    }
-}
-
-impl Table {
-    /// Inserts rows and their index entries, as COPY does, with no privilege check, constraint or trigger.
-    pub fn append<'a, R: AsRef<[Value<'a>]>>(&self, rows: impl AsRef<[R]>) {
-        let rows = rows.as_ref();
-        // SAFETY: `form` checks the number and the types, and each slot frees its tuple.
-        unsafe {
-            let mut target = pg_sys::ResultRelInfo::default();
-            let state = self.class().relhasindex.then(|| {
-                pg_sys::InitResultRelInfo(&mut target, self.0, 0, std::ptr::null_mut(), 0);
-                pg_sys::ExecOpenIndices(&mut target, false);
-                pg_sys::CreateExecutorState()
-            });
-            let new_slot = |_| pg_sys::MakeSingleTupleTableSlot((*self.0).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
-            let mut slots: Vec<_> = (0..rows.len().min(ROWS_AT_ONCE)).map(new_slot).collect();
-            for rows in rows.chunks(ROWS_AT_ONCE) {
-                for (row, &slot) in rows.iter().zip(&slots) {
-                    pg_sys::ExecStoreHeapTuple(self.shape().form(row.as_ref()).tuple, slot, true);
-                }
-                let command = pg_sys::GetCurrentCommandId(true);
-                pg_sys::heap_multi_insert(
-                    self.0,
-                    slots.as_mut_ptr(),
-                    rows.len() as i32,
-                    command,
-                    0,
-                    std::ptr::null_mut(),
-                );
-                for (state, &slot) in state.iter().cycle().zip(&slots[..rows.len()]) {
-                    pg_sys::ExecInsertIndexTuples(
-                        &mut target,
-                        slot,
-                        *state,
-                        false,
-                        false,
-                        std::ptr::null_mut(),
-                        std::ptr::null_mut(),
-                        #[cfg(not(feature = "pg15"))]
-                        false,
-                    );
-                }
-            }
-            slots.into_iter().for_each(|slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
-            if let Some(state) = state {
-                pg_sys::ExecCloseIndices(&mut target);
-                pg_sys::FreeExecutorState(state);
-            }
-        }
     }
 }

@@ -9,7 +9,7 @@ use super::datum::{Oid, Value};
 use super::error::protect;
 use super::rows::Shape;
 use super::{backend, text};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 
 /// An open relation. Its lock is held to the end of the transaction.
 pub struct Table(pub(super) pg_sys::Relation);
@@ -31,9 +31,13 @@ impl Table {
         })
     }
 
-    /// One of the extension's tables, to append to. `None` once the extension is dropped.
-    pub fn own(oid: Oid) -> Option<Self> {
-        Self::try_open(oid, pg_sys::RowExclusiveLock)
+    /// One of the extension's tables or indexes, to read.
+    pub fn own(name: &str) -> Result<Self> {
+        Self::own_under(name, pg_sys::AccessShareLock)
+    }
+
+    pub(super) fn own_under(name: &str, lock: u32) -> Result<Self> {
+        Self::try_open(backend::own_relation(name), lock).ok_or_else(|| damaged(name))
     }
 
     fn try_open(oid: Oid, lock: u32) -> Option<Self> {
@@ -206,4 +210,12 @@ impl ColumnDefault {
 pub fn of_row_type(type_oid: Oid) -> Option<Oid> {
     // SAFETY: a catalog look-up.
     Some(unsafe { pg_sys::get_typ_typrelid(type_oid) }).filter(|&oid| oid != Oid::INVALID)
+}
+
+/// The error for one of the extension's relations that is not as it was installed.
+#[cold]
+pub(super) fn damaged(name: &str) -> Error {
+    Kind::NotInPrerequisiteState
+        .error(format!("relation freshness.{name} is missing or unusable"))
+        .hint("If it was renamed or altered, undo that. If it is an invalid index, REINDEX it.")
 }

@@ -56,7 +56,15 @@ pub struct Type {
 impl Type {
     pub fn of(shape: Shape<'_>, column: usize) -> Self {
         let attribute = shape.attribute(column);
-        let base = base_type(attribute.atttypid);
+        let (typmod, collation) = (attribute.atttypmod, attribute.attcollation);
+        Self { typmod, collation, ..Self::bare(attribute.atttypid) }
+    }
+
+    /// A type with no modifier or collation.
+    pub fn bare(oid: Oid) -> Self {
+        let (base, mut len, mut by_value) = (base_type(oid), 0, false);
+        // SAFETY: a catalog look-up that writes to the two variables.
+        unsafe { pg_sys::get_typlenbyval(oid, &mut len, &mut by_value) };
         let family = match base {
             pg_sys::BOOLOID => Family::Bool,
             pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID => Family::Integer,
@@ -76,8 +84,7 @@ impl Type {
             _ if unsafe { pg_sys::type_is_array(base) || pg_sys::type_is_rowtype(base) } => Family::Container,
             _ => Family::Other,
         };
-        let (oid, typmod, collation) = (attribute.atttypid, attribute.atttypmod, attribute.attcollation);
-        Self { oid, family, base, typmod, collation, len: attribute.attlen, by_value: attribute.attbyval }
+        Self { oid, family, base, typmod: -1, collation: Oid::INVALID, len, by_value }
     }
 
     pub fn is_domain(self) -> bool {
@@ -176,6 +183,10 @@ impl Type {
             Ok(match self.family {
                 Family::Bool => Json::Bool(bool::from_datum(datum)?),
                 Family::Integer => Json::integer(self.ordinal(datum) as i64),
+                Family::Numeric => match Number::finite(datum) {
+                    Some(number) => Json::Number(number),
+                    None => Json::from_datum(self.call_to_jsonb(datum))?,
+                },
                 Family::Text => Json::String(<&str>::from_datum(datum)?),
                 Family::PaddedText => Json::String(text::decode(unpadded(datum))),
                 Family::Bytes => {

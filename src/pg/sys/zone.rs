@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 use super::text;
 use crate::model::error::{Kind, Result};
 use crate::model::rate::local_time::Zone;
+use crate::model::rate::profile::{pack_zone, unpack_zone};
 use crate::model::time::{Span, Timestamp};
 
 unsafe extern "C" {
@@ -27,6 +28,12 @@ unsafe extern "C" {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct TimeZone(*mut pg_sys::pg_tz);
 
+struct Known {
+    name: String,
+    words: Vec<u64>,
+    zone: TimeZone,
+}
+
 impl TimeZone {
     /// The connection's zone.
     #[inline]
@@ -37,19 +44,27 @@ impl TimeZone {
 
     /// A zone by its full name or POSIX rule. Abbreviations depend on a setting, and are not looked up.
     pub fn named(name: &str) -> Result<Self> {
+        Self::remembered(|known| known.name == name, || name.to_owned())
+    }
+
+    /// The zone whose name a profile holds in these words.
+    pub fn packed(words: &[u64]) -> Result<Self> {
+        Self::remembered(|known| known.words == words, || unpack_zone(words))
+    }
+
+    /// Rows seldom name many zones, so the last few are remembered.
+    fn remembered(is_wanted: impl Fn(&&Known) -> bool, name: impl FnOnce() -> String) -> Result<Self> {
         thread_local! {
-            /// Rows seldom name many zones, so the last few are remembered.
-            static RECENT: RefCell<Vec<(String, TimeZone)>> = const { RefCell::new(Vec::new()) };
+            static RECENT: RefCell<Vec<Known>> = const { RefCell::new(Vec::new()) };
         }
-        if let Some(zone) =
-            RECENT.with_borrow(|recent| recent.iter().find(|known| known.0 == name).map(|known| known.1))
-        {
+        if let Some(zone) = RECENT.with_borrow(|recent| recent.iter().find(is_wanted).map(|known| known.zone)) {
             return Ok(zone);
         }
-        let zone = Self::load(name)?;
+        let name = name();
+        let zone = Self::load(&name)?;
         RECENT.with_borrow_mut(|recent| {
             recent.truncate(7);
-            recent.insert(0, (name.to_owned(), zone));
+            recent.insert(0, Known { words: pack_zone(&name).collect(), name, zone });
         });
         Ok(zone)
     }

@@ -7,14 +7,14 @@ use crate::model::verdict::name_map::fold;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::group::argument_group;
-use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::to_json::{first_argument, object, seconds};
+use crate::pg::sys::jsonb::{Json, Number};
+use crate::pg::sys::types::Type;
 
 export!(answer);
 
 argument_group! {
     /// A value, where it came from and when.
-    struct Reading<'a> { _value: Value<'a>, source: Option<&'a str>, observed_at: Option<Timestamp> }
+    struct Reading<'a> { value: Value<'a>, source: Option<&'a str>, observed_at: Option<Timestamp> }
 }
 
 /// A value in an unknown state is left out, so that no client can show it as known.
@@ -27,14 +27,17 @@ fn answer<'a>(
     occasion: Occasion,
 ) -> Result<Json<'a>> {
     let (seen, field_class) = (claims.observed(reading.observed_at), fold(pair.field_class));
-    let (assessment, words) = call.with_site(|judge: &mut Judge| judge.assess(&seen, pair, item, occasion))?;
+    let (kind, (assessment, words)) = call.with_site(|(judge, kind): &mut (Judge, Option<Type>)| {
+        let kind = *kind.get_or_insert_with(|| Type::bare(reading.value.type_oid()));
+        Ok((kind, judge.assess(&seen, pair, item, occasion)?))
+    })?;
     let known = !assessment.condition.is_unknown();
 
     let data = if known {
         let times = [seen.observed_at, seen.source_as_of, seen.valid_until].map(|time| time.map(Timestamp::to_rfc3339));
         let [observed_at, source_as_of, valid_until] = times.each_ref().map(|time| time.as_deref().map(Json::String));
         object([
-            ("value", Some(first_argument(call)?)),
+            ("value", Some(kind.json(reading.value)?)),
             ("fieldClass", Some(Json::String(&field_class))),
             ("source", Some(reading.source.map_or(Json::Null, Json::String))),
             ("observedAt", observed_at),
@@ -44,7 +47,7 @@ fn answer<'a>(
     } else {
         Json::Null
     };
-    let if_known = |span: Option<Span>| span.filter(|_| known).map(seconds);
+    let if_known = |span: Option<Span>| span.filter(|_| known).map(Number::seconds).map(Json::Number);
     let freshness = object([
         ("state", Some(Json::String(assessment.condition.state()))),
         ("verdict", Some(Json::String(assessment.verdict.name()))),
@@ -54,4 +57,9 @@ fn answer<'a>(
         ("label", Some(Json::String(Value::from(words).get()?)).filter(|_| known)),
     ]);
     Ok(Json::object([("data", data), ("freshness", freshness)]))
+}
+
+/// An object of the members that have a value.
+fn object<'a, const N: usize>(members: [(&str, Option<Json<'_>>); N]) -> Json<'a> {
+    Json::object(members.into_iter().filter_map(|(key, value)| Some((key, value?)))).copied()
 }

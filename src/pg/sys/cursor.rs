@@ -1,0 +1,131 @@
+//! Finding and locking rows of the extension's own tables, with no query and no check of privileges.
+//!
+//! Isolation is as for a VOLATILE function's statements: READ COMMITTED finds the newest version of a row, and the
+//! other levels fail if it moved.
+
+use pgrx::pg_sys::{self, LockWaitPolicy, TM_Result};
+
+use super::backend;
+use super::datum::Value;
+use super::index::{Index, Scan};
+use super::rows::Row;
+use super::table::Table;
+use crate::model::error::{Kind, Result};
+
+/// What came of asking for a row's lock.
+pub enum Locked<T> {
+    Yes(T),
+    /// Another transaction holds it.
+    Busy,
+    /// There is no such row, or it is not wanted.
+    No,
+}
+
+/// Reads a table in the order of an index. The rows that it gives are copies in the current memory context.
+pub struct Cursor<'a> {
+    table: &'a Table,
+    scan: Scan,
+    snapshot: Registered,
+}
+
+impl Table {
+    /// A cursor over the first `keys` columns of one of the extension's indexes. It sees every write so far, as a
+    /// new statement would.
+    pub fn cursor(&self, index: &str, keys: usize) -> Result<Cursor<'_>> {
+        self.cursor_under(Registered::fresh(), index, keys)
+    }
+
+    /// As [`Self::cursor`], for a STABLE function: it sees what the calling statement sees.
+    pub fn stable_cursor(&self, index: &str, keys: usize) -> Result<Cursor<'_>> {
+        // SAFETY: a function runs under an active snapshot.
+        self.cursor_under(unsafe { Registered(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot())) }, index, keys)
+    }
+
+    fn cursor_under(&self, snapshot: Registered, index: &str, keys: usize) -> Result<Cursor<'_>> {
+        // SAFETY: the cursor borrows the table, and drops the scan before the snapshot.
+        let scan = unsafe { Scan::new(self, &Index::own(index)?, keys, snapshot.0) }?;
+        Ok(Cursor { table: self, scan, snapshot })
+    }
+}
+
+impl<'a> Cursor<'a> {
+    /// Goes to the rows whose leading columns equal `key`.
+    pub fn seek(&mut self, key: &[Value<'a>]) -> &mut Self {
+        self.scan.seek(key);
+        self
+    }
+
+    /// Locks the first row with this key, if it is `wanted` as it then stands.
+    pub fn lock(
+        &mut self,
+        key: &[Value<'a>],
+        wait: bool,
+        wanted: impl Fn(Row<'_>) -> Result<bool>,
+    ) -> Result<Locked<Row<'a>>> {
+        let policy = if wait { LockWaitPolicy::LockWaitBlock } else { LockWaitPolicy::LockWaitSkip };
+        loop {
+            let Some(row) = self.seek(key).next() else { return Ok(Locked::No) };
+            if !wanted(row)? {
+                return Ok(Locked::No);
+            }
+            // SAFETY: the row was just found in this table. `heap_lock_tuple` always leaves its buffer pinned.
+            let (result, repeatable) = unsafe {
+                let mut place = pg_sys::HeapTupleData { t_self: (*row.tuple).t_self, ..Default::default() };
+                let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
+                let (table, command) = (self.table.0, pg_sys::GetCurrentCommandId(true));
+                let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
+                let result =
+                    pg_sys::heap_lock_tuple(table, &mut place, command, mode, policy, false, &mut buffer, &mut failure);
+                pg_sys::ReleaseBuffer(buffer);
+                (result, pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32)
+            };
+            match result {
+                TM_Result::TM_Ok => return Ok(Locked::Yes(row)),
+                TM_Result::TM_WouldBlock => return Ok(Locked::Busy),
+                TM_Result::TM_Updated | TM_Result::TM_Deleted if repeatable => {
+                    return Err(Kind::SerializationFailure
+                        .error("could not serialize access due to concurrent update")
+                        .hint("Retry the transaction. Workers are best run at READ COMMITTED."));
+                }
+                _ => {
+                    let snapshot = Registered::fresh();
+                    // SAFETY: it takes the place of the one that outlives the scan.
+                    unsafe { self.scan.see(snapshot.0) };
+                    self.snapshot = snapshot;
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Iterator for Cursor<'a> {
+    type Item = Row<'a>;
+
+    /// The next row with the key last sought.
+    fn next(&mut self) -> Option<Row<'a>> {
+        backend::check_for_interrupts();
+        self.scan.next_row()
+    }
+}
+
+/// A snapshot that is kept until this is dropped.
+struct Registered(pg_sys::Snapshot);
+
+impl Registered {
+    fn fresh() -> Self {
+        // SAFETY: the steps that begin a statement in a VOLATILE function.
+        unsafe {
+            pg_sys::CommandCounterIncrement();
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot()))
+        }
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: we registered it. After an error, the abort releases it.
+            unsafe { pg_sys::UnregisterSnapshot(self.0) }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Look-ups by unique key that see rows as they are now, and not as of any snapshot. Unique and exclusion constraints
+//! look in this way.
+
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, TransactionId};
+
+use super::datum::Value;
+use super::index::{Index, Scan};
+use super::rows::Row;
+use super::table::Table;
+use crate::model::error::Result;
+
+impl Table {
+    /// The first row whose leading index columns equal `key`. If another transaction is writing it, waits for that.
+    pub fn find_current(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<Option<Row<'_>>> {
+        loop {
+            let Some((row, writer)) = self.find_dirty(index, key)? else { return Ok(None) };
+            let Some(writer) = writer else { return Ok(Some(row)) };
+            // SAFETY: no scan is open.
+            unsafe { pg_sys::XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None) };
+        }
+    }
+
+    /// Whether any row, committed or not, has these leading index columns.
+    pub fn may_have(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<bool> {
+        Ok(self.find_dirty(index, key)?.is_some())
+    }
+
+    /// The first such row, and whoever else is writing it.
+    fn find_dirty(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<Option<(Row<'_>, Option<TransactionId>)>> {
+        let mut snapshot =
+            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
+        let snapshot = &raw mut snapshot;
+        // SAFETY: the scan ends first. It writes to the snapshot who is inserting or deleting the row.
+        unsafe {
+            let mut scan = Scan::new(self, index, key.len(), snapshot)?;
+            scan.seek(key);
+            let writer = || [(*snapshot).xmin, (*snapshot).xmax].into_iter().find(|&xid| xid != TransactionId::INVALID);
+            Ok(scan.next_row().map(|row| (row, writer())))
+        }
+    }
+}
+
+/// A scan that stays open, to rule keys out at a fraction of the cost of `find_current`.
+///
+/// One that is not closed is left to the abort, which may release it long before it is dropped.
+pub struct Watch(ManuallyDrop<(Scan, Table)>);
+
+impl Watch {
+    pub fn new(table: Table, index: &Rc<Index>) -> Result<Self> {
+        // SAFETY: the table is closed after the scan, and the snapshot is a static.
+        let scan = unsafe { Scan::new(&table, index, index.columns.len(), &raw mut pg_sys::SnapshotAnyData) }?;
+        Ok(Self(ManuallyDrop::new((scan, table))))
+    }
+
+    /// False if no row, committed or not, has this key.
+    pub fn may_have(&mut self, key: &[Value<'_>]) -> bool {
+        self.0.0.seek(key);
+        self.0.0.next_entry()
+    }
+
+    pub fn close(self) {
+        drop(ManuallyDrop::into_inner(self.0));
+    }
+}

@@ -1,0 +1,86 @@
+//! Rows that one transaction may update thousands of times, such as a counter's.
+//!
+//! Every version stays until the transaction ends, and an index leads through them all. So the newest one's place is
+//! remembered. It is only a hint: what is found there is checked.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use pgrx::pg_sys::{self, TransactionId};
+
+use super::cursor::Locked;
+use super::datum::{FromDatum, Value};
+use super::heap::Heap;
+use super::rows::Row;
+use crate::model::error::Result;
+
+const MOST_REMEMBERED: usize = 10_000;
+
+thread_local! {
+    /// The last transaction to write any, and its rows' places by a hash of table and key.
+    static NEWEST: RefCell<(TransactionId, HashMap<u64, u64>)> = RefCell::default();
+}
+
+/// A locked row.
+pub struct HotRow<'a> {
+    pub row: Row<'a>,
+    heap: &'a Heap,
+    name: u64,
+}
+
+impl Heap {
+    /// Locks the row with this key, which is the table's first column and all of the unique `index`.
+    pub fn lock_hot<'a, K>(&'a self, index: &str, key: K) -> Result<Option<HotRow<'a>>>
+    where
+        K: FromDatum<'a> + Into<Value<'a>> + Copy + Eq + Hash,
+    {
+        use std::hash::BuildHasher;
+        // SAFETY: it reads a variable.
+        let transaction = unsafe { pg_sys::GetTopTransactionIdIfAny() };
+        let (name, place) = NEWEST.with_borrow(|(writer, places)| {
+            let name = places.hasher().hash_one((self.oid(), key));
+            (name, places.get(&name).copied().filter(|_| *writer == transaction))
+        });
+        let row = match place.and_then(|place| self.own_version(place)) {
+            Some(row) if row.get::<K>(0)? == key => Locked::Yes(row),
+            _ => self.cursor(index, 1)?.lock(&[key.into()], true, |_| Ok(true))?,
+        };
+        Ok(if let Locked::Yes(row) = row { Some(HotRow { row, heap: self, name }) } else { None })
+    }
+
+    /// The row in this place, if this transaction wrote it and it still stands. Nobody else can then touch it.
+    fn own_version(&self, place: u64) -> Option<Row<'_>> {
+        let (mut tuple, mut buffer) = (pg_sys::HeapTupleData::default(), 0);
+        pgrx::itemptr::u64_to_item_pointer(place, &mut tuple.t_self);
+        // SAFETY: the block is checked to exist, and a tuple that is found is pinned until it has been copied.
+        unsafe {
+            pg_sys::CommandCounterIncrement();
+            let blocks = pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM);
+            if pgrx::itemptr::item_pointer_get_block_number(&tuple.t_self) >= blocks
+                || !pg_sys::heap_fetch(self.0, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false)
+            {
+                return None;
+            }
+            let own = pg_sys::TransactionIdIsCurrentTransactionId((*tuple.t_data).t_choice.t_heap.t_xmin);
+            let row = own.then(|| Row::from_raw(pg_sys::heap_copytuple(&mut tuple), self.shape()));
+            pg_sys::ReleaseBuffer(buffer);
+            row
+        }
+    }
+}
+
+impl HotRow<'_> {
+    /// Replaces it, given every column.
+    pub fn update(self, values: &[Value<'_>]) {
+        let place = self.heap.update(self.row, values);
+        // SAFETY: it reads a variable.
+        let transaction = unsafe { pg_sys::GetTopTransactionIdIfAny() };
+        NEWEST.with_borrow_mut(|(writer, places)| {
+            if std::mem::replace(writer, transaction) != transaction || places.len() >= MOST_REMEMBERED {
+                places.clear();
+            }
+            places.insert(self.name, place);
+        });
+    }
+}
