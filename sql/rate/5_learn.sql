@@ -45,6 +45,16 @@ CREATE FUNCTION freshness.learn(
 COMMENT ON FUNCTION freshness.learn
     IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
 
+CREATE FUNCTION freshness.forget_rates(id bigint, classes text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    WITH gone AS (DELETE FROM freshness.learnt_bucket
+                  WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
+    DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
+END;
+COMMENT ON FUNCTION freshness.forget_rates IS 'internal: forgets what was learnt of some field classes, or with NULL of all';
+REVOKE ALL ON FUNCTION freshness.forget_rates FROM PUBLIC;
+
 CREATE VIEW freshness.rates WITH (security_barrier) AS
 SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, r.rate, r.low, r.high, r.saturated, b.profile
 FROM freshness.learnt_rate r JOIN freshness.learnt_bucket b USING (guard_id, bucket)

@@ -114,6 +114,103 @@ def test_a_stalled_stream_does_not_look_static(db):
     assert learnt(db)[1].mean() == pytest.approx(1, rel=0.06)
 
 
+def batch(db, day, price, items=200):
+    """A message for every item, all at once. `day` counts from START."""
+    row = f"'supplier', 'a', 'sku', sku, 'stock', 0, 'price', {price}, 'source_version', {price}"
+    db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object({row})), at => {START} + '{day} days')
+               from generate_series(1, {items}) sku""")
+
+
+def daily_rate(db, day=None, field_class="price"):
+    """What learn makes of the bucket on that day, or now."""
+    db.run(f"select freshness.learn('offer', at => {START} + %s::float8 * interval '1 day')", day)
+    return db.value(f"select rate * {DAY} from freshness.bucket_rates where field_class = %s", field_class)
+
+
+def test_a_dead_feed_never_looks_static_nor_does_one_that_comes_back(db):
+    guard(db, polled=False)
+    batch(db, 0, 1)
+    assert daily_rate(db, 2) is None
+    for day in range(1, 15):
+        batch(db, day, day + 1)
+    assert daily_rate(db, 15) == pytest.approx(1, rel=0.1)
+    assert all(rate is None or rate > 0.9 for rate in (daily_rate(db, day + 0.5) for day in range(15, 50)))
+    assert daily_rate(db, 50) is None
+    batch(db, 60, 60)
+    assert daily_rate(db, 60) is None
+    batch(db, 61, 61)
+    assert daily_rate(db, 61) > 0.9
+
+
+def test_a_weekly_batch_is_no_stall(db):
+    guard(db, polled=False)
+    for week in range(6):
+        batch(db, 7 * week, week + 1)
+    assert daily_rate(db, 37.5) == pytest.approx(1 / 7, rel=0.15)
+
+
+def replay_until_now(db):
+    """Two weeks in which every price changes daily."""
+    db.run("""create table offer (sku int primary key, cents int, observed_at timestamptz, source_version int,
+                                  tombstoned bool); select freshness.guard('offer')""")
+    for day in range(14):
+        db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object('sku', sku, 'cents', {day},
+                   'source_version', {day})), at => now() - interval '{15 - day} days') from generate_series(1, 50) sku""")
+    assert daily_rate(db, field_class="cents") == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "alter table offer rename cents to price; select freshness.guard('offer')",
+        "alter table offer add price int",
+        "alter table offer add price int; select freshness.guard('offer')",
+    ],
+)
+def test_a_class_that_the_log_never_had_has_no_rate(db, migration):
+    replay_until_now(db)
+    db.run(migration)
+    assert daily_rate(db) is None
+
+
+def test_a_named_class_keeps_its_history_through_a_rename_and_not_through_a_gain(db):
+    replay_until_now(db)
+    again = "select freshness.guard('offer', fields => %s)"
+    db.run("alter table offer rename cents to price")
+    db.run(again, '{"cents": ["price"]}')
+    assert daily_rate(db, field_class="cents") == pytest.approx(1, rel=0.1)
+    db.run("alter table offer add tax int")
+    db.run(again, '{"cents": ["price", "tax"]}')
+    assert db.rows("table freshness.rates") == [] and daily_rate(db, field_class="cents") is None
+
+
+def test_a_renamed_key_has_no_rate_until_the_next_run(db):
+    replay_until_now(db)
+    db.run("alter table offer rename sku to item; select freshness.guard('offer')")
+    assert db.value("select count((freshness.rate_row(o, 'cents')).rate) from offer o") == 0
+    assert daily_rate(db, field_class="cents") == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "pause", ["select freshness.guard('offer', log_changes => false)", "drop trigger zz_freshness_guard on offer"]
+)
+def test_time_with_no_log_is_not_quiet(db, pause):
+    replay_until_now(db)
+    db.run(pause)
+    db.run("update offer set cents = 99, source_version = 99, observed_at = now(); select freshness.guard('offer')")
+    assert daily_rate(db, field_class="cents") is None
+
+
+def test_one_backdated_row_does_not_date_the_whole_log(db):
+    db.run("""create table offer (sku int primary key, price int, observed_at timestamptz, tombstoned bool);
+              insert into offer select sku, 1, now() - interval '1 hour' from generate_series(1, 200) sku;
+              select freshness.guard('offer', 'observed_at')""")
+    db.run("update offer set price = 1 + mod(sku, 2), observed_at = clock_timestamp()")
+    before = daily_rate(db)
+    db.run("insert into offer values (0, 1, now() - interval '60 days')")
+    assert daily_rate(db) == pytest.approx(before, rel=0.2) and before > 10
+
+
 def test_time_since_the_last_poll_is_not_evidence(db):
     guard(db)
     add(db, "a", 200, "1")

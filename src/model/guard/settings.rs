@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::error::{Kind, Result};
+use crate::model::time::{Span, Timestamp};
 
 /// The stored format. Fields may be added with a default; anything else needs a new number and a reader for the old.
 pub const FORMAT: u8 = 1;
@@ -29,6 +30,8 @@ pub struct Settings {
     pub absent: Vec<String>,
     /// The feed columns of each field class.
     pub fields: BTreeMap<String, Vec<String>>,
+    /// The field classes that the log has had for less time than the others, and since when.
+    pub late_classes: BTreeMap<String, i64>,
     /// Set when `fields` was not given: columns added later are feed columns too, and only these are not.
     pub local: Option<Vec<String>>,
     pub polled: bool,
@@ -54,6 +57,36 @@ impl Settings {
 
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
+    }
+
+    pub fn log_began(&self) -> Timestamp {
+        Timestamp(0) + Span(self.since)
+    }
+
+    /// Before this, the log says nothing of a field class. `None` for one that is not named here.
+    pub fn logged_since(&self, class: &str) -> Option<Timestamp> {
+        let late = self.late_classes.get(class).copied().map(Timestamp);
+        self.fields.contains_key(class).then(|| late.unwrap_or(Timestamp::NEG_INFINITY))
+    }
+
+    /// Carries on the log of the settings that these replace, and returns the classes whose history starts afresh:
+    /// a new one, or one that has gained a column. A column that `is_gone` was renamed, and stands for one gained.
+    pub fn continue_log(&mut self, old: &Self, is_gone: impl Fn(&str) -> bool) -> Vec<String> {
+        let (now, mut fresh) = (self.since, Vec::new());
+        for (class, columns) in &self.fields {
+            let continues = |before: &Vec<String>| {
+                let gained = columns.iter().filter(|column| !before.contains(column)).count();
+                old.log_changes && gained <= before.iter().filter(|column| is_gone(column)).count()
+            };
+            if old.fields.get(class).is_some_and(continues) {
+                self.late_classes.extend(old.late_classes.get(class).map(|&since| (class.clone(), since)));
+            } else {
+                self.late_classes.insert(class.clone(), now);
+                fresh.push(class.clone());
+            }
+        }
+        self.since = if old.log_changes { old.since } else { now };
+        fresh
     }
 
     /// Each column that has a role other than feed column, with the argument that names it. A column may have two.

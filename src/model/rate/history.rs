@@ -6,8 +6,9 @@ use super::profile::HORIZON;
 use crate::model::error::{Kind, Result};
 use crate::model::time::{Span, Timestamp};
 
-/// A pushed feed that is silent for this many of its mean gaps has stalled, and its silence says nothing.
-const STALLED_GAPS: f64 = 100.0;
+/// A silence is a stall if it lasts this long, and this many times as long as the feed's third longest.
+const SHORTEST_STALL: Span = Span::seconds(2 * 86_400);
+const STALL_FACTOR: f64 = 4.0;
 
 /// What a log entry says of its item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,13 @@ pub struct Item {
 pub struct Window {
     pub start: Timestamp,
     pub end: Timestamp,
+}
+
+/// A field class, and since when the log has had its changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Class {
+    pub number: u32,
+    pub since: Timestamp,
 }
 
 /// Time in which an item was watched. A changed gap of no length is an event.
@@ -90,39 +98,68 @@ pub struct Feed {
     pub window: Window,
     /// An item that the log does not see appear has been watched since then.
     log_start: Timestamp,
-    /// Until when a change would have come as a message; `None` if none would.
+    /// Until when a change would have come as a message: soon after the last one, since the stream may have died.
     pushed_until: Option<Timestamp>,
+    /// The times, in order, in which the stream seems to have been broken.
+    stalls: Vec<Window>,
     /// Whether messages bring most of the changes.
     mostly_pushed: bool,
+}
+
+/// The third longest silence between these times, and the silences that are out of all proportion to it.
+fn habit_and_stalls(mut times: Vec<Timestamp>) -> (Span, Vec<Window>) {
+    times.sort_unstable();
+    let silences = || times.windows(2).map(|pair| Window { start: pair[0], end: pair[1] });
+    let mut longest = [Span::ZERO; 4];
+    for silence in silences() {
+        longest[0] = silence.end - silence.start;
+        longest.sort_unstable();
+    }
+    let limit = Span::from_seconds(STALL_FACTOR * longest[1].as_seconds()).max(SHORTEST_STALL);
+    (longest[1], silences().filter(|silence| silence.end - silence.start > limit).collect())
 }
 
 impl Feed {
     /// Sorts the entries, and judges how the source is fed. `polled` is the guard's setting.
     pub fn new(mut items: Vec<Item>, window: Window, log_start: Timestamp, polled: bool) -> Self {
-        let (mut looks, mut messages, mut first, mut last) = (0.0, 0.0, window.end, window.start);
-        for item in &mut items {
-            item.entries.sort_by_key(|entry| entry.as_of);
-            for change in item.changes(window) {
-                if change.last_seen.is_some() {
-                    looks += 1.0;
-                } else {
-                    (messages, first, last) = (messages + 1.0, first.min(change.as_of), last.max(change.as_of));
-                }
-            }
+        items.iter_mut().for_each(|item| item.entries.sort_by_key(|entry| entry.as_of));
+        let changes = || items.iter().filter(|_| !polled).flat_map(|item| item.changes(window));
+        let messages = || changes().filter(|change| change.last_seen.is_none());
+        let first_entry = items.iter().filter_map(|item| item.entries.first()).map(|entry| entry.as_of).min();
+        let appeared = |item: &Item| item.entries.first().is_some_and(|entry| entry.step == Step::Appeared);
+        let start = first_entry.map(|first| if items.iter().all(appeared) { first } else { first.min(log_start) });
+        let times = changes().map(|change| change.as_of).chain(start.max(Some(window.start)));
+        let (habit, stalls) = habit_and_stalls(times.collect());
+        Self {
+            pushed_until: messages().map(|change| change.as_of).max().map(|last| last + Span(habit.0 / 2)),
+            stalls,
+            mostly_pushed: 2 * messages().count() >= changes().count(),
+            items,
+            window,
+            log_start,
         }
-        let silence = (window.end - last).as_seconds();
-        let stalled = last > first
-            && silence * messages > STALLED_GAPS * (last - first.min(log_start).max(window.start)).as_seconds();
-        let pushed_until = (!polled).then_some(if stalled { last } else { window.end });
-        Self { items, window, log_start, pushed_until, mostly_pushed: messages >= looks }
+    }
+
+    /// When a field class first changed, in the entries that were read.
+    pub fn first_change(&self, class: u32) -> Option<Timestamp> {
+        let entries = self.items.iter().flat_map(|item| &item.entries);
+        entries.filter(|entry| entry.step == Step::Changed(class)).map(|entry| entry.as_of).min()
     }
 
     /// Appends an item's gaps for one field class. Only a changed gap can start before the window.
-    pub fn add_gaps(&self, item: &Item, class: u32, gaps: &mut Vec<Gap>) {
-        let Window { start, end } = self.window;
+    pub fn add_gaps(&self, item: &Item, class: Class, gaps: &mut Vec<Gap>) {
+        let (start, end) = (self.window.start.max(class.since), self.window.end);
+        // A polled item is known only up to its last look; silence about a pushed one is news.
+        let pushed = item.changes(self.window).map(|change| change.last_seen.is_none()).max();
+        let pushed_until = self.pushed_until.filter(|_| pushed.unwrap_or(self.mostly_pushed));
+        let stalls = if pushed_until.is_some() { self.stalls.as_slice() } else { &[] };
         let add_quiet = |gaps: &mut Vec<Gap>, since: Timestamp, until: Timestamp| {
-            let (since, until) = (since.max(start), until.min(end));
-            gaps.extend((since < until).then_some(Gap { since, until, changed: false }));
+            let mut since = since.max(start);
+            for stall in stalls.iter().chain([&Window { start: end, end }]) {
+                let until = until.min(stall.start);
+                gaps.extend((since < until).then_some(Gap { since, until, changed: false }));
+                since = since.max(stall.end);
+            }
         };
         let first_presence = item.entries.iter().find(|entry| !matches!(entry.step, Step::Changed(_)));
         let was_live = first_presence.map_or(item.live, |entry| entry.step == Step::Deleted);
@@ -130,7 +167,7 @@ impl Feed {
         for &Entry { step, as_of, last_seen } in &item.entries {
             match (step, quiet_since) {
                 (Step::Appeared, None) => quiet_since = Some(as_of),
-                (Step::Changed(other), _) if other != class => {}
+                (Step::Changed(other), _) if other != class.number => {}
                 (Step::Changed(_) | Step::Deleted, Some(quiet)) => {
                     let since = last_seen.unwrap_or(as_of).max(start - HORIZON).min(as_of);
                     add_quiet(gaps, quiet, since);
@@ -140,15 +177,9 @@ impl Feed {
                 _ => {}
             }
         }
-        if let (Some(since), Some(until)) = (quiet_since, self.watched_until(item)) {
+        if let (Some(since), Some(until)) = (quiet_since, item.as_of.max(pushed_until)) {
             add_quiet(gaps, since, until);
         }
-    }
-
-    /// A polled item is known only up to its last look; silence about a pushed one is news.
-    fn watched_until(&self, item: &Item) -> Option<Timestamp> {
-        let pushed = item.changes(self.window).map(|change| change.last_seen.is_none()).max();
-        item.as_of.max(self.pushed_until.filter(|_| pushed.unwrap_or(self.mostly_pushed)))
     }
 }
 
@@ -166,7 +197,7 @@ mod tests {
         let item = Item { as_of: Some(Timestamp(as_of)), live: true, entries: entries.iter().map(entry).collect() };
         let feed = Feed::new(vec![item], Window { start: Timestamp(100), end: Timestamp(200) }, Timestamp(0), polled);
         let mut gaps = Vec::new();
-        feed.add_gaps(&feed.items[0], 0, &mut gaps);
+        feed.add_gaps(&feed.items[0], Class { number: 0, since: Timestamp(0) }, &mut gaps);
         gaps.iter().map(|gap| (gap.since.0, gap.until.0, gap.changed)).collect()
     }
 
@@ -182,9 +213,20 @@ mod tests {
     }
 
     #[test]
-    fn a_pushed_item_is_watched_to_the_end() {
-        let entries = [(Step::Changed(0), 150, None), (Step::Appeared, 120, None)];
-        assert_eq!(gaps_of(&entries, 150, false), [(120, 150, false), (150, 150, true), (150, 200, false)]);
+    fn a_pushed_item_is_watched_until_the_last_message() {
+        let entries = [(Step::Changed(0), 150, None), (Step::Appeared, 120, None), (Step::Changed(1), 170, None)];
+        assert_eq!(gaps_of(&entries, 150, false), [(120, 150, false), (150, 150, true), (150, 170, false)]);
+    }
+
+    #[test]
+    fn a_long_silence_is_a_stall_unless_it_is_the_feeds_habit() {
+        let stalled = |days: &[i64]| {
+            let (_, found) = habit_and_stalls(days.iter().map(|day| Timestamp(day * Span::DAY.0)).collect());
+            found.iter().map(|stall| stall.start.0 / Span::DAY.0).collect::<Vec<_>>()
+        };
+        assert_eq!(stalled(&[0, 1, 2, 3, 20, 21, 27]), [3, 21]);
+        assert_eq!(stalled(&[0, 7, 14, 21, 28]), [0; 0]);
+        assert_eq!(stalled(&[0, 27]), [0]);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 
 use std::f64::consts::LN_2;
 
-use super::history::{Feed, Gap};
+use super::history::{Class, Feed, Gap};
 use super::likelihood::{Confidence, Evidence, time_to_change};
 use super::local_time::Zone;
 use super::pace::{Day, relative_paces};
@@ -79,7 +79,7 @@ struct Timeline {
 /// that the caller can cancel.
 pub fn learn_class<'a>(
     feeds: impl Iterator<Item = &'a Feed>,
-    class: u32,
+    class: Class,
     time_zone: &str,
     zone: &impl Zone,
     tick: impl Fn(),
@@ -95,7 +95,7 @@ pub fn learn_class<'a>(
 }
 
 /// Learns one bucket, but for its newcomers.
-fn learn(feed: &Feed, class: u32, time_zone: &str, zone: &impl Zone, tick: impl Fn()) -> Result<Bucket> {
+fn learn(feed: &Feed, class: Class, time_zone: &str, zone: &impl Zone, tick: impl Fn()) -> Result<Bucket> {
     let (mut gaps, mut starts, mut tally) = (Vec::new(), vec![0], Tally::new(time_zone));
     for item in &feed.items {
         tick();

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::layout::Guard;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
+use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
@@ -41,7 +42,7 @@ fn guard_list(call: Call<'_>) -> Result<Rows<'_>> {
             problem = problem.or(Table::open(holder).ok().map(|_| claim::copied(&table)));
             id = None;
         }
-        let since = settings.as_ref().map(|settings| Timestamp(0) + crate::model::time::Span(settings.since));
+        let since = settings.as_ref().map(Settings::log_began);
         let settings = settings.map(|settings| Json::parse(&settings.to_json())).transpose()?;
         let (problem, fix) = problem.map(|error| (error.to_string(), error.report().hint.clone())).unzip();
         output.push(&[id.into(), oid.into(), since.into(), settings.into(), problem.into(), fix.flatten().into()]);

@@ -60,6 +60,7 @@ fn guard(
         valid_until: if_present(valid_until, "valid_until"),
         tombstone: named(tombstone, "tombstoned"),
         fields: fields.map(|fields| parse_fields(fields.text())).transpose()?.unwrap_or_default(),
+        late_classes: BTreeMap::new(),
         local: None,
         log_changes: log_changes.unwrap_or(true),
         types: BTreeMap::new(),
@@ -92,10 +93,11 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
         return Ok(());
     };
     guard.settings.id = id;
-    let Some(old) = lookup::settings_of(table).ok().flatten().filter(|old| old.id == id) else { return Ok(()) };
-    if old.log_changes {
-        guard.settings.since = old.since;
-    }
+    // While it had no trigger, nothing was logged.
+    let old = lookup::settings_of(table).ok().flatten().filter(|old| old.id == id);
+    let old = old.unwrap_or_else(|| Settings { log_changes: false, ..guard.settings.clone() });
+    let is_gone = |column: &str| table.shape().find(column).is_none();
+    let fresh_classes = guard.settings.continue_log(&old, is_gone);
     // A column that is gone was renamed. One that is still there has lost its role to another.
     let new = &guard.settings;
     let ordering = |settings: &Settings| -> Vec<String> {
@@ -104,7 +106,7 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
     let is_time =
         |settings: &Settings| settings.types.get(&settings.version).is_some_and(|name| name.starts_with("timestamp"));
     let (before, after) = (ordering(&old), ordering(new));
-    let renamed = |(old, new): (&String, &String)| old == new || table.shape().find(old).is_none();
+    let renamed = |(old, new): (&String, &String)| old == new || is_gone(old);
     let same = old.key.len() == new.key.len()
         && before.len() == after.len()
         && before.iter().zip(&after).all(renamed)
@@ -115,6 +117,9 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
             .detail("It keeps tombstones of purged or unseen keys under the old ones.")
             .hint("Call freshness.unguard() first, which forgets them."));
     }
+    // Rates are filed under the key's spelling.
+    let outdated = (old.key == new.key).then_some(fresh_classes);
+    as_extension_owner(|| Query::volatile("SELECT freshness.forget_rates($1, $2)").bind(id).bind(outdated).run());
     if same && old.key != new.key {
         let query =
             Query::volatile("SELECT freshness.rename_keys($1, $2, $3)").bind(id).bind(old.key).bind(new.key.clone());

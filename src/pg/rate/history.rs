@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::progress::Progress;
 use crate::model::error::Result;
 use crate::model::rate::history::{Entry, Feed, Item, Step, Window};
-use crate::model::time::{Span, Timestamp};
+use crate::model::time::Timestamp;
 use crate::pg::guard::layout::{Column, Columns, Guard};
 use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::datum::Value;
@@ -49,7 +49,7 @@ pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<Vec<Source>>
     let mut items = as_maintenance(table, || read_rows(table, guard))?;
     let log_start = as_extension_owner(|| {
         read_log(table, guard, window, &mut items)?;
-        log_start(guard)
+        log_start(guard, window)
     })?;
     let source = |(name, number): (String, usize)| {
         let (keys, items) = std::mem::take(&mut items.by_source[number]);
@@ -97,7 +97,9 @@ fn read_log(table: &Table, guard: &Guard, window: Window, items: &mut Items) -> 
     let sql = "SELECT key::text, outcome, field_class, least(observed_at, source_as_of), previous_as_of, look
                FROM freshness.change_entry WHERE guard_id = $1 AND observed_at > $2";
     let mut progress = Progress::new(table.name(), "log entries read");
-    Query::stable(sql).bind(guard.id()).bind(window.start).stream(BATCH, |rows| {
+    // If the guard is younger than the window, earlier entries were replayed, and show which items were watched.
+    let after = if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start };
+    Query::stable(sql).bind(guard.id()).bind(after).stream(BATCH, |rows| {
         for &row in rows {
             if let (Some(&(source, item)), Some(entry)) = (items.places.get(row.get::<&str>(0)?), entry(guard, row)?) {
                 items.by_source[source].1[item].entries.push(entry);
@@ -126,10 +128,11 @@ fn entry(guard: &Guard, row: Row<'_>) -> Result<Option<Entry>> {
     Ok(Some(Entry { step, as_of: row.get(3)?, last_seen: previous_as_of.filter(|_| look) }))
 }
 
-/// Since when the log is complete. Its first entry is the safer guide: older ones may have been pruned, and a
-/// replayed history is older than its guard.
-fn log_start(guard: &Guard) -> Result<Timestamp> {
+/// Since when the log is complete: since it began, or since its first entry if older ones were pruned. A history that
+/// ended before its guard was made has only the entries to go by.
+fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
     let sql = "SELECT min(observed_at) FROM freshness.change_entry WHERE guard_id = $1";
     let first = Query::stable(sql).bind(guard.id()).first(|row| row.get::<Option<Timestamp>>(0))?.flatten();
-    Ok(first.unwrap_or(Timestamp(0) + Span(guard.settings.since)))
+    let began = guard.settings.log_began();
+    Ok(first.map_or(began, |first| if began > window.end { first } else { first.max(began) }))
 }

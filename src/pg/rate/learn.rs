@@ -3,7 +3,7 @@
 use super::history::{self, Source};
 use super::progress::Progress;
 use crate::model::error::{Kind, Result};
-use crate::model::rate::history::{Window, key_hash};
+use crate::model::rate::history::{Class, Window, key_hash};
 use crate::model::rate::learn::{Bucket, Estimate, learn_class};
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
@@ -39,8 +39,12 @@ fn learn(target: Oid, history: Option<Span>, at: Option<Timestamp>, time_zone: O
     let zone = as_extension_owner(|| begin(&table, &guard, window.end, named_zone))?;
     let sources = history::read(&table, &guard, window)?;
     let mut store = as_extension_owner(|| Store::emptied(&table, &guard))?;
-    for (class, (name, _)) in (0..).zip(&guard.classes) {
+    for (number, (name, _)) in (0..).zip(&guard.classes) {
         let feeds = sources.iter().map(|source| &source.feed);
+        // Nobody noted when a column was added to a guard that takes all columns, so its first change must say.
+        let first_change = || feeds.clone().filter_map(|feed| feed.first_change(number)).min();
+        let since = guard.settings.logged_since(name).or_else(first_change).unwrap_or(Timestamp::INFINITY);
+        let class = Class { number, since };
         let buckets = learn_class(feeds, class, &zone.name(), &zone, check_for_interrupts)?;
         for (source, bucket) in sources.iter().zip(buckets) {
             store.add(source, name, bucket)?;
