@@ -77,9 +77,10 @@ CREATE FUNCTION freshness.content_hash(payload jsonb, ignore text[] DEFAULT '{}'
     RETURN pg_catalog.sha256(freshness.canonical_json(payload, coalesce(ignore, '{}')));
 COMMENT ON FUNCTION freshness.content_hash IS 'a digest of JSON that ignores key order and the named volatile fields';
 
+-- The cost is for a mix: an even gap costs 1, and a timed one some thousands.
 CREATE FUNCTION freshness.next_poll(
     last_poll timestamptz, refresh_rate float8, rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL
-) RETURNS timestamptz AS 'MODULE_PATHNAME', 'freshness_next_poll' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 20;
+) RETURNS timestamptz AS 'MODULE_PATHNAME', 'freshness_next_poll' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
 COMMENT ON FUNCTION freshness.next_poll
     IS 'when to poll next at a refresh rate: after an even gap, or timed by a profile';
 

@@ -126,6 +126,12 @@ pub fn invalid(name: &str, rule: &str, value: &str) -> Error {
         .hint(format!("Check the expression or the column that gives {name}."))
 }
 
+/// Refuses a negative number, and NaN.
+#[inline]
+pub fn check_not_negative(name: &str, value: f64) -> Result<()> {
+    if value >= 0.0 { Ok(()) } else { Err(invalid(name, "zero or more", &show(value))) }
+}
+
 /// A number as PostgreSQL would accept it, and short at any size.
 pub fn show(value: f64) -> String {
     match value.abs() {

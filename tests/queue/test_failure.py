@@ -192,3 +192,58 @@ def test_upstream_down_is_never_answered_from_an_old_snapshot(queue):
             end loop;
         end $$""")
     assert queue.db.column("select answers()") == [True, False]
+
+
+def test_a_supplier_slower_than_the_lease_is_still_heard(queue):
+    queue.source()
+    queue.track(10)
+    late = queue.claim(0)
+    assert len(queue.claim(60)) == 10
+    assert not queue.complete(late[0], 429, 90, retry_after="3600")
+    assert queue.claim(120) == [] and queue.status("paused_until") == 90 + HOUR
+    assert not any(queue.complete(row, None, 91) for row in late)
+    assert queue.down(91)
+
+
+def test_an_old_failure_says_nothing_once_its_item_has_been_answered(queue):
+    queue.source()
+    queue.track(1)
+    (late,) = queue.claim(0)
+    queue.poll(60)
+    assert not queue.complete(late, 429, 90, retry_after="3600") and queue.status("paused_until") is None
+
+
+def test_a_reset_lifts_a_pause_from_the_items_too(queue):
+    queue.source()
+    queue.track(2)
+    queue.poll(0, answering(503, retry_after=604800))
+    assert queue.claim(HOUR) == []
+    queue.call("reset_source", "acme", at=HOUR)
+    assert len(queue.claim(HOUR)) == 2
+
+
+@pytest.mark.parametrize("status", [200, 404, 500, "lost"])
+def test_a_call_dated_far_ahead_strands_no_item(queue, status):
+    queue.source(max_interval="1 hour")
+    queue.track(2)
+    queue.claim(1e9) if status == "lost" else queue.poll(1e9, answering(status))
+    queue.call("reset_source", "acme", at=10)
+    assert queue.replan(10) == 2
+    assert sorted(queue.poll(HOUR)) == ["k0", "k1"] and queue.item("polled_at") == HOUR
+
+
+def test_a_shorter_max_interval_reaches_absent_items(queue):
+    queue.source(max_interval="30 days", min_interval="20 days", absence_ttl="20 days")
+    queue.track(1)
+    queue.poll(0, answering(404))
+    queue.source(max_interval="1 hour")
+    queue.replan(0)
+    assert queue.poll(HOUR) == ["k0"]
+
+
+def test_a_plan_dated_in_the_past_forgets_nothing(queue):
+    queue.source()
+    queue.track(1)
+    queue.poll(0)
+    queue.replan(-1e8)
+    assert queue.item("polled_at") == 0

@@ -115,3 +115,26 @@ def test_reset_recovers_from_a_call_dated_far_ahead(queue):
     assert queue.acquire(10) > 999 * DAY
     queue.call("reset_source", "acme", at=10)
     assert [queue.acquire(10), queue.acquire(11)] == [1, 0]
+
+
+def test_a_bucket_of_one_request_keeps_its_reserve_by_time(queue):
+    queue.source(1, reserve=0.5)
+    queue.track(500)
+    assert sum(len(queue.claim(at)) for at in range(100)) == 50
+    assert queue.acquire(99.5) == 0 and queue.acquire(99.5) > 0
+
+
+def test_callers_that_waited_for_the_gate_are_not_all_let_through(queue):
+    queue.db.run("select freshness.set_source('acme', 10, burst => 1)")
+    queue.db.run("begin; select freshness.acquire('acme')")
+    others = [queue.db.connect() for _ in range(5)]
+    ask = "select clock_timestamp() from freshness.acquire('acme') wait where wait = '0'"
+    with ThreadPoolExecutor(5) as pool:
+        asked = []
+        for other in others:
+            queue.db.run("select pg_sleep(0.11)")
+            asked.append(pool.submit(other.column, ask))
+        released = queue.db.value("select clock_timestamp()")
+        queue.db.run("commit")
+        granted = [time for future in asked for time in future.result()]
+    assert 1 <= len(granted) <= 1 + 10 * (max(granted) - released).total_seconds()

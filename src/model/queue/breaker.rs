@@ -58,6 +58,11 @@ impl Breaker {
         self.probe_at.is_some_and(|probe_at| at >= probe_at)
     }
 
+    /// The soonest that it could close, if it is open. A probe that is out or overdue may close it at any moment.
+    pub fn may_close_at(&self, at: Timestamp) -> Option<Timestamp> {
+        if self.probe_ticket.is_some() || self.wants_probe(at) { Some(at + Span::SECOND) } else { self.probe_at }
+    }
+
     /// Half-opens, until the probe comes back or is given up.
     pub fn send_probe(&mut self, ticket: i64, at: Timestamp, lease: Span) {
         (self.probe_ticket, self.probe_at) = (Some(ticket), Some(at + lease.min(PROBE_PATIENCE)));

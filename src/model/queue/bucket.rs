@@ -9,6 +9,7 @@ const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bucket {
+    /// Under a reserve it goes on rising past the burst, to tell how long the bucket has been full.
     pub tokens: f64,
     pub refilled_at: Timestamp,
     pub day_ends_at: Timestamp,
@@ -24,7 +25,7 @@ impl Bucket {
             self.tokens += (at - self.refilled_at).as_seconds() * allowance.per_second;
             self.refilled_at = at;
         }
-        self.tokens = self.tokens.min(allowance.burst);
+        self.tokens = self.tokens.min(allowance.burst / (1.0 - allowance.reserve));
         if at >= self.day_ends_at {
             (self.day_ends_at, self.spent_today, self.claimed_today) = (midnight(), 0.0, 0.0);
         }
@@ -41,7 +42,7 @@ impl Bucket {
             wait = wait.max(self.day_ends_at - at);
         }
         if wait == Span::ZERO {
-            self.tokens -= cost;
+            self.tokens = self.tokens.min(allowance.burst) - cost;
             self.spent_today += cost;
         }
         wait
@@ -49,10 +50,11 @@ impl Bucket {
 
     /// Takes `cost` for a claim, if that leaves the reserve alone.
     pub fn claim(&mut self, allowance: &Allowance, cost: f64) -> bool {
-        // A bucket that holds only one request cannot keep part of it back.
-        let kept = (allowance.reserve * allowance.burst).min(allowance.burst - cost);
+        // A bucket that is too small to keep its share back stays full for that share of the time.
+        let needed =
+            (cost + allowance.reserve * allowance.burst).min(allowance.burst.max(cost / (1.0 - allowance.reserve)));
         let share = (allowance.per_day * (1.0 - allowance.reserve)).max(cost);
-        let granted = self.tokens + ROUNDING >= cost + kept
+        let granted = self.tokens + ROUNDING >= needed
             && self.claimed_today + cost <= share + ROUNDING
             && self.acquire(allowance, cost, self.refilled_at) == Span::ZERO;
         if granted {

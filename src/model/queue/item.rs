@@ -27,6 +27,11 @@ pub fn ticket_id(ticket: i64) -> i64 {
     ticket >> TURN_BITS
 }
 
+/// How many leases there have been since a ticket's, if the latest is the `turn`th.
+pub fn turns_behind(ticket: i64, turn: i32) -> i32 {
+    turn.wrapping_sub(ticket as i32) & ((1 << TURN_BITS) - 1)
+}
+
 /// A row of `queue_item`, which says what the fields mean.
 #[derive(Clone, Debug)]
 pub struct Item<'a> {
@@ -101,6 +106,7 @@ impl<'a> Item<'a> {
             true => self.due_at.max(at - Span((self.due_at - polled_at).0 / 2)).min(at),
             false => at,
         });
+        self.attempts = self.attempts.saturating_add(self.claimed_at.is_some().into());
         let trusted_for = Span(settings.max_interval.0 * TRUSTED_INTERVALS);
         self.sent_validator = self.has_validator()
             && !self.distrusted
@@ -182,7 +188,8 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// Sets the next try: with full jitter until the deadline, and ever more seldom after it.
+    /// Sets the next try: with full jitter until the deadline, and ever more seldom after it. A pause is the
+    /// gate's to keep, so that it can be lifted.
     fn fail(&mut self, policy: &Policy, answer: &Answer<'_>, now: Timestamp) {
         let settings = &policy.settings;
         let failing_for = now - *self.failing_since.get_or_insert(now);
@@ -192,7 +199,7 @@ impl<'a> Item<'a> {
             let most = GIVING_UP * failing_for.max(RETRY_CAP).as_seconds();
             wait = Span::from_seconds(most.min(settings.max_interval.as_seconds()) * (1.0 - 0.5 * draw));
         }
-        self.due_at = answer.retry_at.unwrap_or(now).max(now) + wait.max(Span(1));
+        self.due_at = now + wait.max(Span(1));
         self.attempts = self.attempts.saturating_add(1);
         if matches!(answer.outcome, Outcome::Failed | Outcome::Rejected) {
             self.failures = self.failures.saturating_add(1);

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::plan::clear;
 use super::schedule::DITHER;
-use super::spread::{Draws, check_not_negative};
+use super::spread::Draws;
 use super::timing::{DAY, Rhythm, Terms};
-use crate::model::error::Result;
+use crate::model::error::{Result, check_not_negative};
 use crate::model::rate::local_time::{HOURS, WEEK, position};
 use crate::model::time::{Span, Timestamp};
 

@@ -1,6 +1,7 @@
 //! An item's next due time, and how many polls to expect of it.
 
 use super::group::LEAST_COUPLING;
+use super::history::History;
 use super::item::Item;
 use super::policy::Policy;
 use super::spread::Draws;
@@ -151,6 +152,12 @@ impl Item<'_> {
     /// Moves its due time to suit a new plan, if it is waiting for an ordinary poll and the move is worth a write.
     pub fn reschedule(&mut self, policy: &Policy, now: Timestamp) {
         if !self.is_on_schedule() || self.absent_until.is_some() {
+            // A retry or an absence was timed under settings that may since have been tightened.
+            let absence = self.absent_until.filter(|_| self.attempts == 0).map(|_| policy.absence_interval);
+            let longest = absence.unwrap_or(Span::INFINITY).min(policy.settings.max_interval);
+            if self.claimed_at.is_none() && self.due_at.is_ahead_of(now + longest) {
+                self.due_at = now + Span::from_seconds(longest.as_seconds() * self.draws(0).draw());
+            }
             return;
         }
         let Some(polled_at) = self.polled_at else {
@@ -174,6 +181,18 @@ impl Item<'_> {
         let too_late = self.due_at > polled_at + policy.settings.max_interval && due_at < self.due_at;
         if too_late || shift > WORTH_MOVING * (due_at - polled_at).as_seconds() {
             self.due_at = due_at;
+        }
+    }
+
+    /// Starts afresh, if a call that was dated far ahead has left it waiting for that date.
+    ///
+    /// Far ahead is a day after both `now` and the `clock`, so that a plan dated in the past forgets nothing.
+    pub fn forget_the_future(&mut self, now: Timestamp, clock: Timestamp) {
+        let limit = now.max(clock) + Span::DAY;
+        if self.polled_at.max(self.claimed_at).max(self.failing_since) > Some(limit) {
+            (self.polled_at, self.anchor, self.claimed_at, self.fetched_at) = (None, None, None, None);
+            (self.failing_since, self.absent_until, self.attempts, self.prompted) = (None, None, 0, false);
+            (self.history, self.rate, self.due_at) = (History::default(), None, now);
         }
     }
 

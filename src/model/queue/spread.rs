@@ -1,6 +1,6 @@
 //! Jitter and backoff, and the repeatable random draws that the queue makes them from.
 
-use crate::model::error::{Result, invalid, show};
+use crate::model::error::{Result, check_not_negative, invalid, show};
 use crate::model::time::Span;
 
 /// A stream of draws from [0, 1), by SplitMix64. The same seed gives the same draws, so a replan that learns
@@ -64,11 +64,6 @@ pub fn priority(demand: f64, rate: f64, age: Span, budget: Span) -> Result<f64> 
     check_not_negative("budget", budget.as_seconds())?;
     let score = demand * rate * (age.max(Span::ZERO).as_seconds() / budget.as_seconds());
     Ok(if score.is_nan() { 0.0 } else { score })
-}
-
-/// Refuses a negative number, and NaN.
-pub(super) fn check_not_negative(name: &str, value: f64) -> Result<()> {
-    if value >= 0.0 { Ok(()) } else { Err(invalid(name, "zero or more", &show(value))) }
 }
 
 /// Refuses a span that is negative or infinite.

@@ -24,8 +24,10 @@ impl<F: Fn(Timestamp) -> (Span, Timestamp)> Zone for F {
 }
 
 /// The zone with no offset.
+#[cfg(test)]
 pub struct Utc;
 
+#[cfg(test)]
 impl Zone for Utc {
     fn offset(&self, _: Timestamp) -> (Span, Timestamp) {
         (Span::ZERO, Timestamp::INFINITY)
@@ -47,9 +49,14 @@ pub fn position(at: Timestamp, offset: Span) -> i64 {
     (at.0 % FORTNIGHT + offset.0 + EPOCH_IN_WEEK.0).rem_euclid(FORTNIGHT)
 }
 
-/// The hour of the local week at `at`.
-pub fn hour_of_week(at: Timestamp, zone: &impl Zone) -> usize {
-    (position(at, zone.offset(at).0) / Span::HOUR.0) as usize % HOURS
+/// The first local midnight after `at`.
+pub fn midnight(at: Timestamp, zone: &impl Zone) -> Timestamp {
+    let (offset, next_change) = zone.offset(at);
+    let local = ((at + offset).0.div_euclid(Span::DAY.0) + 1) * Span::DAY.0;
+    match Timestamp(local) - offset {
+        midnight if midnight < next_change => midnight,
+        _ => (Timestamp(local) - zone.offset(next_change).0).max(next_change),
+    }
 }
 
 /// Cuts the time between two finite instants at the zone's clock changes.

@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::local_time::{HOURS, WEEK, Zone, hour_of_week, stretches};
+use super::local_time::{HOURS, WEEK, Zone, stretches};
 use crate::model::summary::{Flaw, Summary, ensure};
 use crate::model::time::{Span, Timestamp};
 
@@ -65,11 +65,6 @@ impl<W: Deref<Target = [u64]>> Profile<W> {
     /// Every hour of the week, from Monday 00:00.
     pub fn weights(&self) -> [f64; HOURS] {
         std::array::from_fn(|hour| self.weight(hour))
-    }
-
-    /// The weight in force at an instant.
-    pub fn weight_at(&self, at: Timestamp, zone: &impl Zone) -> f64 {
-        self.weight(hour_of_week(at, zone))
     }
 
     /// The weight summed over a span of time, in seconds: times a rate, it is the expected number of changes.

@@ -8,7 +8,6 @@ use super::source::{Class, Source};
 use crate::model::error::{Result, invalid};
 use crate::model::queue::item::ticket;
 use crate::model::time::{Span, Timestamp};
-use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::memory::Scratch;
@@ -56,7 +55,7 @@ fn claim<'a>(
     lease: Option<Span>,
     at: Option<Timestamp>,
 ) -> Result<Rows<'a>> {
-    let (source, lease, at) = (Source::named(source)?, lease.unwrap_or(Span::MINUTE), write_time(at)?);
+    let (source, lease) = (Source::named(source)?, lease.unwrap_or(Span::MINUTE));
     if max_items < 0 {
         return Err(invalid("max_items", "zero or more", &max_items.to_string()));
     }
@@ -64,7 +63,7 @@ fn claim<'a>(
         return Err(invalid("lease", "above 0 and at most 366 days", &format!("{} seconds", lease.as_seconds())));
     }
     let mut rows = Rows::new(call);
-    Gate::with(&source, at, |gate, classes| {
+    Gate::with(&source, at, |gate, classes, at| {
         if gate.is_paused() || max_items == 0 {
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! `complete` and `complete_many`. While all goes well they leave the gate alone, so workers do not wait in line.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
@@ -11,7 +12,7 @@ use crate::model::error::{Kind, Result, invalid, required};
 use crate::model::names;
 use crate::model::queue::gaps::Gap;
 use crate::model::queue::http::{self, Outcome};
-use crate::model::queue::item::{Answer, ticket, ticket_id};
+use crate::model::queue::item::{Answer, ticket_id, turns_behind};
 use crate::model::queue::policy::Policy;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
@@ -177,7 +178,7 @@ impl Batch<'_> {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(entry) => {
                 let Some(class) = self.classes.iter().find(|class| class.id == class_id) else { return Ok(None) };
-                let policy = self.source.policy(class, source::round(&self.classes), at)?;
+                let policy = self.source.policy(class, source::cost_of_a_round(&self.classes), at)?;
                 Some(entry.insert(ClassBatch { policy, report: None, gaps: Vec::new() }))
             }
         })
@@ -194,7 +195,7 @@ impl Batch<'_> {
         }
         self.urgent.sort_by_key(|answer| answer.at);
         let Some(first) = self.urgent.first() else { return Ok(()) };
-        Gate::with(source, first.at, |gate, _| {
+        Gate::with(source, Some(first.at), |gate, _, _| {
             self.urgent.iter().for_each(|answer| tell_gate(gate, source, answer));
             Ok(())
         })
@@ -263,13 +264,23 @@ fn settle_item<'a>(
     answer: &Answer<'a>,
 ) -> Result<bool> {
     let id = ticket_id(answer.ticket);
+    // A supplier that is slower than the lease answers only superseded tickets, and its failures must still be heard.
+    let (is_up, superseded) = (answer.outcome.source_is_up(), Cell::new(None));
     let is_out = |row: Row<'_>| {
-        Ok(!row.value(items::CLAIMED_AT).is_null() && ticket(id, row.get(items::TURN)?) == answer.ticket)
+        let (behind, leased) =
+            (turns_behind(answer.ticket, row.get(items::TURN)?), !row.value(items::CLAIMED_AT).is_null());
+        let unanswered = (1..row.get::<i32>(items::ATTEMPTS)? + i32::from(leased)).contains(&behind);
+        superseded.set(unanswered.then(|| row.get::<i32>(items::SOURCE_ID)).transpose()?);
+        Ok(leased && behind == 0)
     };
-    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_out)? else { return Ok(false) };
+    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_out)? else {
+        if let Some(source_id) = superseded.get().filter(|_| !is_up) {
+            batches.of(source_id)?.into_iter().for_each(|batch| batch.urgent.push(*answer));
+        }
+        return Ok(false);
+    };
     let mut item = items::read(row)?;
     let Some(batch) = batches.of(item.source_id)? else { return Ok(false) };
-    let is_up = answer.outcome.source_is_up();
     if !is_up || batch.probe_ticket == Some(answer.ticket) {
         batch.urgent.push(*answer);
     }
@@ -306,7 +317,7 @@ fn pass_on(
     Prompt { followers, gap, at }: &Prompt,
 ) -> Result<()> {
     for &id in followers {
-        let Some(row) = items::lock_idle(by_id, id)? else { continue };
+        let Some(row) = items::lock_idle(by_id, id, false)? else { continue };
         let mut item = items::read(row)?;
         let Some(batch) = batches.of(item.source_id)? else { continue };
         let Some(class) = batch.class(item.class_id, *at)? else { continue };

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::source::{self, Class, Columns, Source};
+use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::breaker::Breaker;
 use crate::model::queue::bucket::{Bucket, check_cost};
+use crate::model::rate::local_time::midnight;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, export};
 use crate::pg::sys::cursor::Locked;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::memory::Scratch;
-use crate::pg::sys::rows::Row;
+use crate::pg::sys::rows::{Columns, Row};
 use crate::pg::sys::snapshot::Statement;
 use crate::pg::sys::table::Table;
 
@@ -49,6 +50,14 @@ impl Report {
         Self { at, items: 0, answers: 0, not_modified: 0, modified: false }
     }
 
+    /// Reads a row of `queue_report`: its class, and itself.
+    fn read(row: Row<'_>) -> Result<(i32, Self)> {
+        let mut row = Columns::of(row);
+        row.skip(1);
+        let (class_id, at, items) = (row.take()?, row.take()?, row.take()?);
+        Ok((class_id, Self { at, items, answers: row.take()?, not_modified: row.take()?, modified: row.take()? }))
+    }
+
     /// Leaves it for the next holder of the gate.
     pub fn file(self, source_id: i32, class_id: i32) -> Result<()> {
         let Self { at, items, answers, not_modified, modified } = self;
@@ -74,14 +83,21 @@ impl Gate {
     }
 
     /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it.
-    pub fn with<T>(source: &Source, at: Timestamp, body: impl FnOnce(&mut Self, &[Class]) -> Result<T>) -> Result<T> {
+    ///
+    /// With no `at`, the clock is read once the lock is held. Callers that waited in line would otherwise each be
+    /// granted the token of the moment at which they came, and all send at once.
+    pub fn with<T>(
+        source: &Source,
+        at: Option<Timestamp>,
+        body: impl FnOnce(&mut Self, &[Class], Timestamp) -> Result<T>,
+    ) -> Result<T> {
         let table = Heap::open("queue_gate")?;
         let locked = table.lock_hot("queue_gate_pkey", source.id)?.ok_or_else(|| source::unknown(&source.name))?;
-        let mut gate = Self::read(locked.row)?;
+        let (mut gate, at) = (Self::read(locked.row)?, write_time(at)?);
         let classes = gate.absorb_reports(source)?;
-        gate.bucket.refill(&source.settings.allowance, at, || source.midnight(at));
+        gate.bucket.refill(&source.settings.allowance, at, || midnight(at, &source.zone));
         gate.paused_until = gate.paused_until.filter(|&until| until > at);
-        let result = body(&mut gate, &classes)?;
+        let result = body(&mut gate, &classes, at)?;
         let Self { bucket, breaker, .. } = gate;
         locked.update(&[
             source.id.into(),
@@ -151,13 +167,14 @@ impl Gate {
         let mut absorb_one = || -> Result<bool> {
             let Some(row) = cursor.next() else { return Ok(false) };
             if table.try_delete(row) {
-                let (at, items, not_modified): (Timestamp, i64, i64) = (row.get(2)?, row.get(3)?, row.get(5)?);
-                *tracked.entry(row.get(1)?).or_default() += items;
+                let (class_id, report) = Report::read(row)?;
+                let Report { at, items, answers, not_modified, .. } = report;
+                *tracked.entry(class_id).or_default() += items;
                 tracked_at = tracked_at.max((items > 0).then_some(at));
-                self.breaker.record(&source.settings.tripping, at, row.get(4)?, 0);
+                self.breaker.record(&source.settings.tripping, at, answers, 0);
                 self.not_modified_since = self.not_modified_since.or((not_modified > 0).then_some(at));
                 self.not_modified += not_modified;
-                modified |= row.get::<bool>(6)?;
+                modified |= report.modified;
             }
             Ok(true)
         };
@@ -172,7 +189,7 @@ impl Gate {
 
         // As the view `sources` works it out.
         let (classes, settings) = (source.classes()?, &source.settings);
-        let needed = source::round(&classes) / settings.max_interval.as_seconds();
+        let needed = source::cost_of_a_round(&classes) / settings.max_interval.as_seconds();
         let since = self.short_since.or(tracked_at.max(Some(source.set_at)));
         self.short_since = since.filter(|_| needed > settings.allowance.capacity() * (1.0 + 1e-9));
         Ok(classes)
@@ -192,13 +209,10 @@ fn count_items(class_id: i32, items: i64) -> Result<()> {
 
 /// Takes tokens for a request that the queue did not ask for.
 fn acquire(source: &str, cost: Option<f64>, at: Option<Timestamp>) -> Result<Span> {
-    let (source, cost, at) = (Source::named(source)?, cost.unwrap_or(1.0), write_time(at)?);
+    let (source, cost) = (Source::named(source)?, cost.unwrap_or(1.0));
     check_cost(&source.settings.allowance, cost)?;
-    Gate::with(&source, at, |gate, _| {
-        // A probe is out or overdue: it may close the breaker at any moment.
-        let probing = gate.breaker.probe_ticket.is_some() || gate.breaker.wants_probe(at);
-        let closed_at = if probing { Some(at + Span::SECOND) } else { gate.breaker.probe_at };
-        Ok(match gate.paused_until.max(closed_at) {
+    Gate::with(&source, at, |gate, _, at| {
+        Ok(match gate.paused_until.max(gate.breaker.may_close_at(at)) {
             Some(until) => until - at,
             None => gate.bucket.acquire(&source.settings.allowance, cost, at),
         })
@@ -207,10 +221,10 @@ fn acquire(source: &str, cost: Option<f64>, at: Option<Timestamp>) -> Result<Spa
 
 /// For when the cause is known to be gone: new credentials, say, or a call that was dated far ahead.
 fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
-    let (source, at) = (Source::named(name)?, write_time(at)?);
-    Gate::with(&source, at, |gate, _| {
+    let source = Source::named(name)?;
+    Gate::with(&source, at, |gate, _, at| {
         (gate.breaker, gate.paused_until) = (Breaker::CLOSED, None);
-        (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, source.midnight(at));
+        (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, midnight(at, &source.zone));
         Ok(())
     })
 }

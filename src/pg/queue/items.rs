@@ -1,16 +1,16 @@
 //! The rows of `queue_item`, and their entries in `queue_agenda`, which must follow every change of a due time.
 
-use super::source::Columns;
 use crate::model::error::Result;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::heap::Heap;
-use crate::pg::sys::rows::Row;
+use crate::pg::sys::rows::{Columns, Row};
 
 // The columns that are tested before a row is locked.
 pub const CLASS_ID: usize = 1;
+pub const SOURCE_ID: usize = 2;
 pub const DUE_AT: usize = 4;
 pub const CLAIMED_AT: usize = 9;
 pub const TURN: usize = 16;
@@ -182,8 +182,8 @@ impl Items {
 }
 
 /// Locks an item that is not leased, unless another transaction holds it.
-pub fn lock_idle<'a>(by_id: &mut Cursor<'a>, id: i64) -> Result<Option<Row<'a>>> {
-    match by_id.lock(&[id.into()], false, |row| Ok(row.value(CLAIMED_AT).is_null()))? {
+pub fn lock_idle<'a>(by_id: &mut Cursor<'a>, id: i64, lease_is_void: bool) -> Result<Option<Row<'a>>> {
+    match by_id.lock(&[id.into()], false, |row| Ok(lease_is_void || row.value(CLAIMED_AT).is_null()))? {
         Locked::Yes(row) => Ok(Some(row)),
         Locked::Busy | Locked::No => Ok(None),
     }

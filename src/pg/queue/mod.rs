@@ -5,6 +5,7 @@
 
 mod claim;
 mod complete;
+mod content_hash;
 mod formulas;
 mod gate;
 mod items;

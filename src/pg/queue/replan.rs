@@ -101,7 +101,7 @@ impl Planner {
             let (mean, shape) = prior.fit().map(|gamma| (gamma.mean, gamma.shape)).unzip();
             Query::volatile(SAVE_FEED).bind(class.id).bind(mean).bind(shape).bind(profile).run();
         }
-        let policy = |class| self.source.policy(class, source::round(&self.classes), self.at);
+        let policy = |class| self.source.policy(class, source::cost_of_a_round(&self.classes), self.at);
         self.policies = self.classes.iter().map(policy).collect::<Result<_>>()?;
         Ok(())
     }
@@ -131,15 +131,18 @@ impl Planner {
 
     /// Rewrites the items whose place in the plan has changed. One that a worker has in hand is left for next time.
     fn move_items(&self) -> Result<i64> {
-        let items = Items::open()?;
+        let (items, clock) = (Items::open()?, backend::wall_time());
         let (mut entries, mut by_id, mut moved) = (items.entries(3)?, items.by_id()?, 0);
         self.survey(|stored, mut planned, class| {
+            planned.forget_the_future(self.at, clock);
             planned.reschedule(&self.policies[class], self.at);
+            let lease_is_void = stored.claimed_at != planned.claimed_at;
             if planned.differs_from(stored)
-                && let Some(row) = items::lock_idle(&mut by_id, planned.id)?
+                && let Some(row) = items::lock_idle(&mut by_id, planned.id, lease_is_void)?
             {
                 let mut item = items::read(row)?;
                 item.adopt(stored, planned);
+                item.forget_the_future(self.at, clock);
                 moved += i64::from(items.save_moved(&mut entries, row, item)?);
             }
             Ok(())

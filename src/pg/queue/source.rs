@@ -12,35 +12,14 @@ use crate::pg::rate::profile::with_zone;
 use crate::pg::shards;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
-use crate::pg::sys::datum::{FromDatum, Value};
+use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::{Container, Json};
-use crate::pg::sys::rows::Row;
+use crate::pg::sys::rows::{Columns, Row};
 use crate::pg::sys::summary::Stored;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
 
 export!(queue_check);
-
-/// A row's columns, read in order.
-pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
-
-impl<'a> Columns<'a> {
-    /// Starts at the first column.
-    pub fn of(row: Row<'a>) -> Self {
-        Self(row.values().into_iter())
-    }
-
-    /// The next column.
-    #[inline]
-    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
-        self.0.next().expect("the table has this column").get()
-    }
-
-    /// Passes over one or more columns.
-    pub fn skip(&mut self, columns: usize) {
-        self.0.nth(columns - 1);
-    }
-}
 
 /// The error for a name that no source has. A Citus worker has no sources at all.
 pub fn unknown(name: &str) -> Error {
@@ -79,7 +58,7 @@ pub struct Class {
 }
 
 /// What it costs to poll every item once.
-pub fn round(classes: &[Class]) -> f64 {
+pub fn cost_of_a_round(classes: &[Class]) -> f64 {
     classes.iter().map(|class| class.items as f64 * class.cost).sum()
 }
 
@@ -131,16 +110,6 @@ impl Source {
         policy.price = self.price;
         policy.absence_interval = self.absence_interval.unwrap_or(policy.absence_interval);
         Ok(policy)
-    }
-
-    /// The first local midnight after `at`.
-    pub fn midnight(&self, at: Timestamp) -> Timestamp {
-        let (offset, next_change) = self.zone.offset(at);
-        let local = ((at + offset).0.div_euclid(Span::DAY.0) + 1) * Span::DAY.0;
-        match Timestamp(local) - offset {
-            midnight if midnight < next_change => midnight,
-            _ => (Timestamp(local) - self.zone.offset(next_change).0).max(next_change),
-        }
     }
 
     /// Looks a source up in one of its unique indexes.

@@ -145,6 +145,27 @@ impl<'a> Row<'a> {
     }
 }
 
+/// A row's columns, read in order.
+pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
+
+impl<'a> Columns<'a> {
+    /// Starts at the first column.
+    pub fn of(row: Row<'a>) -> Self {
+        Self(row.values().into_iter())
+    }
+
+    /// The next column.
+    #[inline]
+    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
+        self.0.next().expect("the table has this column").get()
+    }
+
+    /// Passes over one or more columns.
+    pub fn skip(&mut self, columns: usize) {
+        self.0.nth(columns - 1);
+    }
+}
+
 /// The result of a function with OUT parameters or a composite type: its columns in order.
 pub struct Record<'a, const N: usize>(pub [Value<'a>; N]);
 
