@@ -204,7 +204,7 @@ BEGIN
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, coalesce(guard.tombstone, 'tombstoned')::text,
           guard.key::text[], guard.source_column::text, guard.tombstone::text,
           -- A pinned budget can be so long that the model expects worse than the decision tolerates. That excuses nothing.
-          (SELECT d.tolerance FROM freshness.decisions d WHERE lower(d.name) = lower(coalesce(decision, 'listing')));
+          (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness.fold_name(coalesce(decision, 'listing')));
 
     PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)

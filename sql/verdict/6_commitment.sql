@@ -2,6 +2,10 @@ CREATE FUNCTION freshness.check_commitment() RETURNS trigger
 AS 'MODULE_PATHNAME', 'freshness_check_commitment' LANGUAGE c;
 COMMENT ON FUNCTION freshness.check_commitment IS 'internal: the trigger that guard_commitment installs';
 
+CREATE FUNCTION freshness.fold_name(name text) RETURNS text
+AS 'MODULE_PATHNAME', 'freshness_fold_name' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+COMMENT ON FUNCTION freshness.fold_name IS 'internal: a name as the policy spells it, whatever the locale';
+
 -- The check is a constraint trigger because that kind can name a second table. PostgreSQL then keeps the link
 -- through renames and dumps, and the trigger follows whichever foreign keys join the two when it fires.
 CREATE FUNCTION freshness.guard_commitment(target regclass, offers regclass, field_class text, decision text)
@@ -9,7 +13,7 @@ RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     encoding   CONSTANT name := getdatabaseencoding();
-    class_part CONSTANT bytea := convert_to(lower(field_class), encoding) || '\x00'::bytea;
+    class_part CONSTANT bytea := convert_to(freshness.fold_name(field_class), encoding) || '\x00'::bytea;
     existing   record;
     number     integer := 0;
     new_name   name;
@@ -19,7 +23,7 @@ BEGIN
             USING ERRCODE = 'null_value_not_allowed', HINT = 'Name the table of commitments, then the guarded table.';
     END IF;
     PERFORM freshness.require_undistributed(part, 'check commitments') FROM unnest(ARRAY[target, offers]) part;
-    PERFORM freshness.budget(field_class, decision, tier => NULL);  -- refuses a name that the policy lacks
+    PERFORM freshness.budget(field_class, decision);  -- refuses a name that the policy lacks
     IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = offers AND t.tgfoid = 'freshness.guard_row'::regproc) THEN
         RAISE EXCEPTION 'table % is not guarded', offers
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Call freshness.guard() on it first.';
@@ -42,7 +46,7 @@ BEGIN
           AND t.tgfoid = 'freshness.check_commitment'::regproc AND position(class_part IN t.tgargs) = 1
     LOOP
         IF existing.tgenabled IN ('O', 'A')
-           AND existing.tgargs = class_part || convert_to(lower(decision), encoding) || '\x00'::bytea THEN
+           AND existing.tgargs = class_part || convert_to(freshness.fold_name(decision), encoding) || '\x00'::bytea THEN
             RETURN;
         END IF;
         EXECUTE format('DROP TRIGGER %I ON %s', existing.tgname, target);
@@ -59,7 +63,7 @@ BEGIN
     EXECUTE format(
         'CREATE CONSTRAINT TRIGGER %I AFTER INSERT OR UPDATE ON %s FROM %s '
         'FOR EACH ROW EXECUTE FUNCTION freshness.check_commitment(%L, %L)',
-        new_name, target, offers, lower(field_class), lower(decision));
+        new_name, target, offers, freshness.fold_name(field_class), freshness.fold_name(decision));
 END
 $$;
 COMMENT ON FUNCTION freshness.guard_commitment IS 'lets rows of target point only at offers whose verdict is serve';

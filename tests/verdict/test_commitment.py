@@ -218,3 +218,10 @@ def test_the_trigger_checks_how_it_was_fired(db):
            for each row execute function freshness.check_commitment('a', 'b')"""
     )
     db.fails("39P01", BOOK, "fresh")
+
+
+def test_names_are_folded_as_the_policy_folds_them(db):
+    db.run("select freshness.unguard('booking'), freshness.set_field_class('öl', '1 h')")
+    for field_class, decision in ("ÖL", "reservation"), ("öl", "quote"):
+        db.run("select freshness.guard_commitment('booking', 'offer', %s, %s)", field_class, decision)
+    assert [check.endswith("('öl', 'quote')") for check in checks(db)] == [True]

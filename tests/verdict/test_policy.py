@@ -187,8 +187,8 @@ def test_dropping_what_was_added_leaves_nothing_stored(db):
 
 def test_without_the_default_tier(db):
     db.run("select freshness.drop_tier('warm')")
-    assert fails(db, "22023", "budget('price', 'listing')").message_hint == "Use one of: cold, hot."
-    assert budget(db, "'price', 'listing', null") == 21_600
+    assert fails(db, "22023", "budget('price', 'listing', 'icy')").message_hint == "Use one of: cold, hot."
+    assert budget(db, "'price', 'listing'") == budget(db, "'price', 'listing', null") == 21_600
 
 
 def test_a_damaged_edit_fails_closed(db):

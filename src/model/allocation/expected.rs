@@ -1,12 +1,11 @@
 //! Cho and Garcia-Molina's time-averaged freshness and age of one item, in forms that do not cancel.
 
-use super::problem::invalid;
-use crate::model::error::Result;
+use crate::model::error::{Result, check_not_negative};
 use crate::model::names::choose;
 
 /// The order in which items are refreshed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Policy {
+pub enum PollOrder {
     /// Evenly spaced polls.
     #[default]
     Fixed,
@@ -16,7 +15,7 @@ pub enum Policy {
     Poisson,
 }
 
-impl Policy {
+impl PollOrder {
     /// Finds a policy by its SQL name.
     pub fn parse(name: &str) -> Result<Self> {
         choose("policy", name, &[("fixed", Self::Fixed), ("random", Self::Random), ("poisson", Self::Poisson)])
@@ -55,11 +54,8 @@ impl Policy {
 
 /// The paper's r. An item that never changes has 0 even if never polled; an infinite rate outruns any polling.
 fn changes_per_poll(rate: f64, refresh_rate: f64) -> Result<f64> {
-    for (name, value) in [("rate", rate), ("refresh_rate", refresh_rate)] {
-        if value.is_nan() || value < 0.0 {
-            return Err(invalid(name, "zero or more", value));
-        }
-    }
+    check_not_negative("rate", rate)?;
+    check_not_negative("refresh_rate", refresh_rate)?;
     Ok(if rate == 0.0 || rate.is_infinite() { rate.abs() } else { rate / refresh_rate.abs() })
 }
 

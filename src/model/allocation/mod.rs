@@ -30,7 +30,7 @@ mod tests;
 
 pub use capacity::{Sizing, check_target};
 pub use demand::polls_per_change;
-pub use expected::Policy;
+pub use expected::PollOrder;
 pub use objective::Objective;
 pub use problem::{Item, Problem, check_capacity};
 pub use solve::Plan;

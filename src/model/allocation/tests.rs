@@ -33,10 +33,10 @@ fn close(a: f64, b: f64, tolerance: f64) -> bool {
 /// The weighted sum that `objective` makes largest, by the formulas rather than by the solver's curves.
 fn score(items: &[Item], plan: &Plan, objective: Objective) -> f64 {
     let term = |rate, refresh_rate| match objective {
-        Objective::Age => -Policy::Fixed.lag(rate, refresh_rate).unwrap(),
-        Objective::FreshnessPoisson => Policy::Poisson.freshness(rate, refresh_rate).unwrap(),
+        Objective::Age => -PollOrder::Fixed.lag(rate, refresh_rate).unwrap(),
+        Objective::FreshnessPoisson => PollOrder::Poisson.freshness(rate, refresh_rate).unwrap(),
         Objective::Harmonic => -(rate / refresh_rate).ln_1p(),
-        _ => Policy::Fixed.freshness(rate, refresh_rate).unwrap(),
+        _ => PollOrder::Fixed.freshness(rate, refresh_rate).unwrap(),
     };
     items.iter().zip(&plan.refresh_rates).map(|(item, &refresh_rate)| item.weight * term(item.rate, refresh_rate)).sum()
 }
@@ -236,14 +236,14 @@ fn an_interrupt_stops_the_solver_at_any_point() {
 #[test]
 fn a_simulation_confirms_the_six_formulas() {
     let mut random = random();
-    for policy in [Policy::Fixed, Policy::Random, Policy::Poisson] {
+    for policy in [PollOrder::Fixed, PollOrder::Random, PollOrder::Poisson] {
         for (rate, refresh_rate) in [(0.6, 2.0), (1.0, 1.0), (2.0, 0.5)] {
             let (mut last_poll, mut change, mut stale, mut lag) = (0.0, 0.0, 0.0, 0.0);
             for round in 1..400_000 {
                 let poll = match policy {
-                    Policy::Fixed => f64::from(round) / refresh_rate,
-                    Policy::Random => (f64::from(round) + random()) / refresh_rate,
-                    Policy::Poisson => last_poll - random().ln() / refresh_rate,
+                    PollOrder::Fixed => f64::from(round) / refresh_rate,
+                    PollOrder::Random => (f64::from(round) + random()) / refresh_rate,
+                    PollOrder::Poisson => last_poll - random().ln() / refresh_rate,
                 };
                 while change <= last_poll {
                     change -= random().ln() / rate;

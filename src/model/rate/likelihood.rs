@@ -13,7 +13,7 @@ const LAST_STEP: f64 = 1e-5;
 
 /// Polls that found a change. The weight is their number, and may be a fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gap {
+pub struct ChangedPolls {
     pub weight: f64,
     pub seconds: f64,
 }
@@ -22,7 +22,7 @@ pub struct Gap {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
     /// Each with a positive weight and length.
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<ChangedPolls>,
     /// Changes that were seen as they happened.
     pub events: f64,
     /// Seconds watched outside `gaps`.
@@ -53,7 +53,7 @@ impl Evidence {
         if seconds <= 0.0 {
             self.events += weight;
         } else if weight > 0.0 {
-            self.gaps.push(Gap { weight, seconds });
+            self.gaps.push(ChangedPolls { weight, seconds });
         }
     }
 

@@ -4,13 +4,13 @@ use std::ops::Deref;
 
 use super::local_time::Zone;
 use super::profile::{HORIZON, Profile};
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result, check_not_negative};
 use crate::model::time::{Span, Timestamp};
 
 /// The chance of at least one change in `seconds`. A negative age counts as zero.
 #[inline]
 pub fn p_changed(rate: f64, seconds: f64) -> Result<f64> {
-    check_rate(rate)?;
+    check_not_negative("rate", rate)?;
     Ok(if rate == 0.0 || seconds <= 0.0 { 0.0 } else { -(-rate * seconds).exp_m1() })
 }
 
@@ -35,23 +35,11 @@ pub fn budget_from<W: Deref<Target = [u64]>>(
 /// The uncapped budget at a constant rate.
 #[inline]
 fn allowed_seconds(rate: f64, tolerance: f64) -> Result<f64> {
-    check_rate(rate)?;
+    check_not_negative("rate", rate)?;
     if !(0.0..=1.0).contains(&tolerance) {
         return Err(bad_tolerance(tolerance));
     }
     Ok(if rate == 0.0 || tolerance == 1.0 { f64::INFINITY } else { -(-tolerance).ln_1p() / rate })
-}
-
-/// Infinity passes: it is the estimate for an item that changed at every poll.
-#[inline]
-fn check_rate(rate: f64) -> Result<()> {
-    if rate >= 0.0 { Ok(()) } else { Err(bad_rate(rate)) }
-}
-
-/// The error for a rate that is negative or NaN.
-#[cold]
-fn bad_rate(rate: f64) -> Error {
-    Kind::InvalidParameter.error(format!("rate must be zero or more, not {rate}")).hint("Pass changes per second.")
 }
 
 /// The error for a tolerance that is no probability.

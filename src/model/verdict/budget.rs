@@ -3,7 +3,7 @@
 use super::policy::{DEFAULT_TIER, Decision, FieldClass, Policy};
 use super::rhythm::{Rhythm, Steady};
 use super::rule::Terms;
-use crate::model::error::Result;
+use crate::model::error::{Result, check_not_negative};
 use crate::model::rate::profile::HORIZON;
 use crate::model::rate::risk::p_changed;
 use crate::model::time::{Span, Timestamp};
@@ -27,7 +27,7 @@ impl<'a> Case<'a> {
         Self { field_class, decision, multiplier: 1.0, rate: None, rhythm: None }
     }
 
-    /// Looks up the names. The default tier changes nothing if it was dropped and the caller did not name it.
+    /// Looks up the names. The default tier changes nothing if it was dropped.
     #[inline(always)]
     pub fn find(
         policy: &'a Policy,
@@ -37,12 +37,14 @@ impl<'a> Case<'a> {
         rate: Option<f64>,
     ) -> Result<Self> {
         let case = Self::new(policy.field_classes.get(field_class)?, policy.decisions.get(decision)?);
-        let multiplier = match tier {
-            Some(tier) => policy.tiers.get(tier)?.multiplier,
-            None => policy.tiers.find(DEFAULT_TIER).map_or(1.0, |tier| tier.multiplier),
+        let tier = tier.unwrap_or(DEFAULT_TIER);
+        let multiplier = match policy.tiers.find(tier) {
+            Some(tier) => tier.multiplier,
+            None if tier.eq_ignore_ascii_case(DEFAULT_TIER) => 1.0,
+            None => policy.tiers.get(tier)?.multiplier,
         };
-        // A rate is valid if it gives a risk. That lets -0 through, which abs() keeps from giving a negative budget.
-        rate.map(|rate| p_changed(rate, 0.0)).transpose()?;
+        // -0 passes, and abs() keeps it from giving a negative budget.
+        rate.map(|rate| check_not_negative("rate", rate)).transpose()?;
         Ok(Self { multiplier, rate: rate.map(f64::abs), ..case })
     }
 

@@ -1,6 +1,6 @@
 //! `expected_freshness` and `expected_lag`.
 
-use crate::model::allocation::Policy;
+use crate::model::allocation::PollOrder;
 use crate::model::error::Result;
 use crate::pg::sys::call::export;
 
@@ -8,22 +8,22 @@ export!(expected_freshness, expected_lag);
 
 /// The share of time for which a copy is current.
 fn expected_freshness(rate: Option<f64>, refresh_rate: Option<f64>, policy: Option<&str>) -> Result<Option<f64>> {
-    apply(Policy::freshness, rate, refresh_rate, policy)
+    apply(PollOrder::freshness, rate, refresh_rate, policy)
 }
 
 /// The mean time for which a copy has been wrong.
 fn expected_lag(rate: Option<f64>, refresh_rate: Option<f64>, policy: Option<&str>) -> Result<Option<f64>> {
-    apply(Policy::lag, rate, refresh_rate, policy)
+    apply(PollOrder::lag, rate, refresh_rate, policy)
 }
 
 /// A formula at its arguments. A NULL policy is the default, and a NULL rate gives NULL.
 #[inline]
 fn apply(
-    formula: impl Fn(Policy, f64, f64) -> Result<f64>,
+    formula: impl Fn(PollOrder, f64, f64) -> Result<f64>,
     rate: Option<f64>,
     refresh_rate: Option<f64>,
     policy: Option<&str>,
 ) -> Result<Option<f64>> {
-    let policy = policy.map_or(Ok(Policy::default()), Policy::parse)?;
+    let policy = policy.map_or(Ok(PollOrder::default()), PollOrder::parse)?;
     rate.zip(refresh_rate).map(|(rate, refresh_rate)| formula(policy, rate, refresh_rate)).transpose()
 }

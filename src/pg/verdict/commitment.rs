@@ -5,6 +5,7 @@ use super::store;
 use crate::model::error::{Kind, Result};
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::Case;
+use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::{Observation, Verdict};
 use crate::pg::shards;
 use crate::pg::sys::backend::wall_time;
@@ -20,7 +21,7 @@ use crate::pg::sys::transaction::{as_table_owner, attempt};
 use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
 use crate::pg::sys::types::Type;
 
-export!(check_commitment);
+export!(check_commitment, fold_name);
 
 /// One way in which a commitment points at an offer.
 struct Reference {
@@ -117,4 +118,9 @@ impl Reference {
         };
         Ok(Json::object(self.key.columns.iter().map(member).collect::<Result<Vec<_>>>()?).text())
     }
+}
+
+/// For the arguments of the trigger.
+fn fold_name(name: &str) -> Result<String> {
+    Ok(fold(name))
 }
