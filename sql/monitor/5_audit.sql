@@ -110,31 +110,9 @@ END
 $$;
 COMMENT ON FUNCTION freshness.audit_sample IS 'picks rows to fetch afresh: the most read, the recently written, and the rest';
 
-CREATE FUNCTION freshness.check_readings(guard freshness.guards, rows jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1000 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    readings jsonb := CASE WHEN jsonb_typeof(rows) = 'array' THEN rows ELSE jsonb_build_array(rows) END;
-    bad record;
-BEGIN
-    SELECT e.place, e.reading, flaw INTO bad
-    FROM jsonb_array_elements(readings) WITH ORDINALITY e (reading, place),
-    LATERAL (SELECT CASE
-        WHEN jsonb_typeof(e.reading) <> 'object' THEN 'is not an object'
-        WHEN EXISTS (SELECT FROM unnest(guard.key) k WHERE e.reading ->> k::text IS NULL) THEN 'lacks its key'
-        WHEN NOT EXISTS (SELECT FROM jsonb_each(guard.fields) f, jsonb_array_elements_text(f.value) c WHERE e.reading ? c)
-             AND (e.reading ->> coalesce(guard.tombstone, 'tombstoned')::text)::boolean IS NOT TRUE
-            THEN 'has no feed column' END) f (flaw)
-    WHERE flaw IS NOT NULL LIMIT 1;
-    IF FOUND THEN
-        RAISE EXCEPTION 'audit row % %', bad.place, bad.flaw
-            USING ERRCODE = 'invalid_parameter_value', DETAIL = format('It is %s.', left(bad.reading::text, 200)),
-                  HINT = format('Pass objects with %s and the values that the source gave, or "%s": true.',
-                                array_to_string(guard.key, ', '), coalesce(guard.tombstone, 'tombstoned'));
-    END IF;
-    RETURN readings;
-END
-$$;
-COMMENT ON FUNCTION freshness.check_readings IS 'internal: record_audit''s rows as an array, or an error that names a bad one';
+CREATE FUNCTION freshness.readings(target regclass, rows jsonb) RETURNS TABLE (number bigint, reading jsonb)
+AS 'MODULE_PATHNAME', 'freshness_readings' LANGUAGE c STABLE COST 10000 ROWS 100;
+COMMENT ON FUNCTION freshness.readings IS 'internal: record_audit''s rows as the table spells them, or an error that names a bad one';
 
 CREATE FUNCTION freshness.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
 AS 'MODULE_PATHNAME', 'freshness_store_audit' LANGUAGE c STRICT COST 10000;
@@ -146,7 +124,7 @@ RETURNS TABLE (key jsonb, field_class text, finding freshness.finding, in_budget
 LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     guard    freshness.guards := freshness.guard_of(target);
-    readings jsonb := freshness.check_readings(guard, rows);
+    readings jsonb := (SELECT coalesce(jsonb_agg(r.reading ORDER BY r.number), '[]') FROM freshness.readings(target, rows) r);
     columns  name[] := guard.key || guard.version || guard.epoch || guard.source_column
         || ARRAY(SELECT jsonb_array_elements_text(f.value)::name FROM jsonb_each(guard.fields) f);
     version_type text := (SELECT c.type FROM freshness.column_types(target, ARRAY[guard.version]) c);

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from tests.cluster import ROOT
 
-SPREADSHEET = "\ufeffSupplier_ID,SKU,price_cents,available_units,source_version\r\nacme,A,14900.0,,7\r\n\r\n"
+SPREADSHEET = "\ufeffSupplier_ID,SKU,price_cents,available_units,source_version\r\nacme,A,14900.0,,7\r\n,,,,\r\n\r\n"
 
 
 def blocks(page, language):
@@ -26,6 +26,6 @@ def test_the_examples_load_judge_and_backfill(db, engine, tmp_path, monkeypatch)
         op = Operations(MigrationContext.configure(session.connection()))
         names = {"connection": db.connection, "session": session, "op": op, "Offer": base.classes.supplier_offer}
         exec("\n".join(blocks("drivers.md", "python")), names)
-    assert names["written"] == [({"supplier_id": "acme", "sku": "A"}, "inserted", "7")]
+    assert names["written"] == [({"supplier_id": "acme", "sku": "A"}, "inserted", "7"), (None, "skipped", None)]
     assert names["listed"] == [("A", "serve")]
     assert db.row("select price_cents, available_units from supplier_offer") == (16390, None)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.guard.offers import delete, dumps, ingest, put, stage, state, stats
+from tests.guard.offers import delete, dumps, ingest, put, stage, state, stats, t
 
 
 def test_each_row_is_answered_in_order(offers):
@@ -28,6 +28,23 @@ def test_field_names_match_without_regard_to_case(offers):
         "inserted",
         "updated",
     ]
+
+
+@pytest.mark.parametrize("heading", ["Source As Of", "sourceAsOf", "\ufeffsource_as_of", "SOURCE-AS-OF"])
+def test_a_date_under_another_spelling_is_not_lost(offers, heading):
+    row = put(1, dated=5)
+    ingest(offers, {heading: row.pop("source_as_of")} | row)
+    assert state(offers)[2] == t(5)
+
+
+def test_a_spreadsheets_empty_row_and_a_data_frames_flag(offers):
+    rows = [put(1, tombstoned=0.0), dict.fromkeys(put(1), " "), {"sku": None}, put(1, sku="b", tombstoned="1.0")]
+    assert ingest(offers, *rows) == ["inserted", "skipped", "skipped", "deleted"]
+
+
+def test_a_missing_column_is_shown_beside_those_that_came(offers):
+    error = offers.fails("22004", "select freshness.ingest('offer', %s)", dumps({"supplier;sku": "a;k"}))
+    assert error.message_detail == 'The row has: "supplier;sku".'
 
 
 @pytest.mark.parametrize(

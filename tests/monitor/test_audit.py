@@ -175,3 +175,11 @@ def test_loss_and_transform_have_their_own_alarms_until_a_clean_audit(offers):
     ingest(offers, [offer(1, 8), offer(2, 8)], day(0, 21))
     audit(offers, [units(1, 8, 4), units(2, 8, 4)], day(0, 21))
     assert alarms(offers, day(0, 21)) == {}
+
+
+def test_readings_are_read_as_ingest_reads_rows(catalogue):
+    saved = [{"Supplier": "acme", "SKU": "1971.0", "Units": "5.0"}, {"sku": ""}, units(1972, "", "")]
+    assert audit(catalogue, saved, day(0, 3, 1)) == [("availability", "correct"), ("availability", "drift")]
+    bad = Jsonb([units(1, 1, 1), units(2, 1, "many")])
+    error = catalogue.fails("22P02", "select freshness.record_audit('offer', %s)", bad)
+    assert error.message_primary.startswith('row 2, column "units", value "many"')

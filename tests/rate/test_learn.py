@@ -155,7 +155,8 @@ def replay_until_now(db):
                                   tombstoned bool); select freshness.guard('offer')""")
     for day in range(14):
         db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object('sku', sku, 'cents', {day},
-                   'source_version', {day})), at => now() - interval '{15 - day} days') from generate_series(1, 50) sku""")
+                   'source_version', {day})), at => now() - interval '{15 - day} days')
+                   from generate_series(1, 50) sku""")
     assert daily_rate(db, field_class="cents") == pytest.approx(1, rel=0.1)
 
 

@@ -2,6 +2,7 @@
 
 pub mod dates;
 pub mod decide;
+pub mod headings;
 pub mod outcome;
 pub mod sequence;
 pub mod settings;

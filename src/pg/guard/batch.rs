@@ -73,7 +73,8 @@ impl<'t> Sorted<'t> {
 
     /// Writes every row, and tells `done` of each in key order.
     pub fn apply(mut self, mut done: impl FnMut(Done)) -> Result<()> {
-        let (sql, mut scratch) = (self.statement(), Scratch::new());
+        let rest = self.guard.upsert.get_or_init(|| self.upsert());
+        let (sql, mut scratch) = (["INSERT INTO ", &self.table.sql_name(), rest].concat(), Scratch::new());
         self.sorter.sort();
         while scratch.run(|| {
             let mut chunk = self.next_chunk()?;
@@ -185,16 +186,16 @@ impl<'t> Sorted<'t> {
         entry.done.report = deleted.then_some(Report { outcome, was_live: true, stored_version: None });
     }
 
-    fn statement(&self) -> String {
+    /// The statement that writes a chunk, from after the table's name.
+    fn upsert(&self) -> String {
         let list = |columns: &mut dyn Iterator<Item = &Column>, show: &dyn Fn(&Column) -> String| {
             columns.map(show).collect::<Vec<_>>().join(", ")
         };
         let (guard, all) = (self.guard, || self.guard.key.iter().chain(self.guard.written()));
         let aliases: Vec<String> = self.table.shape().columns().map(|index| format!("c{index}")).collect();
         format!(
-            "INSERT INTO {} AS stored ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM pg_catalog.unnest($1) WITH ORDINALITY AS r ({}, n) \
+            " AS stored ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM pg_catalog.unnest($1) WITH ORDINALITY AS r ({}, n) \
              WHERE freshness.at_row(n) ON CONFLICT ({}) DO UPDATE SET {}",
-            self.table.sql_name(),
             list(&mut all(), &Column::sql_name),
             list(&mut all(), &|column| format!("c{}", column.index)),
             aliases.join(", "),

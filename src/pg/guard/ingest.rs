@@ -1,6 +1,7 @@
 //! `ingest`, `confirm`, `ingest_table` and `version_from`.
 
 use super::batch::Sorted;
+use super::field::is_empty_row;
 use super::input::Reader;
 use super::intent::{Action, Mode};
 use super::lookup;
@@ -43,6 +44,10 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
         scratch.run(|| {
             objects.iter().try_for_each(|&object| {
                 let number = keys.rows().len() as i64 + 1;
+                if is_empty_row(object) {
+                    keys.push([None::<Json<'_>>.into()]);
+                    return Ok(());
+                }
                 let row = reader.object(number, object)?;
                 keys.push([guard.key_json(&row)?.into()]);
                 sorted.add(number, &row)
@@ -77,7 +82,7 @@ fn ingest_table(
     Ok(totals(call, &tally, rows - tally.total()))
 }
 
-/// The outcome of a row that another BEFORE trigger kept from the guard.
+/// The outcome of an empty row, and of one that another BEFORE trigger kept from the guard.
 const SKIPPED: &str = "skipped";
 
 /// A row for each outcome that occurred.

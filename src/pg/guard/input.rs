@@ -1,28 +1,18 @@
 //! Turns the rows that users hand in, as JSON or in a staging table, into rows of the guarded table.
 
+use super::field::{Field, Given, Objects};
 use super::intent::{Action, Mode};
 use super::layout::{Column, Columns, Guard};
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Kind, Result};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::jsonb::Container;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{ColumnDefault, Table};
-use crate::pg::sys::types::{Family, Input, Type};
 
-/// One value as it was handed in.
-#[derive(Clone, Copy)]
-enum Given<'a> {
-    Missing,
-    Json(Json<'a>),
-    Staged(Value<'a>, Type),
-}
-
-/// A column that a row may or must bring.
-struct Field {
-    column: Column,
+/// What a field is to the guard.
+struct Duty {
     role: Role,
-    input: Input,
     default: Option<ColumnDefault>,
 }
 
@@ -64,7 +54,8 @@ pub struct Reader<'t> {
     action: Action,
     /// The source of a snapshot, which its rows need not repeat.
     source: Option<Value<'t>>,
-    fields: Vec<Field>,
+    fields: Vec<(Field, Duty)>,
+    objects: Objects<'t>,
 }
 
 impl<'t> Reader<'t> {
@@ -81,15 +72,17 @@ impl<'t> Reader<'t> {
             let takes_default =
                 role == Role::Value || action == Action::Write && guard.valid_until.as_ref().is_some_and(is);
             let default = if takes_default { table.default_of(column.index) } else { None };
-            Field { column: column.clone(), role, input: Input::new(column.kind), default }
+            (Field::new(column), Duty { role, default })
         };
-        let fields = guard
+        let fields: Vec<_> = guard
             .key
             .iter()
             .chain(guard.written())
             .map(field)
-            .filter(|field| action == Action::Write || field.role != Role::Value);
-        Self { table, guard, mode, action, source, fields: fields.collect() }
+            .filter(|(_, duty)| action == Action::Write || duty.role != Role::Value)
+            .collect();
+        let objects = Objects::new(table, fields.iter().map(|(field, _)| field));
+        Self { table, guard, mode, action, source, fields, objects }
     }
 
     /// Reads one JSON object. Rows count from 1.
@@ -97,9 +90,11 @@ impl<'t> Reader<'t> {
     where
         't: 'a,
     {
-        let members: Vec<(&str, Json<'a>)> = object.members().collect();
-        let places = self.match_names(members.iter().map(|member| member.0))?;
-        self.parse(number, |field| places[field].map_or(Given::Missing, |place| Given::Json(members[place].1)))
+        let given = self.objects.read(object)?;
+        self.parse(number, |field| given[field]).map_err(|error| {
+            let names: Vec<String> = object.members().take(50).map(|(name, _)| format!("{name:?}")).collect();
+            error.detail(format!("The row has: {}.", names.join(", ")))
+        })
     }
 
     /// Reads a staging table in bounded memory, and returns the number of its rows. Empty rows are passed over.
@@ -109,11 +104,11 @@ impl<'t> Reader<'t> {
             return Err(error.hint("Load the rows into a staging table, with COPY for example."));
         }
         let columns: Vec<Column> = staging.shape().columns().map(|index| Column::at(staging, index)).collect();
-        let places = self.match_names(columns.iter().map(|column| column.name.as_str()))?;
-        if let Some((field, _)) =
+        let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
+        let places = self.objects.places(&names)?;
+        if let Some(((field, _), _)) =
             self.fields.iter().zip(&places).find(|(field, place)| place.is_none() && self.is_needed(field))
         {
-            let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
             let error = Kind::UndefinedColumn.error(format!(
                 "staging table \"{}\" has no column \"{}\"",
                 staging.name(),
@@ -134,7 +129,7 @@ impl<'t> Reader<'t> {
                 let given = |field: usize| {
                     places[field].map_or(Given::Missing, |place| Given::Staged(cells.value(field), columns[place].kind))
                 };
-                if !(0..places.len()).map(given).all(is_blank) {
+                if !(0..places.len()).map(given).all(Given::is_blank) {
                     taken += 1;
                     take(number, &self.parse(number, given)?)?;
                 }
@@ -145,33 +140,12 @@ impl<'t> Reader<'t> {
     }
 
     /// Whether even a delete must bring this column.
-    fn is_needed(&self, field: &Field) -> bool {
-        field.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
+    fn is_needed(&self, (field, duty): &(Field, Duty)) -> bool {
+        duty.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
     }
 
     fn is_source(&self, column: &Column) -> bool {
         self.guard.source.as_ref().is_some_and(|source| source.index == column.index)
-    }
-
-    /// For each field, which of `names` is its own: the same name, else the one that differs only in case or padding.
-    fn match_names<'n>(&self, names: impl Iterator<Item = &'n str> + Clone) -> Result<Vec<Option<usize>>> {
-        let place = |field: &Field| {
-            let name = field.column.name.as_str();
-            if let Some(place) = names.clone().position(|other| other == name) {
-                return Ok(Some(place));
-            }
-            let mut alike =
-                names.clone().enumerate().filter(|(_, other)| other.trim_ascii().eq_ignore_ascii_case(name));
-            match (alike.next(), alike.next()) {
-                (Some((_, first)), Some((_, second))) => {
-                    let error = Kind::AmbiguousColumn
-                        .error(format!("both \"{first}\" and \"{second}\" could be column \"{name}\""));
-                    Err(error.hint("Spell one of them exactly as the column."))
-                }
-                (only, _) => Ok(only.map(|(place, _)| place)),
-            }
-        };
-        self.fields.iter().map(place).collect()
     }
 
     fn parse<'a>(&mut self, number: i64, given: impl Fn(usize) -> Given<'a>) -> Result<Parsed<'a>>
@@ -181,9 +155,9 @@ impl<'t> Reader<'t> {
         let (guard, mut row) = (self.guard, Parsed::empty(self.table));
         // The tombstone comes before the values, so each value knows whether its row is live.
         for place in 0..self.fields.len() {
-            let live = self.fields[place].role != Role::Value || guard.is_live(&row)?;
-            let mut value = self.fields[place].read(number, given(place), live)?;
-            let field = &self.fields[place];
+            let live = self.fields[place].1.role != Role::Value || guard.is_live(&row)?;
+            let mut value = self.fields[place].0.read(number, given(place), live)?;
+            let (field, duty) = &self.fields[place];
             if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
                 if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
                     let problem = format!(
@@ -203,8 +177,8 @@ impl<'t> Reader<'t> {
             if !live && value.is_none_or(|value| value.is_null() && is_required()) {
                 row.keeps.push(field.column.index);
             }
-            match (value, &field.default) {
-                (value, _) if field.role == Role::Identity && value.is_none_or(Value::is_null) => {
+            match (value, &duty.default) {
+                (value, _) if duty.role == Role::Identity && value.is_none_or(Value::is_null) => {
                     let problem = if value.is_none() { "is missing" } else { "is null" };
                     return Err(field.error(
                         Kind::NullValue,
@@ -218,7 +192,7 @@ impl<'t> Reader<'t> {
                     row.set(&field.column, default.evaluate());
                     row.keeps.extend(Some(field.column.index).filter(|_| default.varies));
                 }
-                (None, None) if field.role == Role::Value && live => {
+                (None, None) if duty.role == Role::Value && live => {
                     let hint = "A live row needs every feed column, or it would keep part of an older version. Send null if there is no value.";
                     return Err(field.error(Kind::NullValue, number, "is missing", hint));
                 }
@@ -252,69 +226,5 @@ impl<'t> Reader<'t> {
             row.set(column, !guard.is_live(row)?);
         }
         Ok(())
-    }
-}
-
-impl Field {
-    /// The value in the column's type; `None` if none was given.
-    fn read<'a>(&mut self, number: i64, given: Given<'a>, live: bool) -> Result<Option<Value<'a>>> {
-        let kind = self.column.kind;
-        let text = match given {
-            Given::Missing => return Ok(None),
-            Given::Json(Json::Null) => None,
-            Given::Json(json) if kind.family == Family::Json => Some(json.text()),
-            Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family == Family::Container => {
-                self.container_text(number, json)?
-            }
-            Given::Json(json) => json.unquoted(),
-            Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
-            Given::Staged(value, own) => own.output(value)?,
-        };
-        // A CSV file has no way to say null but a blank.
-        let text = text.filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
-        let text = text.map(|text| if kind.family == Family::Integer { without_zero_fraction(text) } else { text });
-        if text.is_none() && !(live && kind.is_domain()) {
-            return Ok(Some(Value::null(kind.oid)));
-        }
-        Ok(Some(self.input.read(text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
-    }
-
-    /// A JSON array or object as the text of an SQL array or composite.
-    fn container_text<'a>(&self, number: i64, json: Json<'a>) -> Result<Option<&'a str>> {
-        let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {})", self.column.kind.name());
-        let query = Query::volatile(&sql).bind(Json::object([("v", json)]));
-        let text = crate::pg::sys::error::catch(|| {
-            query.first(|row| Ok(self.column.kind.output(row.value(0))?.map(str::to_owned)))
-        });
-        let text = text.unwrap_or_else(|error| error.at(&self.place(number, Some(json.text()))).rethrow())?;
-        text.flatten().map(|text| Value::from(text).get()).transpose()
-    }
-
-    fn place(&self, number: i64, text: Option<&str>) -> String {
-        let shown =
-            text.map_or("null".to_owned(), |text| format!("\"{}\"", text.chars().take(200).collect::<String>()));
-        format!("row {number}, column \"{}\", value {shown}", self.column.name)
-    }
-
-    fn error(&self, kind: Kind, number: i64, problem: &str, hint: &str) -> Error {
-        kind.error(format!("row {number}: column \"{}\" {problem}", self.column.name)).hint(hint)
-    }
-}
-
-/// "149.0" as "149": a data frame writes whole numbers so. "1.000" stays, since it may mean a thousand.
-fn without_zero_fraction(number: &str) -> &str {
-    match number.trim_ascii_end().split_once('.') {
-        Some((whole, "0" | "00")) if whole.ends_with(|last: char| last.is_ascii_digit()) => whole,
-        _ => number,
-    }
-}
-
-fn is_blank(given: Given<'_>) -> bool {
-    match given {
-        Given::Staged(value, kind) => {
-            value.is_null()
-                || kind.family == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
-        }
-        _ => true,
     }
 }

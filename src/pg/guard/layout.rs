@@ -1,7 +1,7 @@
 //! A guard's settings, resolved against one table's columns.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -70,6 +70,8 @@ pub struct Guard {
     /// Columns in which a NULL may break a constraint.
     pub required: Vec<Column>,
     pub index: Rc<Index>,
+    /// The text of a batch's statement, once `batch` has built it.
+    pub(super) upsert: OnceCell<String>,
     pub(super) horizons: RefCell<Horizons>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
     pub(super) target: Cell<Option<Oid>>,
@@ -89,6 +91,11 @@ impl Column {
             };
             Kind::UndefinedColumn.error(format!("column \"{name}\" of table \"{}\" does not exist", table.name())).hint(hint)
         })
+    }
+
+    /// The same column, taking any value of its domain's base type.
+    pub fn without_domain(&self) -> Self {
+        Self { kind: self.kind.without_domain(), ..self.clone() }
     }
 
     pub fn sql_name(&self) -> String {
@@ -196,6 +203,7 @@ impl Guard {
             source_as_of: optional(&settings.source_as_of)?,
             valid_until: optional(&settings.valid_until)?,
             tombstone: optional(&settings.tombstone)?,
+            upsert: OnceCell::new(),
             horizons: RefCell::default(),
             target: Cell::new(None),
             settings,

@@ -9,6 +9,7 @@ mod beside;
 mod cascade;
 mod claim;
 mod draft;
+pub mod field;
 mod ingest;
 mod input;
 mod install;

@@ -4,5 +4,6 @@ mod age;
 mod alarms;
 mod drift;
 mod logs;
+mod readings;
 mod report;
 mod sources;

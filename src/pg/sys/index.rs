@@ -144,8 +144,15 @@ impl Scan {
         // SAFETY: the scan is open. The slot is a heap's, so it hands out its tuple without a copy to free.
         unsafe {
             let found = memory::within(self.context, || {
+                // Most scans that last for one look find no entry, and so need no slot.
                 if self.slot.is_null() {
+                    if pg_sys::index_getnext_tid(self.scan, FORWARD).is_null() {
+                        return false;
+                    }
                     self.slot = pg_sys::table_slot_create((*self.scan).heapRelation, std::ptr::null_mut());
+                    if pg_sys::index_fetch_heap(self.scan, self.slot) {
+                        return true;
+                    }
                 }
                 pg_sys::index_getnext_slot(self.scan, FORWARD, self.slot)
             });

@@ -91,6 +91,10 @@ impl Type {
         self.oid != self.base
     }
 
+    pub fn without_domain(self) -> Self {
+        Self { oid: self.base, ..self }
+    }
+
     /// Whether a value of `other` can be stored in this type as it is.
     pub fn holds(self, other: Self) -> bool {
         self.oid == other.oid && (self.typmod == other.typmod || self.typmod < 0)

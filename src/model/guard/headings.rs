@@ -1,0 +1,63 @@
+//! Which of a file's headings, or of an object's names, stands for each column.
+
+use crate::model::error::{Error, Kind, Result};
+
+/// For each of `wanted`, the place of its heading: the same name, else the one that is only spelled otherwise.
+/// A heading that `is_column` belongs to that column alone.
+pub fn match_headings(
+    wanted: &[&str],
+    headings: &[&str],
+    is_column: impl Fn(&str) -> bool,
+) -> Result<Vec<Option<usize>>> {
+    let mut places: Vec<Option<usize>> = Vec::with_capacity(wanted.len());
+    for &name in wanted {
+        let mut place = headings.iter().position(|&heading| heading == name);
+        if place.is_none() {
+            let is_alike = |&place: &usize| letters(headings[place]).eq(letters(name)) && !is_column(headings[place]);
+            let mut alike = (0..headings.len()).filter(is_alike);
+            place = alike.next();
+            if let Some((first, second)) = place.zip(alike.next()) {
+                let (first, second) = (headings[first], headings[second]);
+                return Err(ambiguous(format!("both \"{first}\" and \"{second}\" could be column \"{name}\"")));
+            }
+        }
+        if let Some((place, other)) = place.zip(places.iter().position(|&taken| taken == place)) {
+            let (heading, other) = (headings[place], wanted[other]);
+            return Err(ambiguous(format!("\"{heading}\" could be column \"{other}\" or \"{name}\"")));
+        }
+        places.push(place);
+    }
+    Ok(places)
+}
+
+/// A name without its case, its separators, and the byte order mark and quotes that a file's first heading may keep.
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars()
+        .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-' | '"' | '\u{feff}'))
+        .flat_map(char::to_lowercase)
+}
+
+fn ambiguous(message: String) -> Error {
+    Kind::AmbiguousColumn.error(message).hint("Spell it exactly as the column.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spelling_is_forgiven_and_meaning_is_not() {
+        let place = |heading| match_headings(&["source_as_of"], &["x", heading], |_| false).unwrap()[0];
+        for heading in ["Source As Of", "sourceAsOf", " SOURCE-AS-OF\t", "\u{feff}\"source_as_of\""] {
+            assert_eq!(place(heading), Some(1));
+        }
+        assert_eq!(["source as of %", "source.as.of", "as_of"].map(place), [None; 3]);
+    }
+
+    #[test]
+    fn a_heading_serves_one_column() {
+        assert_eq!(match_headings(&["a_b"], &["ab"], |name| name == "ab"), Ok(vec![None]));
+        assert!(match_headings(&["a_b", "ab"], &["A B"], |_| false).is_err());
+        assert!(match_headings(&["a_b"], &["A B", "aB"], |_| false).is_err());
+    }
+}

@@ -1,0 +1,139 @@
+//! One column's values as users hand them in, in JSON or in a staging table.
+
+use super::layout::Column;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::guard::headings::match_headings;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+use crate::pg::sys::types::{Family, Input, Type};
+
+/// One value as it was handed in.
+#[derive(Clone, Copy)]
+pub enum Given<'a> {
+    Missing,
+    Json(Json<'a>),
+    Staged(Value<'a>, Type),
+}
+
+impl Given<'_> {
+    pub fn is_blank(self) -> bool {
+        match self {
+            Self::Missing | Self::Json(Json::Null) => true,
+            Self::Json(Json::String(text)) => text.trim_ascii().is_empty(),
+            Self::Json(_) => false,
+            Self::Staged(value, kind) => {
+                value.is_null()
+                    || kind.family == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
+            }
+        }
+    }
+}
+
+/// Whether an object is what a CSV reader makes of a spreadsheet's empty row.
+pub fn is_empty_row(object: Container<'_>) -> bool {
+    let mut members = object.members().peekable();
+    members.peek().is_some() && members.all(|(_, value)| Given::Json(value).is_blank())
+}
+
+/// Finds the fields among headings, and among the members of objects.
+pub struct Objects<'t> {
+    table: &'t Table,
+    wanted: Vec<String>,
+    /// The last object's names, and each field's place among them. Most objects of a batch are alike.
+    last: Option<(Vec<String>, Vec<Option<usize>>)>,
+}
+
+impl<'t> Objects<'t> {
+    pub fn new<'f>(table: &'t Table, fields: impl Iterator<Item = &'f Field>) -> Self {
+        Self { table, wanted: fields.map(|field| field.column.name.clone()).collect(), last: None }
+    }
+
+    /// Each field's place among `headings`.
+    pub fn places(&self, headings: &[&str]) -> Result<Vec<Option<usize>>> {
+        let wanted: Vec<&str> = self.wanted.iter().map(String::as_str).collect();
+        match_headings(&wanted, headings, |name| self.table.shape().find(name).is_some())
+    }
+
+    /// What an object gives for each field.
+    pub fn read<'a>(&mut self, object: Container<'a>) -> Result<Vec<Given<'a>>> {
+        let mut members = Vec::with_capacity(self.wanted.len());
+        members.extend(object.members());
+        let names = || members.iter().map(|member| member.0);
+        let (_, places) = match self.last.take().filter(|(last, _)| names().eq(last)) {
+            Some(last) => self.last.insert(last),
+            None => {
+                let places = self.places(&names().collect::<Vec<_>>())?;
+                self.last.insert((names().map(str::to_owned).collect(), places))
+            }
+        };
+        Ok(places.iter().map(|place| place.map_or(Given::Missing, |place| Given::Json(members[place].1))).collect())
+    }
+}
+
+/// A column that a row may bring.
+pub struct Field {
+    pub column: Column,
+    input: Input,
+}
+
+impl Field {
+    pub fn new(column: &Column) -> Self {
+        Self { column: column.clone(), input: Input::new(column.kind) }
+    }
+
+    /// The value in the column's type; `None` if none was given.
+    pub fn read<'a>(&mut self, number: i64, given: Given<'a>, live: bool) -> Result<Option<Value<'a>>> {
+        let kind = self.column.kind;
+        let text = match given {
+            Given::Missing => return Ok(None),
+            Given::Json(Json::Null) => None,
+            Given::Json(json) if kind.family == Family::Json => Some(json.text()),
+            Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family == Family::Container => {
+                self.container_text(number, json)?
+            }
+            Given::Json(json) => json.unquoted(),
+            Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
+            Given::Staged(value, own) => own.output(value)?,
+        };
+        // A CSV file has no way to say null but a blank.
+        let text = text.filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
+        let text = text.map(|text| {
+            if matches!(kind.family, Family::Integer | Family::Bool) { without_zero_fraction(text) } else { text }
+        });
+        if text.is_none() && !(live && kind.is_domain()) {
+            return Ok(Some(Value::null(kind.oid)));
+        }
+        Ok(Some(self.input.read(text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+    }
+
+    /// A JSON array or object as the text of an SQL array or composite.
+    fn container_text<'a>(&self, number: i64, json: Json<'a>) -> Result<Option<&'a str>> {
+        let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {})", self.column.kind.name());
+        let query = Query::volatile(&sql).bind(Json::object([("v", json)]));
+        let text = crate::pg::sys::error::catch(|| {
+            query.first(|row| Ok(self.column.kind.output(row.value(0))?.map(str::to_owned)))
+        });
+        let text = text.unwrap_or_else(|error| error.at(&self.place(number, Some(json.text()))).rethrow())?;
+        text.flatten().map(|text| Value::from(text).get()).transpose()
+    }
+
+    fn place(&self, number: i64, text: Option<&str>) -> String {
+        let shown =
+            text.map_or("null".to_owned(), |text| format!("\"{}\"", text.chars().take(200).collect::<String>()));
+        format!("row {number}, column \"{}\", value {shown}", self.column.name)
+    }
+
+    pub fn error(&self, kind: Kind, number: i64, problem: &str, hint: &str) -> Error {
+        kind.error(format!("row {number}: column \"{}\" {problem}", self.column.name)).hint(hint)
+    }
+}
+
+/// "149.0" as "149": a data frame writes whole numbers so. "1.000" stays, since it may mean a thousand.
+fn without_zero_fraction(number: &str) -> &str {
+    match number.trim_ascii_end().split_once('.') {
+        Some((whole, "0" | "00")) if whole.ends_with(|last: char| last.is_ascii_digit()) => whole,
+        _ => number,
+    }
+}

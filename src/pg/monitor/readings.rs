@@ -1,0 +1,66 @@
+//! The rows that `record_audit` is given, read as `ingest` reads its own. A reading may lack any column but the key.
+
+use crate::model::error::{Kind, Result};
+use crate::pg::guard::field::{Field, Objects, is_empty_row};
+use crate::pg::guard::layout::{Column, Guard};
+use crate::pg::guard::lookup;
+use crate::pg::sys::backend::check_for_interrupts;
+use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::table::Table;
+
+export!(readings);
+
+/// Each row with its names and values spelled as the table spells them.
+fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>> {
+    let table = Table::open(target)?;
+    let guard = lookup::required(&table)?;
+    let columns = guard.key.iter().chain(guard.ordering_columns()).chain(&guard.tombstone).chain(&guard.values);
+    // What the source says is worth recording even if a domain would refuse it.
+    let mut fields: Vec<Field> = columns.map(|column| Field::new(&column.without_domain())).collect();
+    let mut objects = Objects::new(&table, fields.iter());
+    let (mut output, mut scratch) = (Rows::new(call), Scratch::new());
+    for (number, object) in (1..).zip(rows.objects("rows")?) {
+        check_for_interrupts();
+        scratch.run(|| {
+            if !is_empty_row(object) {
+                let mut members: Vec<_> =
+                    ["_audit", "tombstoned"].into_iter().filter_map(|name| Some((name, object.get(name)?))).collect();
+                for (field, given) in fields.iter_mut().zip(objects.read(object)?) {
+                    if let Some(value) = field.read(number, given, false)? {
+                        members.push((field.column.name.as_str(), field.column.kind.json(value)?));
+                    }
+                }
+                check(&guard, number, object, &members)?;
+                output.push(&[number.into(), Json::object(members).into()]);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(output)
+}
+
+/// Refuses a reading that names no row, or says nothing of it.
+fn check(guard: &Guard, number: i64, object: Container<'_>, members: &[(&str, Json<'_>)]) -> Result<()> {
+    let member = |name: &str| members.iter().rfind(|member| member.0 == name).map(|member| member.1);
+    let tombstone = guard.tombstone.as_ref().map_or("tombstoned", |column| &column.name);
+    let is_gone = member(tombstone).and_then(Json::unquoted) == Some("true");
+    let mut feed_columns = guard.classes.iter().flat_map(|(_, columns)| columns);
+    let flaw = if guard.key.iter().any(|column| matches!(member(&column.name), None | Some(Json::Null))) {
+        "lacks its key"
+    } else if !is_gone && !feed_columns.any(|column| member(&column.name).is_some()) {
+        "has no feed column"
+    } else {
+        return Ok(());
+    };
+    let key: Vec<&str> = guard.key.iter().map(|column: &Column| column.name.as_str()).collect();
+    let shown: String = Json::Object(object).text().chars().take(200).collect();
+    let error = Kind::InvalidParameter.error(format!("audit row {number} {flaw}")).detail(format!("It is {shown}."));
+    Err(error.hint(format!(
+        "Pass objects with {} and the values that the source gave, or \"{tombstone}\": true.",
+        key.join(", ")
+    )))
+}
