@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benches.harness import Bench
-from benches.survey_cases import READS, SETUP, UPKEEP, WRITES
+from benches.survey_cases import BARE_WRITES, READS, SETUP, UPKEEP, WRITES
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Result:
 
 
 def best(bench: Bench, statements: list[str], repeat: int = 1, prepare: bool = False, rounds: int = 3) -> list[float]:
-    """Each statement's best time, turn by turn. What it writes is rolled back."""
+    """Each statement's best time, turn by turn. What it writes is rolled back and vacuumed away."""
     times = [float("inf")] * len(statements)
     for _ in range(rounds):
         for place, sql in enumerate(statements):
@@ -34,10 +34,13 @@ def best(bench: Bench, statements: list[str], repeat: int = 1, prepare: bool = F
                 for _ in range(repeat):
                     bench.db.connection.execute(sql, prepare=prepare)
                 times[place] = min(times[place], bench.clock() - start)
+                wrote = bench.db.value("select pg_current_xact_id_if_assigned() is not null")
+            if wrote and repeat == 1:
+                bench.db.run("vacuum")
     return times
 
 
-def measure(bench: Bench, name: str, ours: str, other: str | None, size: int) -> Result:
+def measure(bench: Bench, name: str, ours: str, other: str | None, size: int, rounds: int = 7) -> Result:
     def pair(rows: int) -> list[str]:
         bare = "select count(observed_at) from {rows}"
         return [
@@ -46,7 +49,7 @@ def measure(bench: Bench, name: str, ours: str, other: str | None, size: int) ->
         ]
 
     simple, prepared = best(bench, pair(1), 50), best(bench, pair(1), 50, prepare=True)
-    typical, large = best(bench, pair(size), rounds=2), best(bench, pair(10 * size), rounds=1)
+    typical, large = best(bench, pair(size), rounds=rounds), best(bench, pair(10 * size), rounds=rounds)
     ratios = [times[0] / times[1] for times in (simple, prepared, typical, large)]
     return Result(name, other is not None, ratios[0], ratios[1], ratios[2], ratios[3], large[0] / typical[0])
 
@@ -81,13 +84,11 @@ def run(bench: Bench) -> None:
     size = bench.rows(5_000)
     bench.db.connection.prepare_threshold = 1_000_000
     bench.db.psql(SETUP.replace("{n}", str(10 * size)))
-    results = []
-    for cases, rows in (READS, size), (WRITES, size // 5):
-        for name in filter(bench.wants, cases):
-            results.append(measure(bench, name, *cases[name], rows))
-            if cases is WRITES:
-                bench.db.run("vacuum")
+    results = [measure(bench, name, *READS[name], size) for name in filter(bench.wants, READS)]
+    results += [measure(bench, name, *WRITES[name], size // 5, 3) for name in filter(bench.wants, WRITES)]
+    bare = [measure(bench, name, *BARE_WRITES[name], size // 5, 3) for name in filter(bench.wants, BARE_WRITES)]
     rank("ours over the hand-written alternative", [result for result in results if result.hand_written])
+    rank("ours over the bare write", bare)
     rank("ours over the bare scan", [result for result in results if not result.hand_written])
 
     print(f"\n   views and upkeep, on {10 * size:,} items")
@@ -96,11 +97,11 @@ def run(bench: Bench) -> None:
         print(f"   {sql[:84]:<84}{times[sql] * 1000:11.1f} ms")
 
     first = partial(first_call, bench)
-    verdict, bare = (
+    verdict, read = (
         min(first(f"select {what} from sample where n = 1") for _ in range(9))
         for what in ("freshness.evaluate(observed_at, 'price', 'listing')", "observed_at")
     )
-    bench.report("a new connection's first verdict, ms more than a bare read", (verdict - bare) * 1000)
+    bench.report("a new connection's first verdict, ms more than a bare read", (verdict - read) * 1000)
     bench.db.run(
         "set max_parallel_workers_per_gather = 1; set parallel_setup_cost = 0; set min_parallel_table_scan_size = 0"
     )

@@ -20,18 +20,37 @@ create table plain (supplier text, sku text, price numeric not null, units int, 
   source_as_of timestamptz, observed_at timestamptz not null, valid_until timestamptz,
   tombstoned boolean not null default false, primary key (supplier, sku)) partition by hash (supplier);
 create table offer (like plain including all) partition by hash (supplier);
+create table by_hand (like plain including all) partition by hash (supplier);
 select format('create table %s_%s partition of %1$s for values with (modulus 4, remainder %2$s)', t, p)
-from unnest(array['plain', 'offer']) t, generate_series(0, 3) p \\gexec
+from unnest(array['plain', 'offer', 'by_hand']) t, generate_series(0, 3) p \\gexec
 select freshness.guard('offer', source_column => 'supplier',
                        fields => '{{"price": ["price"], "availability": ["units"], "descriptive": ["about"]}}');
 insert into plain ({COLUMNS}) select {COLUMNS} from sample;
 insert into offer ({COLUMNS}) select {COLUMNS} from sample;
-update offer set source_version = 2, price = price + 1, observed_at = now() where units < 3;
-create table plain_log (supplier text, sku text, old_price numeric, new_price numeric, at timestamptz);
-create index on plain_log (at);
-create function log_price() returns trigger language plpgsql as $$ begin
-  insert into plain_log values (new.supplier, new.sku, old.price, new.price, new.observed_at); return new; end $$;
-create trigger log before update on plain for each row when (old.price <> new.price) execute function log_price();
+insert into by_hand ({COLUMNS}) select {COLUMNS} from sample;
+select format('update %s set source_version = 2, price = price + 1, observed_at = now() where units < 3', t)
+from unnest(array['plain', 'offer', 'by_hand']) t \\gexec
+
+-- A guard and a log for this one table. It keeps no counts, no rejected writes and no tombstones of unseen keys.
+create table log (supplier text, sku text, field_class text, old_value text, new_value text, at timestamptz);
+create index on log (at);
+create function on_update() returns trigger language plpgsql as $$ begin
+  if new.source_version < old.source_version then return null; end if;
+  if new.tombstoned then
+    insert into log values (old.supplier, old.sku, 'price', old.price, null, new.observed_at),
+      (old.supplier, old.sku, 'units', old.units, null, new.observed_at), (old.supplier, old.sku, 'about', old.about, null, new.observed_at);
+  end if;
+  if new.price <> old.price then insert into log values (old.supplier, old.sku, 'price', old.price, new.price, new.observed_at); end if;
+  if new.units is distinct from old.units then insert into log values (old.supplier, old.sku, 'units', old.units, new.units, new.observed_at); end if;
+  if new.about is distinct from old.about then insert into log values (old.supplier, old.sku, 'about', old.about, new.about, new.observed_at); end if;
+  return new; end $$;
+create trigger on_update before update on by_hand for each row execute function on_update();
+create function on_insert() returns trigger language plpgsql as $$ begin
+  insert into log (supplier, sku, at) select supplier, sku, observed_at from added; return null; end $$;
+create trigger on_insert after insert on by_hand referencing new table as added execute function on_insert();
+create rule on_delete as on delete to by_hand do instead
+  update by_hand set tombstoned = true, observed_at = now() where (supplier, sku) = (old.supplier, old.sku) and not tombstoned;
+
 create table reservation (supplier text, sku text, foreign key (supplier, sku) references offer);
 create table loose_reservation (supplier text, sku text, foreign key (supplier, sku) references plain);
 select freshness.set_decision('lax', 0.99, true), freshness.guard_commitment('reservation', 'offer', 'descriptive', 'lax');
@@ -41,6 +60,12 @@ create function check_offer() returns trigger language plpgsql as $$ begin
   if not found then raise exception 'stale'; end if; return new; end $$;
 create trigger check_offer before insert on loose_reservation for each row execute function check_offer();
 create table seen (stream text primary key, high_water bigint);
+create table gap (stream text, first_missing bigint, last_missing bigint, primary key (stream, first_missing));
+create function note_by_hand(name text, number bigint) returns text language plpgsql as $$ declare last bigint; begin
+  select high_water into last from seen where stream = name for update;
+  insert into seen values (name, number) on conflict (stream) do update set high_water = number where seen.high_water < number;
+  if number > last + 1 then insert into gap values (name, last + 1, number - 1); return 'gap'; end if;
+  return case when number <= last then 'late' else 'next' end; end $$;
 
 create table summary as
 select freshness.hazard_agg(age, changed) as hazard, freshness.drift_agg(changed, true) as drift,
@@ -50,6 +75,7 @@ create table prior as select freshness.prior_agg(freshness.hazard_from_polls(50,
 select freshness.learn('offer');
 select freshness.set_source('api', 1e6), freshness.track('api', array_agg(sku), 'price', at => now() - interval '2 days')
 from sample;
+select freshness.set_source(supplier, 1) from sample group by supplier;
 vacuum analyze;
 """
 
@@ -124,6 +150,7 @@ READS: dict[str, tuple[str, str | None]] = {
     "priority": each("freshness.priority(weight, rate, age, '1 h')", f"weight * rate * {SECONDS} / 3600"),
     "content_hash": each("freshness.content_hash(to_jsonb(r), '{observed_at}')", "sha256(convert_to((to_jsonb(r) - 'observed_at')::text, 'UTF8'))"),
     "upstream_down": each("freshness.upstream_down('api')", "(select down_since from freshness.sources where source = 'api')"),
+    "upstream_down by row": (each("freshness.upstream_down(supplier)")[0], each("down_since is null", beside=" left join freshness.sources on source = supplier")[0]),
     "classify": each("freshness.classify(changed, source_version, units::bigint)", "case when not changed then 'correct' when source_version = units then 'transform' else 'drift' end"),
     "drift_agg": whole("freshness.drift_rate(freshness.drift_agg(changed, units > 2))", "avg(changed::int) filter (where units > 2)"),
     "drift accessors": each("row(freshness.samples(drift), freshness.in_budget_samples(drift), freshness.expected_drift(drift), freshness.loss_rate(drift), freshness.transform_rate(drift))", beside=SUMMARY),
@@ -138,7 +165,7 @@ ASSIGN = ", ".join(f"{column} = excluded.{column}" for column in COLUMNS.split("
 UPSERT = (
     f"insert into {{0}} as o ({COLUMNS}) select {COLUMNS} from {{1}} on conflict (supplier, sku) do update set {ASSIGN}"
 )
-PLAIN_UPSERT = UPSERT.format("plain", NEWER) + " where excluded.source_version > o.source_version"
+IF_NEWER = " where excluded.source_version > o.source_version"
 JSON = f"(select jsonb_agg(m) from {NEWER})"
 KEYS = "(supplier, sku) in (select supplier, sku from {rows})"
 FRESH = (
@@ -146,15 +173,34 @@ FRESH = (
 )
 CONFIRMS = "(select jsonb_agg(m) from (select supplier, sku, source_version from {rows}) m)"
 
-# The alternatives keep a price log by a PL/pgSQL trigger for that one table, and nothing else that a guard keeps.
+INSERT = UPSERT.replace("do update set " + ASSIGN, "do nothing")
+CONFIRM = "update {0} o set observed_at = now(), source_as_of = now() from {1} where (o.supplier, o.sku, o.source_version) = (m.supplier, m.sku, m.source_version)"
+
+
+def parsed(json: str) -> str:
+    return f"jsonb_populate_recordset(null::plain, {json}) m"
+
+
+def answered(json: str, write: str) -> str:
+    """A batch `m`, written by hand, with an outcome for each row."""
+    return f"""with m as (select * from {parsed(json)}), written as ({write} returning o.supplier, o.sku)
+               select count(row(m.supplier, m.sku, written.sku is null)) from m left join written using (supplier, sku)"""
+
+
+# Each write is set against the same job done by hand, and against the bare statement on a table with no trigger.
+GUARDED = {
+    "upsert": (UPSERT.format("offer", NEWER), UPSERT.format("by_hand", NEWER), UPSERT.format("plain", NEWER) + IF_NEWER),
+    "insert": (INSERT.format("offer", FRESH), INSERT.format("by_hand", FRESH), INSERT.format("plain", FRESH)),
+    "delete": (f"delete from offer where {KEYS}", f"delete from by_hand where {KEYS}", f"update plain set tombstoned = true, observed_at = now() where {KEYS}"),
+    "ingest": (f"select count(*) from freshness.ingest('offer', {JSON})", answered(JSON, UPSERT.format("by_hand", "m order by supplier, sku")), UPSERT.format("plain", parsed(JSON)) + IF_NEWER),
+    "confirm": (f"select count(*) from freshness.confirm('offer', {CONFIRMS})", answered(CONFIRMS, CONFIRM.format("by_hand", "m")), CONFIRM.format("plain", parsed(CONFIRMS))),
+}  # fmt: skip
+BARE_WRITES = {f"guarded {name}": (ours, bare) for name, (ours, _, bare) in GUARDED.items()}
+
 WRITES: dict[str, tuple[str, str | None]] = {
-    "guarded upsert": (UPSERT.format("offer", NEWER), PLAIN_UPSERT),
-    "guarded insert": (UPSERT.format("offer", FRESH).replace("do update set " + ASSIGN, "do nothing"), UPSERT.format("plain", FRESH).replace("do update set " + ASSIGN, "do nothing")),
-    "guarded delete": (f"delete from offer where {KEYS}", f"update plain set tombstoned = true, observed_at = now() where {KEYS}"),
-    "ingest": (f"select count(*) from freshness.ingest('offer', {JSON})", PLAIN_UPSERT.replace(NEWER, f"jsonb_populate_recordset(null::plain, {JSON})")),
-    "confirm": (f"select count(*) from freshness.confirm('offer', {CONFIRMS})", f"update plain o set observed_at = now(), source_as_of = now() from jsonb_populate_recordset(null::plain, {CONFIRMS}) c where (o.supplier, o.sku, o.source_version) = (c.supplier, c.sku, c.source_version)"),
+    **{f"guarded {name}": (ours, by_hand) for name, (ours, by_hand, _) in GUARDED.items()},
     "commitment": ("insert into reservation select supplier, sku from {rows}", "insert into loose_reservation select supplier, sku from {rows}"),
-    "note_sequence": each("freshness.note_sequence(supplier, n)"),
+    "note_sequence": each("freshness.note_sequence(supplier, n)", "note_by_hand(supplier, n)"),
     "log_read": each("freshness.log_read(class, 'listing', age, '1 h')"),
     "acquire": each("freshness.acquire('api')"),
     "note_reads": whole("freshness.note_reads('api', array_agg(sku), 'price')"),
