@@ -29,58 +29,6 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
 COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
 GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
 
-CREATE INDEX snapshot_entry_feed ON freshness.snapshot_entry (guard_id, source, at);
-CREATE INDEX snapshot_entry_refused ON freshness.snapshot_entry (at) WHERE refusal IS NOT NULL;
-
-CREATE FUNCTION freshness.promoted_snapshots(guard_id bigint, source text, since timestamptz, until timestamptz, most integer)
-RETURNS SETOF freshness.snapshot_entry
-LANGUAGE sql STABLE PARALLEL SAFE
-BEGIN ATOMIC
-    (SELECT * FROM freshness.snapshot_entry e
-     WHERE e.guard_id = $1 AND e.source = $2 COLLATE "default" AND e.at BETWEEN since AND until AND e.refusal IS NULL
-     ORDER BY e.at DESC LIMIT most)
-    UNION ALL
-    (SELECT * FROM freshness.snapshot_entry e
-     WHERE e.guard_id = $1 AND e.source IS NULL AND $2 = '' AND e.at BETWEEN since AND until AND e.refusal IS NULL
-     ORDER BY e.source DESC, e.at DESC LIMIT most);
-END;
-COMMENT ON FUNCTION freshness.promoted_snapshots IS 'internal: a feed''s latest promoted snapshots in a period';
-
-CREATE FUNCTION freshness.snapshot_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
-LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    WITH feed AS (
-        SELECT h.guard_id, h.source, s.*
-        FROM freshness.snapshot_horizon h,
-        LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
-                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap)
-                 FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
-                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e) p
-                ) s (last, rows, live_rows, gaps, gap))
-    SELECT 'snapshot_refused', r.guard_id, freshness.source_key(r.source), '', min(r.at),
-           'The latest snapshot was refused: ' || rtrim((array_agg(r.refusal ORDER BY r.at DESC))[1], '.') || '.'
-    FROM freshness.snapshot_entry r LEFT JOIN feed f ON (f.guard_id, f.source) = (r.guard_id, coalesce(r.source, ''))
-    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > coalesce(f.last, '-infinity')
-    GROUP BY 2, 3
-    UNION ALL
-    -- Page sizes and export limits: thousands, and powers of two give or take a header. Hundreds, if the count fell.
-    SELECT 'round_snapshot', guard_id, freshness.source_key(source), '', last,
-           format('The latest snapshot had exactly %s rows.', rows)
-    FROM feed
-    WHERE rows >= 1000 AND (rows % 1000 = 0 OR rows & (rows - 1) = 0 OR rows & (rows + 1) = 0)
-       OR rows IN (100, 200, 250, 500) AND live_rows > rows
-    UNION ALL
-    -- A pause that came at the same time last week, such as a weekend's, is part of the timetable.
-    SELECT 'snapshot_overdue', guard_id, freshness.source_key(source), '', last + gap,
-           format('The last snapshot came %s ago; they usually come every %s.', freshness.spell(at - last), freshness.spell(gap))
-    FROM feed, LATERAL (SELECT greatest(gap / 2, '1 hour'), last - interval '168 hours') g (grace, week_before)
-    WHERE gaps >= 2 AND at - last > gap + grace
-      AND (NOT EXISTS (SELECT FROM freshness.promoted_snapshots(guard_id, source, '-infinity', week_before + grace, 1))
-           OR EXISTS (SELECT FROM freshness.promoted_snapshots(
-               guard_id, source, week_before + grace, at - interval '168 hours' - grace / 2, 1))
-           OR at - last > interval '168 hours')
-$$;
-COMMENT ON FUNCTION freshness.snapshot_symptoms IS 'internal: the checks on refused, round and overdue snapshots';
-
 CREATE FUNCTION freshness.standing_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH s AS MATERIALIZED (SELECT freshness.source_key(source) AS name, * FROM freshness.sources)
@@ -167,24 +115,4 @@ FROM freshness.alarm_episode e JOIN freshness.alarm_kinds k USING (alarm) LEFT J
 WHERE e.guard_id IS NULL OR g.guard_id IS NOT NULL;
 COMMENT ON VIEW freshness.alarm_history IS 'each alarm that maintain saw, muted or not, and when it cleared';
 
-CREATE FUNCTION freshness.mute_alarm(alarm text, subject text DEFAULT NULL, until timestamptz DEFAULT 'infinity') RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM freshness.alarm_kinds k WHERE k.alarm = lower(mute_alarm.alarm)) THEN
-        RAISE EXCEPTION 'unknown alarm "%"', alarm USING ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT format('Use one of: %s.', string_agg(k.alarm, ', ' ORDER BY k.alarm)) FROM freshness.alarm_kinds k);
-    END IF;
-    INSERT INTO freshness.alarm_mute VALUES (lower(alarm), coalesce(subject, ''), coalesce(until, 'infinity'))
-    ON CONFLICT ON CONSTRAINT alarm_mute_pkey DO UPDATE SET until = excluded.until;
-END
-$$;
-COMMENT ON FUNCTION freshness.mute_alarm IS 'hides an alarm, for one subject or for all, until a time; a past time shows it again';
-
-CREATE VIEW freshness.muted_alarms AS
-SELECT alarm, nullif(subject, '') AS subject, nullif(until, 'infinity') AS until
-FROM freshness.alarm_mute WHERE until > statement_timestamp();
-COMMENT ON VIEW freshness.muted_alarms IS 'the alarms that are hidden now';
-
-SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history',
-                         'TABLE freshness.muted_alarms');
-SELECT freshness.reserve('policy', 'FUNCTION freshness.mute_alarm');
+SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history');
