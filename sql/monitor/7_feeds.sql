@@ -6,8 +6,8 @@ AS 'MODULE_PATHNAME', 'freshness_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COS
 COMMENT ON FUNCTION freshness.silence IS 'whether a count of changes is too low, given those of like periods';
 
 CREATE FUNCTION freshness.judge_silence(
-    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[], open_since timestamptz,
-    at timestamptz,
+    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[],
+    judged_at timestamptz, raised_at timestamptz, cleared_at timestamptz, at timestamptz,
     OUT state text, OUT since timestamptz, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8)
 AS 'MODULE_PATHNAME', 'freshness_judge_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
 COMMENT ON FUNCTION freshness.judge_silence IS 'internal: a feed''s latest changes against those of like times';
@@ -82,10 +82,15 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10 SET search_path = pg_
     SELECT h.guard_id, h.target, h.source, h.first_seen, h.last_change, h.pending,
            CASE WHEN stillborn THEN 'silent' ELSE j.state END,
            CASE WHEN stillborn OR j.state = 'silent' AND h.last_change < at - interval '168 hours'
-                THEN coalesce(h.last_change, h.first_seen) ELSE j.since END,
+                THEN coalesce(h.last_change, h.first_seen) ELSE coalesce(h.open_since, j.since) END,
            j.window_start, j.seen, j.expected, j.floor, stillborn, l.usual, d.day
     FROM freshness.feed_histories(at, at) h,
-    LATERAL freshness.judge_silence(h.slots, h.changed, h.known_from, h.incidents, h.open_since, at) j,
+    (SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1) run (judged_at),
+    LATERAL (SELECT min(e.raised_at) FILTER (WHERE e.cleared_at > at), max(e.cleared_at) FILTER (WHERE e.cleared_at <= at)
+             FROM freshness.alarm_episode e
+             WHERE (e.alarm, e.source, e.guard_id) = ('silence', h.source, h.guard_id) AND e.raised_at <= at
+            ) e (raised_at, cleared_at),
+    LATERAL freshness.judge_silence(h.slots, h.changed, h.known_from, h.incidents, run.judged_at, e.raised_at, e.cleared_at, at) j,
     LATERAL freshness.like_periods(h.slots, h.changed, h.known_from, h.incidents, ARRAY[at - interval '24 hours'], 24) l,
     -- A feed that never got going has no rhythm to fall short of. One loaded on a Friday gets the weekend's grace.
     LATERAL (SELECT CASE WHEN h.last_change IS NULL THEN at > h.first_seen + interval '24 hours'

@@ -7,6 +7,7 @@ import pytest
 from tests.monitor.feeds import GUARD, OFFICE_HOURS, TABLE, alarms, day, ingest, maintain, offer, play
 
 SILENCE = ("silence", "public.offer / acme")
+BUSY_DAYS = "case when extract(hour from at) between 6 and 16 then 12 else 1 end"
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,52 @@ def test_feed_health_and_rhythm_are_the_same_before_and_after_a_roll_up(offers):
 
 
 def test_a_stall_is_one_alarm_through_the_quiet_nights(offers):
-    play(offers, day(0), day(30, 4), "case when extract(hour from at) between 6 and 16 then 12 else 1 end")
+    play(offers, day(0), day(30, 4), BUSY_DAYS)
     for quarter in range(4 * 48):
         maintain(offers, day(30, 4, 15 * quarter))
     assert offers.rows("select cleared_at from freshness.alarm_history where alarm = 'silence'") == [(None,)]
+
+
+def episodes(db):
+    return db.rows("select since, cleared_at from freshness.alarm_history where alarm = 'silence' order by raised_at")
+
+
+@pytest.mark.parametrize("hours", [1, 6, 24])
+def test_a_stall_in_a_feeds_first_week_is_one_alarm_at_any_schedule(offers, hours):
+    play(offers, day(0), day(2, 4), BUSY_DAYS)
+    for hour in range(2, 9 * 24, hours):
+        maintain(offers, day(2, 4 + hour))
+    assert [cleared_at for _, cleared_at in episodes(offers)] == [None]
+    play(offers, day(11, 6), day(12, 6), BUSY_DAYS)
+    assert alarms(offers, day(12, 6)) == {}
+
+
+@pytest.mark.parametrize("hours", [1, 6])
+def test_a_stall_that_ends_just_before_a_weekend_does_not_alarm_again(offers, hours):
+    play(offers, day(0), day(28), OFFICE_HOURS)
+    maintain(offers, day(28, 12))
+    maintain(offers, day(32, 15))
+    play(offers, day(32, 16), day(32, 17), "100")
+    for hour in range(16, 72, hours):
+        maintain(offers, day(32, hour, 5))
+    ((_, cleared_at),) = episodes(offers)
+    assert cleared_at == day(32, 16, 5)
+
+
+def test_a_stall_that_shows_between_two_maintains_holds_through_the_night(offers):
+    play(offers, day(0), day(30, 15), OFFICE_HOURS, step="15 minutes")
+    maintain(offers, day(30, 15, 30))
+    for hour in range(16, 36):
+        if hour % 6 == 3:
+            maintain(offers, day(30, hour, 30))
+        assert SILENCE in alarms(offers, day(30, hour, 30)), hour
+    assert episodes(offers) == [(day(30, 15), None)]
+
+
+def test_changes_from_before_an_alarm_do_not_end_it(offers):
+    """The stall is dated from a slow morning, so it holds the last burst."""
+    play(offers, day(0), day(30, 6), "case when extract(hour from at) between 6 and 16 then 60 else 2 end")
+    play(offers, day(30, 6), day(30, 14), "case extract(hour from at) when 13 then 60 else 6 end")
+    for hour in range(16, 40, 3):
+        maintain(offers, day(30, hour))
+    assert episodes(offers) == [(day(30, 6), None)]

@@ -18,6 +18,8 @@ const LEAST_SPREAD: f64 = 0.6;
 pub const RECOVERED: f64 = 0.25;
 /// With this many like periods, one that is out of line can be told from the rest.
 const ENOUGH_WEEKS: usize = 4;
+/// How much of the time since a feed was last judged is gone through again: enough for a daily run that is late.
+const LONGEST_REPLAY: Slot = DAY + 2 * HOUR;
 /// Saturday and Sunday in any time zone, as slots of a week that starts on Saturday in UTC.
 const WEEKEND: Range<Slot> = -14 * HOUR..2 * DAY + 12 * HOUR;
 
@@ -30,12 +32,6 @@ pub struct Reading {
     pub floor: f64,
 }
 
-impl Reading {
-    fn is_lively(self) -> bool {
-        self.seen > RECOVERED * self.expected
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pulse {
     /// There is no like period yet.
@@ -46,6 +42,16 @@ pub enum Pulse {
     Silent(Reading),
 }
 
+/// How a feed stood when its alarm was last recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct Judged {
+    pub at: Slot,
+    /// When the open alarm was raised, if there is one.
+    pub raised: Option<Slot>,
+    /// When the last one ended.
+    pub cleared: Slot,
+}
+
 /// A feed's changes, and which of them are its baseline.
 pub struct Rhythm<'a> {
     pub changes: &'a Series,
@@ -53,23 +59,69 @@ pub struct Rhythm<'a> {
 }
 
 impl Rhythm<'_> {
+    /// The verdict at `now` had the feed been judged in every slot since `last`, and the start of the silence if
+    /// it began meanwhile. So a stall is one alarm however seldom it is recorded.
+    pub fn follow(&self, last: Judged, now: Slot) -> (Pulse, Option<Slot>) {
+        let Judged { at, mut raised, mut cleared } = last;
+        let (mut past, mut since, mut pulse) = (self.past.clone(), None, Pulse::Learning);
+        let mut first = (at + 1).clamp(now - LONGEST_REPLAY, now);
+        // Life in a window ends any silence from before it.
+        if let (None, Pulse::Alive(reading)) = (raised, self.pulse(now, None)) {
+            first = first.max(reading.from);
+        }
+        for slot in first..=now {
+            let rhythm = Rhythm { changes: self.changes, past: &past };
+            pulse = rhythm.pulse(slot, raised);
+            match (pulse, raised) {
+                (Pulse::Silent(_), Some(_)) => {}
+                // The long windows still hold a stall that is over.
+                (Pulse::Silent(reading), None) if reading.from < cleared => pulse = Pulse::Quiet(reading),
+                (Pulse::Silent(_), None) => {
+                    let start = rhythm.silent_since(slot);
+                    past.incidents.push(start..now + 1);
+                    (raised, since) = (Some(slot), Some(start));
+                }
+                (_, Some(_)) => (raised, since, cleared) = (None, None, slot),
+                (_, None) => {}
+            }
+        }
+        (pulse, since)
+    }
+
     /// The verdict of the shortest window that has one, so that recovery shows as soon as a stall does.
-    /// A feed that was found `silent_since` some slot stays so until it shows life after it: night is no recovery.
-    pub fn pulse(&self, now: Slot, silent_since: Option<Slot>) -> Pulse {
+    /// Once an alarm is `raised`, only the changes from then on can end it: neither night nor a lack of history does.
+    pub fn pulse(&self, now: Slot, raised: Option<Slot>) -> Pulse {
+        let is_lively = |reading: Reading| {
+            let from = reading.from.max(raised.unwrap_or(Slot::MIN)).min(now);
+            self.changes.sum(&(from..now + 1)) > RECOVERED * reading.expected
+        };
         let mut longest = None;
         for reading in WINDOWS.iter().filter_map(|window| self.read(now - window..now)) {
             if reading.seen < reading.floor {
                 return Pulse::Silent(reading);
             }
-            if reading.floor > 0.0 && reading.is_lively() && silent_since.is_none_or(|since| reading.from >= since) {
+            if reading.floor > 0.0 && is_lively(reading) {
                 return Pulse::Alive(reading);
             }
             longest = Some(reading);
         }
-        match silent_since.and_then(|since| self.read(since.clamp(now - WEEK, now)..now)) {
-            Some(reading) if !reading.is_lively() => Pulse::Silent(reading),
+        match raised.map(|raised| self.read_stall(raised, now)) {
+            Some(reading) if !is_lively(reading) => Pulse::Silent(reading),
             _ => longest.map_or(Pulse::Learning, Pulse::Quiet),
         }
+    }
+
+    /// The last week of the incident that holds `raised`. If that has no like period, as in a feed's first week,
+    /// its last day is held to the pace of the leanest day before it.
+    fn read_stall(&self, raised: Slot, now: Slot) -> Reading {
+        let incidents = self.past.incidents.iter().filter(|incident| incident.contains(&raised));
+        let since = incidents.map(|incident| incident.start).fold(raised, Slot::min);
+        self.read(since.clamp(now - WEEK, now)..now).unwrap_or_else(|| {
+            let from = since.clamp(now - DAY, now);
+            let days = self.past.like(since..since + DAY, DAY).take(7).map(|day| self.changes.sum(&day));
+            let expected = days.reduce(f64::min).unwrap_or(0.0) * (now - from) as f64 / DAY as f64;
+            Reading { from, seen: self.changes.sum(&(from..now + 1)), expected, floor: 0.0 }
+        })
     }
 
     /// When the silence that holds at `now` began: the start of the run that falls furthest short of a recovery.

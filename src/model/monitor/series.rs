@@ -59,6 +59,7 @@ impl Series {
 }
 
 /// The part of the past that may serve as a baseline.
+#[derive(Clone)]
 pub struct Past {
     /// The first slot that is known in full.
     pub known_from: Slot,

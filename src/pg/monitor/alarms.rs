@@ -4,9 +4,9 @@ use crate::model::error::Result;
 use crate::model::monitor::bounds::Confidence;
 use crate::model::monitor::breach::breach;
 use crate::model::monitor::drift::Drift;
-use crate::model::monitor::rhythm::{Pulse, Rhythm};
+use crate::model::monitor::rhythm::{Judged, Pulse, Rhythm};
 use crate::model::monitor::rise::{Gauge, Measure};
-use crate::model::monitor::series::{HOUR, Past, Series, slot, start};
+use crate::model::monitor::series::{HOUR, Past, Series, Slot, slot, start};
 use crate::model::monitor::silence::{Baseline, check_count};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::check_for_interrupts;
@@ -41,27 +41,30 @@ fn past(known_from: Timestamp, incidents: &[Timestamp]) -> Past {
     Past { known_from: slot(known_from) + 1, incidents }
 }
 
-/// `(state, since, window_start, seen, expected, floor)`.
+/// `(state, since, window_start, seen, expected, floor)`. `since` is NULL for an alarm that was already open.
+#[expect(clippy::too_many_arguments, reason = "they are the SQL function's")]
 fn judge_silence<'a>(
     slots: Vec<Timestamp>,
     changed: Vec<f64>,
     known_from: Timestamp,
     incidents: Vec<Timestamp>,
-    open_since: Option<Timestamp>,
+    judged_at: Option<Timestamp>,
+    raised_at: Option<Timestamp>,
+    cleared_at: Option<Timestamp>,
     at: Timestamp,
 ) -> Result<Record<'a, 6>> {
     let rhythm = Rhythm { changes: &series(&slots, changed), past: &past(known_from, &incidents) };
-    let (state, reading, since) = match rhythm.pulse(slot(at), open_since.map(slot)) {
-        Pulse::Learning => ("learning", None, None),
-        Pulse::Quiet(reading) => ("quiet", Some(reading), None),
-        Pulse::Alive(reading) => ("alive", Some(reading), None),
-        Pulse::Silent(reading) => {
-            ("silent", Some(reading), Some(open_since.unwrap_or_else(|| start(rhythm.silent_since(slot(at))))))
-        }
+    let [judged, cleared] = [judged_at, cleared_at].map(|time| time.map_or(Slot::MIN, slot));
+    let (pulse, since) = rhythm.follow(Judged { at: judged, raised: raised_at.map(slot), cleared }, slot(at));
+    let (state, reading) = match pulse {
+        Pulse::Learning => ("learning", None),
+        Pulse::Quiet(reading) => ("quiet", Some(reading)),
+        Pulse::Alive(reading) => ("alive", Some(reading)),
+        Pulse::Silent(reading) => ("silent", Some(reading)),
     };
     Ok(Record([
         state.into(),
-        since.into(),
+        since.map(start).into(),
         reading.map(|reading| start(reading.from)).into(),
         reading.map(|reading| reading.seen).into(),
         reading.map(|reading| reading.expected).into(),
