@@ -12,6 +12,8 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
      'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
     ('breaker_open', 'critical', 'source',
      'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
+    ('workers_stopped', 'critical', 'pipeline',
+     'Check that the source''s workers are running, can connect, and commit their claims.'),
     ('maintenance', 'critical', 'database',
      'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
     ('budget_violations', 'warning', 'pipeline',
@@ -31,21 +33,8 @@ GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
 
 CREATE FUNCTION freshness.standing_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    WITH s AS MATERIALIZED (SELECT freshness.source_key(source) AS name, * FROM freshness.sources)
-    SELECT 'breaker_open', NULL::bigint, name, '', down_since,
-           format('The breaker is %s; the last failure was %s.', breaker, coalesce('status ' || last_failure_status, 'no answer'))
-    FROM s WHERE down_since <= at
-    UNION ALL
-    SELECT 'allowance', NULL, name, '', least(short_since, at),
-           format('Polling each item once in max_interval takes %s requests a day; the allowance gives %s.',
-                  ceil(needed_per_day), floor(allowance_per_day))
-    FROM s WHERE short_since IS NOT NULL
-    UNION ALL
-    SELECT 'only_304s', NULL, name, '', not_modified_since, format('The last %s answers were all 304 Not Modified.', not_modified)
-    FROM s WHERE not_modified_since <= at - interval '24 hours' AND not_modified >= 10
-    UNION ALL
     -- A minute's grace, for messages that are merely out of order.
-    SELECT 'open_gap', NULL, freshness.source_key(stream), '', min(opened_at),
+    SELECT 'open_gap', NULL::bigint, freshness.source_key(stream), '', min(opened_at),
            format('Sequence numbers missing: %s, the first being %s.', sum(last_missing::numeric - first_missing + 1), min(first_missing))
     FROM freshness.stream_gap WHERE opened_at <= at - interval '1 minute' GROUP BY 3
     UNION ALL
@@ -56,7 +45,7 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
            string_agg(format('%s. Fix: %s', rtrim(c.problem, '.'), c.fix), ' ')
     FROM freshness.check_guards() c LEFT JOIN freshness.guards g USING (target) GROUP BY g.guard_id, c.target
 $$;
-COMMENT ON FUNCTION freshness.standing_symptoms IS 'internal: the checks on the queue, streams and guards, which keep no history';
+COMMENT ON FUNCTION freshness.standing_symptoms IS 'internal: the checks on streams and guards, which keep no history';
 
 CREATE FUNCTION freshness.upkeep_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -77,7 +66,8 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_
     SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(i.open_since, s.since), s.problem
     FROM (SELECT * FROM freshness.feed_symptoms(at) UNION ALL SELECT * FROM freshness.audit_symptoms(at)
           UNION ALL SELECT * FROM freshness.read_symptoms(at) UNION ALL SELECT * FROM freshness.snapshot_symptoms(at)
-          UNION ALL SELECT * FROM freshness.standing_symptoms(at) UNION ALL SELECT * FROM freshness.upkeep_symptoms(at)) s,
+          UNION ALL SELECT * FROM freshness.queue_symptoms(at) UNION ALL SELECT * FROM freshness.standing_symptoms(at)
+          UNION ALL SELECT * FROM freshness.upkeep_symptoms(at)) s,
     LATERAL freshness.incidents(s.alarm, s.guard_id, s.source, s.part, at) i
     WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)
 $$;

@@ -128,47 +128,6 @@ def test_a_snapshot_is_overdue_unless_it_never_comes_at_weekends(offers):
     assert snapshot_alarms(offers, day(14, 14)) == {}
 
 
-def answer(db, since, until, status, step="10 minutes"):
-    """A worker that gets one status for everything."""
-    db.run(f"""do $$ declare at timestamptz; begin
-        for at in select generate_series('{since}'::timestamptz, '{until}', '{step}') loop
-            perform freshness.complete(ticket, {status}, changed => {status} = 200, etag => case
-                when {status} = 200 then md5(at::text) end, at => at)
-            from freshness.claim('acme', 100, at => at);
-        end loop; end $$""")
-
-
-def track(db, settings):
-    db.run(f"select freshness.set_source('acme', {settings})")
-    db.run("select freshness.track('acme', array(select generate_series(1, 50)::text), 'price', at => %s)", day(0))
-
-
-def test_an_open_breaker(db):
-    track(db, "10, 100, max_interval => '5 minutes'")
-    answer(db, day(0), day(0, 1), 503)
-    assert list(alarms(db, day(0, 1))) == [("breaker_open", "acme")]
-    answer(db, day(0, 1, 10), day(0, 3), 200)
-    assert alarms(db, day(0, 3)) == {}
-
-
-def test_an_allowance_too_small(db):
-    track(db, "10, requests_per_day => 20")
-    assert list(alarms(db)) == [("allowance", "acme")]
-    db.run("select freshness.set_source('acme', 10, requests_per_day => 2000)")
-    assert alarms(db) == {}
-
-
-def test_a_day_of_304s_in_the_queue_alarms_once_if_it_is_weekly(db):
-    track(db, "10, 100, max_interval => '6 hours', max_conditional => 1000")
-    for week, expected in [(0, [("only_304s", "acme")]), (7, [])]:
-        answer(db, day(week), day(week + 5), 200, "6 hours")
-        answer(db, day(week + 5, 1), day(week + 6, 12), 304, "1 hour")
-        maintain(db, day(week + 6, 12))
-        assert list(alarms(db, day(week + 6, 12))) == expected
-        answer(db, day(week + 7), day(week + 7, 6), 200, "1 hour")
-        maintain(db, day(week + 7, 6))
-
-
 def test_a_broken_guard(offers):
     offers.run("alter table offer disable trigger user")
     assert list(alarms(offers)) == [("broken_guard", "public.offer")]
