@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,21 @@ import psycopg
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPT = ROOT / "pgrx-test-config" / "cluster"
+
+ENDINGS = (signal.SIGTERM, signal.SIGHUP)
+
+
+def interrupt(*_: object) -> None:
+    """Ends the run as Ctrl-C does, so that its servers are removed. A repeated signal must not cut that short."""
+    for ending in ENDINGS:
+        signal.signal(ending, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+# A server has a session of its own, so it outlives a process that just dies. What nohup ignores stays ignored.
+for ending in ENDINGS:
+    if signal.getsignal(ending) == signal.SIG_DFL:
+        signal.signal(ending, interrupt)
 
 
 class Db:
