@@ -9,6 +9,14 @@ CREATE TABLE freshness.feed (
 );
 COMMENT ON TABLE freshness.feed IS 'internal: each source of each guarded table';
 
+CREATE TABLE freshness.forgotten_feed (
+    guard_id      bigint,
+    source        text COLLATE "C",
+    last_snapshot timestamptz NOT NULL,  -- the alarms pass over this one and those before it
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.forgotten_feed IS 'internal: the feeds that forget_feed was called on';
+
 CREATE TABLE freshness.feed_slot (
     guard_id    bigint,
     slot        timestamptz,

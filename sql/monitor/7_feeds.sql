@@ -54,6 +54,7 @@ BEGIN
             ON (f.guard_id, f.source) = (p.guard_id, p.source)
         ) f (guard_id, source, first_seen, last_change, pending) ON f.guard_id = g.guard_id
         WHERE coalesce(f.first_seen, g.since) <= until AND NOT freshness.is_distributed(g.target)
+          AND (f.guard_id IS NOT NULL OR g.guard_id NOT IN (SELECT o.guard_id FROM freshness.forgotten_feed o))
     LOOP
         last_change := greatest(last_change, (
             SELECT s.last_change FROM freshness.feed_slot s

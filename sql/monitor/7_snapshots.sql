@@ -19,16 +19,19 @@ CREATE FUNCTION freshness.snapshot_symptoms(at timestamptz) RETURNS SETOF freshn
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH feed AS (
         SELECT h.guard_id, h.source, s.*
-        FROM freshness.snapshot_horizon h,
+        FROM freshness.snapshot_horizon h
+        LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (h.guard_id, freshness.source_key(h.source)),
         LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
                         count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap)
                  FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
-                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e) p
+                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e
+                       WHERE e.at > coalesce(o.last_snapshot, '-infinity')) p
                 ) s (last, rows, live_rows, gaps, gap))
     SELECT 'snapshot_refused', r.guard_id, freshness.source_key(r.source), '', min(r.at),
            'The latest snapshot was refused: ' || rtrim((array_agg(r.refusal ORDER BY r.at DESC))[1], '.') || '.'
     FROM freshness.snapshot_entry r LEFT JOIN feed f ON (f.guard_id, f.source) = (r.guard_id, coalesce(r.source, ''))
-    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > coalesce(f.last, '-infinity')
+    LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (r.guard_id, freshness.source_key(r.source))
+    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > greatest(f.last, o.last_snapshot, '-infinity')
     GROUP BY 2, 3
     UNION ALL
     -- Page sizes and export limits: thousands, and powers of two give or take a header. Hundreds, if the count fell.

@@ -143,6 +143,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guard bigint := (freshness.guard_of(target)).guard_id;
     name  text := freshness.source_key(source);
+    last_snapshot timestamptz := (
+        SELECT max(e.at) FROM freshness.snapshot_entry e WHERE (e.guard_id, freshness.source_key(e.source)) = (guard, name));
 BEGIN
     LOCK freshness.maintenance_lock IN EXCLUSIVE MODE;
     PERFORM freshness.roll_up_writes();
@@ -150,10 +152,15 @@ BEGIN
     UPDATE freshness.alarm_episode e SET cleared_at = e.raised_at
     WHERE (e.guard_id, e.source) = (guard, name) AND e.cleared_at = 'infinity';
     DELETE FROM freshness.feed f WHERE (f.guard_id, f.source) = (guard, name);
-    RETURN FOUND;
+    IF NOT FOUND AND last_snapshot IS NULL THEN
+        RETURN false;
+    END IF;
+    INSERT INTO freshness.forgotten_feed VALUES (guard, name, coalesce(last_snapshot, '-infinity'))
+    ON CONFLICT ON CONSTRAINT forgotten_feed_pkey DO UPDATE SET last_snapshot = excluded.last_snapshot;
+    RETURN true;
 END
 $$;
-COMMENT ON FUNCTION freshness.forget_feed IS 'forgets a feed''s rhythm, when it is retired or has changed for good; false if there was none';
+COMMENT ON FUNCTION freshness.forget_feed IS 'forgets a feed''s rhythm and snapshots, when it is retired or has changed for good; false if there was none';
 
 REVOKE ALL ON FUNCTION freshness.roll_up_writes, freshness.roll_up_reads, freshness.list_sources, freshness.note_alarms,
     freshness.live_sources FROM PUBLIC;
