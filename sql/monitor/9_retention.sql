@@ -50,7 +50,10 @@ BEGIN
         -- The baseline of an open alarm stays, however old.
         WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
             SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)
-            AND e.cleared_at = ''infinity'' AND t.slot >= freshness.baseline_start(e.since, NULL))'
+            AND e.cleared_at = ''infinity'' AND t.slot BETWEEN freshness.baseline_start(e.since, NULL) AND e.raised_at)'
+        WHEN 'snapshots' THEN 'NOT EXISTS (
+            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, freshness.source_key(t.source))
+            AND e.alarm ~ ''snapshot'' AND e.cleared_at = ''infinity'' AND t.at <= e.raised_at)'
         ELSE 'true' END)
     USING at - freshness.duration(entry.keep, 'retention');
     GET DIAGNOSTICS pruned = ROW_COUNT;
