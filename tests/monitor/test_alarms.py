@@ -45,14 +45,6 @@ def test_a_new_feed_that_is_always_slow_has_no_lag_alarm(offers):
     assert offers.column("select alarm from freshness.alarm_history") == []
 
 
-def test_a_subject_from_the_history_mutes_its_alarm(offers):
-    play(offers, day(0), day(0, 2), "60", lag="-5 minutes")
-    maintain(offers, day(0, 2))
-    assert list(alarms(offers, day(0, 2))) == [("clamps", ACME)]
-    offers.run("select freshness.mute_alarm(alarm, subject) from freshness.alarm_history")
-    assert alarms(offers, day(0, 2)) == {}
-
-
 def test_nothing_but_304s_for_a_day_alarms_except_on_a_usual_weekend(offers):
     ingest(offers, [offer(0)], day(0))
     play(offers, day(0), day(15), OFFICE_HOURS)
@@ -143,14 +135,40 @@ def test_maintain_not_running(offers):
     assert offers.column(problems, timedelta(hours=2, minutes=57)) == ["maintain last ran 3 h ago."]
 
 
-def test_a_muted_alarm_comes_back(db):
-    db.run(
-        "select freshness.note_sequence(s, n, %s) from unnest('{a,b}'::text[]) s, unnest('{1,3}'::bigint[]) n", day(0)
-    )
-    db.run("select freshness.mute_alarm('OPEN_GAP', 'a', %s)", day(2))
-    assert list(alarms(db, day(1))) == [("open_gap", "b")]
-    assert len(alarms(db, day(3))) == 2
-    db.run("select freshness.mute_alarm('open_gap')")
-    assert alarms(db) == {}
-    assert db.column("select subject from freshness.muted_alarms") == [None]
-    assert "silence" in db.fails("22023", "select freshness.mute_alarm('quiet')").message_hint
+def test_a_retired_supplier_can_be_forgotten_with_its_snapshots(offers):
+    for today in range(4):
+        snapshot(offers, 7, day(today, 2))
+    snapshot(offers, 0, day(4, 2))
+    maintain(offers, day(6))
+    assert set(snapshot_alarms(offers, day(6))) == {"snapshot_overdue", "snapshot_refused"}
+    assert offers.value("select freshness.forget_feed('offer', 'acme')")
+    assert alarms(offers, day(6)) == alarms(offers, offers.value("select now() + '2 days'")) == {}
+    snapshot(offers, 0, day(7))
+    assert snapshot_alarms(offers, day(7)) == {"snapshot_refused": day(7)}
+
+
+def test_pruning_ends_no_snapshot_alarm(offers):
+    offers.run("select freshness.set_retention('snapshots', '14 days')")
+    for today in range(4):
+        snapshot(offers, 7, day(today, 2))
+    snapshot(offers, 0, day(4, 2))
+    maintain(offers, day(6))
+    maintain(offers, day(30))
+    assert set(snapshot_alarms(offers, day(30))) == {"snapshot_overdue", "snapshot_refused"}
+
+
+def test_an_alarm_that_stays_open_keeps_its_baseline_and_no_more(offers):
+    play(offers, day(0), day(8), "10", step="6 hours")
+    play(offers, day(8), day(200), "10", step="6 hours", lag="-5 minutes")
+    maintain(offers, day(8, 1))
+    offers.run("select freshness.set_retention('feeds', '42 days'), freshness.prune('feeds', %s)", day(200))
+    assert offers.value("select count(*) from freshness.feed_slot") == 4 * 8 + 1 + 4 * 42
+    assert alarms(offers, day(199, 18))["clamps", ACME] == day(8)
+
+
+def test_reads_that_were_always_over_budget_do_not_become_usual(db):
+    for today in range(4):
+        for hour in (0, 12):
+            log_reads(db, day(today, hour), day(today, hour + 12), 100)
+            maintain(db, day(today, hour + 12))
+    assert alarms(db, day(4)) == {("budget_violations", "price for quote"): day(0)}

@@ -10,6 +10,8 @@ use super::silence::median;
 const FACTOR: f64 = 3.0;
 /// Fewer writes or reads than this show nothing.
 const LEAST_COUNT: f64 = 5.0;
+/// A larger share does not become usual just by lasting: that is a pipeline which has never worked.
+const LARGEST_HABIT: f64 = 0.5;
 
 /// What is measured, as one total over another.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +70,10 @@ impl Gauge<'_> {
             median(self.past.like(hour.start - HOUR..hour.end + HOUR, step).take(periods).filter_map(worst).collect())
         };
         // With no clean like period, a level that has always been there becomes the usual one after a day.
-        let before_today = || self.level(&(self.past.known_from.min(hour.end - DAY)..hour.end - DAY));
+        let before_today = || {
+            let level = self.level(&(self.past.known_from.min(hour.end - DAY)..hour.end - DAY))?;
+            (matches!(self.measure, Measure::Mean) || level <= LARGEST_HABIT).then_some(level)
+        };
         let levels = [at_like_times(DAY, 7), at_like_times(WEEK, WEEKS)];
         levels.into_iter().flatten().reduce(f64::max).or_else(before_today)
     }
