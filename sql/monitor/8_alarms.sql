@@ -79,10 +79,10 @@ RETURNS TABLE (alarm text, severity text, subject text, since timestamptz, probl
 LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT s.alarm, k.severity, n.subject, s.since, s.problem,
            -- While a feed is silent, its drift is no fault of the policy.
-           CASE WHEN s.alarm = 'drift' AND bool_or(s.alarm = 'silence') OVER (PARTITION BY s.guard_id, s.source)
-                THEN 'source' ELSE k.owner END,
+           CASE WHEN s.alarm = 'drift' AND s.is_silent THEN 'source' ELSE k.owner END,
            k.advice, g.target, nullif(s.source, '')
-    FROM freshness.instant(at, statement_timestamp()) now, freshness.symptoms(now) s
+    FROM freshness.instant(at, statement_timestamp()) now,
+    LATERAL (SELECT *, bool_or(alarm = 'silence') OVER (PARTITION BY guard_id, source) AS is_silent FROM freshness.symptoms(now)) s
     JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
     LATERAL freshness.subject(g.target, s.source, s.part) n (subject)
     WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
