@@ -9,6 +9,7 @@ BEGIN
     period := freshness.duration(coalesce(period, '7 days'), 'period');
     RETURN freshness.draw_report(json_build_object(
         'database', current_database(), 'at', extract(epoch FROM at), 'period', extract(epoch FROM period),
+        'mutes', (SELECT count(*) FROM freshness.muted_alarms), 'sources', (SELECT count(*) FROM freshness.sources),
         'alarms', ARRAY(
             SELECT json_build_object('alarm', alarm, 'severity', severity, 'subject', subject, 'problem', problem, 'owner', owner,
                                      'advice', advice, 'since', CASE WHEN isfinite(since) THEN extract(epoch FROM since) END)

@@ -60,6 +60,25 @@ def test_a_stall_in_a_demand_spike_fires_silence_and_hot_drift_and_both_clear(in
         assert incident.value("select bool_and(cleared_at is not null) from freshness.alarm_history")
 
 
+def test_muting_the_silence_does_not_blame_its_drift_on_the_policy(incident):
+    with incident.connection.transaction(force_rollback=True):
+        incident.run("select freshness.mute_alarm('silence')")
+        owners = incident.column("select owner from freshness.alarms_at(yesterday(11)) where alarm = 'drift'")
+    assert set(owners) == {"source"}
+
+
+def test_a_report_does_not_pass_muted_alarms_off_as_none(offers):
+    offers.run("select freshness.mute_alarm('maintenance')")
+    text = Page(offers.value("select freshness.report()")).text
+    assert "No alarms, 1 mute" in text and "freshness.muted_alarms" in text
+
+
+def test_a_queue_alone_is_something_watched(db):
+    db.run("select freshness.set_source('acme', 1)")
+    maintain(db)
+    assert "No alarms" in Page(db.value("select freshness.report()")).text
+
+
 def test_the_report_is_one_self_contained_page(incident):
     html = incident.value("select freshness.report(yesterday(11))")
     page = Page(html)

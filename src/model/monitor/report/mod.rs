@@ -13,6 +13,12 @@ pub struct Report {
     database: String,
     at: f64,
     period: f64,
+    /// The mutes in force.
+    #[serde(default)]
+    mutes: usize,
+    /// The queue's sources.
+    #[serde(default)]
+    sources: usize,
     alarms: Vec<Alarm>,
     feeds: Vec<Feed>,
     drift: Vec<Stratum>,
@@ -80,15 +86,22 @@ impl Report {
         let (database, style) = (Escaped(&self.database), include_str!("style.css"));
         let critical = self.alarms.iter().any(|alarm| alarm.severity == "critical");
         let (mood, status) = match self.alarms.len() {
-            0 if self.feeds.is_empty() && self.ages.is_empty() => ("idle", "Nothing is watched yet".to_owned()),
-            0 => ("good", "No alarms".to_owned()),
-            1 => (if critical { "critical" } else { "warning" }, "1 alarm".to_owned()),
-            alarms => (if critical { "critical" } else { "warning" }, format!("{alarms} alarms")),
+            0 if self.feeds.is_empty() && self.ages.is_empty() && self.sources == 0 => {
+                ("idle", "Nothing is watched yet".to_owned())
+            }
+            0 => (if self.mutes > 0 { "idle" } else { "good" }, "No alarms".to_owned()),
+            alarms => (if critical { "critical" } else { "warning" }, counted(alarms, "alarm")),
+        };
+        let (status, alarms) = match self.mutes {
+            0 => (status, ALARMS),
+            mutes => {
+                (format!("{status}, {}", counted(mutes, "mute")), Heading { legend: MUTED, empty: MUTED, ..ALARMS })
+            }
         };
         let (at, period) = (time(self.at), duration(self.period));
         let widest = self.drift.iter().map(|row| row.high.max(row.expected.unwrap_or(0.0))).fold(0.01, f64::max);
         let sections = [
-            section(ALARMS, &self.alarms, |alarm| alarm.to_html(self.at)),
+            section(alarms, &self.alarms, |alarm| alarm.to_html(self.at)),
             section(FEEDS, &self.feeds, |feed| feed.to_html(self.at)),
             section(DRIFT, &self.drift, |stratum| stratum.to_html(widest)),
             section(AGES, &self.ages, Reads::to_html),
@@ -107,6 +120,11 @@ impl Report {
     }
 }
 
+/// Such as `1 alarm` or `2 alarms`.
+fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// The fixed words of a section.
 struct Heading {
     view: &'static str,
@@ -116,6 +134,7 @@ struct Heading {
 }
 
 const ALARMS: Heading = Heading { view: "alarms", title: "Alarms", legend: "", empty: "No alarm is raised." };
+const MUTED: &str = "Muted alarms are not shown. See <code>freshness.muted_alarms</code>.";
 const FEEDS: Heading = Heading {
     view: "feed_health",
     title: "Feed rhythm",
