@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from psycopg.types.json import Jsonb
 
+from tests.cluster import ROOT
 from tests.monitor.feeds import OFFICE_HOURS, alarms, day, ingest, maintain, offer, play
 
 ACME = "public.offer / acme"
@@ -12,6 +13,14 @@ ACME = "public.offer / acme"
 
 def test_all_is_well_in_an_unused_database(db):
     assert db.rows("table freshness.alarms") == []
+
+
+def test_every_alarm_is_documented_and_has_subjects_to_mute(db):
+    guide, reference = ((ROOT / "docs" / page).read_text() for page in ("monitor.md", "reference/monitor.md"))
+    subjects = db.value("select pg_get_viewdef('freshness.alarm_subjects')")
+    for alarm, severity, owner in db.rows("select alarm, severity, owner from freshness.alarm_kinds"):
+        assert f"| `{alarm}` | {severity}, {owner}" in guide and f"`{alarm}`" in reference
+        assert alarm in subjects
 
 
 def test_stale_writes_alarm_unless_they_come_every_week(offers):
