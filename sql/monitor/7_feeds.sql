@@ -150,7 +150,9 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
                 WHEN stillborn THEN 'The feed has brought no change since its first day.'
                 ELSE format('%s %s in the last %s, where like times had about %s.', seen,
                             CASE WHEN seen = 1 THEN 'change' ELSE 'changes' END,
-                            freshness.spell(at - window_start), round(expected)) END
+                            freshness.spell(at - window_start), round(expected))
+                     || CASE WHEN last_change < window_start
+                             THEN format(' The last change was %s ago.', freshness.spell(at - last_change)) ELSE '' END END
     FROM f WHERE state = 'silent'
     UNION ALL
     SELECT 'only_304s', guard_id, source, '', coalesce(last_change, first_seen),

@@ -1,19 +1,5 @@
 -- The checks on the queue's sources. They read its present state, whatever the time asked for.
 
--- The queue does not record its last claim. Every claim moves the bucket's clock, so the items need no scan if that
--- has stood still since "after"; but acquire moves it too.
-CREATE FUNCTION freshness.last_worked(gate freshness.queue_gate, after timestamptz) RETURNS timestamptz
-LANGUAGE sql STABLE STRICT PARALLEL SAFE COST 10000 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT greatest(
-        gate.last_failure_at,
-        (SELECT max(r.at) FROM freshness.queue_report r WHERE r.source_id = gate.source_id AND r.answers > 0),
-        CASE WHEN gate.refilled_at <= after THEN gate.refilled_at ELSE (
-            SELECT max(greatest(i.claimed_at, i.polled_at, i.failing_since))
-            FROM freshness.queue_class c JOIN freshness.queue_item i USING (class_id) WHERE c.source_id = gate.source_id) END,
-        '-infinity')
-$$;
-COMMENT ON FUNCTION freshness.last_worked IS 'internal: when a worker last claimed or answered; if before "after", a time up to that';
-
 CREATE FUNCTION freshness.unclaimed_since(source text, at timestamptz) RETURNS timestamptz
 LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1000 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -28,7 +14,7 @@ DECLARE
     since    timestamptz := (freshness.incidents('workers_stopped', NULL, freshness.source_key(source), '', at)).open_since;
 BEGIN
     -- Only a worker ends an open alarm: replan puts overdue items off, and midnight or a new setting mends nothing.
-    IF freshness.last_worked(g, since) <= since THEN
+    IF g.claimed_at <= since THEN
         RETURN since;
     END IF;
 
@@ -47,7 +33,7 @@ BEGIN
     IF since > deadline THEN
         RETURN NULL;
     END IF;
-    since := greatest(since, freshness.last_worked(g, deadline - refill) + refill);
+    since := greatest(since, g.claimed_at + refill);
     RETURN CASE WHEN since <= deadline THEN since END;
 END
 $$;
@@ -74,7 +60,13 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
            format('Items have been due for %s, with allowance to spare, and no worker has claimed any.', freshness.spell(at - since))
     FROM (SELECT * FROM s WHERE items > 0 AND down_since IS NULL OFFSET 0) s, LATERAL freshness.unclaimed_since(source, at) since
     WHERE since IS NOT NULL
+    UNION ALL
+    SELECT 'leases_lapsing', NULL, freshness.source_key(q.name), '', g.lapsed_since,
+           format('For %s, leases have run out and no request has been completed in time.', freshness.spell(g.lapsed_at - g.lapsed_since))
+    FROM freshness.queue_gate g JOIN freshness.queue_source q USING (source_id)
+    WHERE g.lapsed_at >= g.lapsed_since + interval '10 minutes' AND g.lapsed_since <= at
+      AND NOT EXISTS (SELECT FROM freshness.queue_report r WHERE r.source_id = g.source_id AND r.answers > 0)
 $$;
-COMMENT ON FUNCTION freshness.queue_symptoms IS 'internal: the checks on breakers, allowances, 304s and workers';
+COMMENT ON FUNCTION freshness.queue_symptoms IS 'internal: the checks on breakers, allowances, 304s, workers and leases';
 
-REVOKE ALL ON FUNCTION freshness.last_worked, freshness.unclaimed_since FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness.unclaimed_since FROM PUBLIC;

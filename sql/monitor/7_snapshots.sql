@@ -22,7 +22,7 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
         FROM freshness.snapshot_horizon h
         LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (h.guard_id, freshness.source_key(h.source)),
         LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
-                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap)
+                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap DESC)
                  FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
                        FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e
                        WHERE e.at > coalesce(o.last_snapshot, '-infinity')) p

@@ -14,6 +14,8 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
      'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
     ('workers_stopped', 'critical', 'pipeline',
      'Check that the source''s workers are running, can connect, and commit their claims.'),
+    ('leases_lapsing', 'critical', 'pipeline',
+     'Check that the workers call complete and commit. If the source is slow, claim fewer items or ask for a longer lease.'),
     ('maintenance', 'critical', 'database',
      'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
     ('budget_violations', 'warning', 'pipeline',

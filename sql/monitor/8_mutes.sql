@@ -16,7 +16,7 @@ WITH thing (alarms, guard_id, source, part) AS (
     SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, '', field_class || ' for ' || decision FROM freshness.read_slots
     WHERE slot > statement_timestamp() - interval '7 days'
     UNION ALL
-    SELECT '{breaker_open,workers_stopped,allowance,only_304s}', NULL, freshness.source_key(name), '' FROM freshness.queue_source
+    SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness.source_key(name), '' FROM freshness.queue_source
     UNION ALL
     SELECT '{open_gap}', NULL, freshness.source_key(stream), '' FROM freshness.stream
     UNION ALL

@@ -83,6 +83,11 @@ DECLARE
     problems text[] := '{}';
 BEGIN
     at := freshness.instant(at, clock_timestamp());
+    IF at > clock_timestamp() + interval '1 minute' THEN
+        RAISE EXCEPTION 'cannot maintain as of %, which is in the future', at
+            USING ERRCODE = 'invalid_parameter_value', DETAIL = 'It would prune records that are still wanted.',
+                  HINT = 'Leave it out to use the clock. To look ahead, use freshness.alarms_at.';
+    END IF;
     BEGIN
         LOCK freshness.maintenance_lock IN EXCLUSIVE MODE NOWAIT;
     EXCEPTION WHEN lock_not_available THEN

@@ -54,7 +54,10 @@ CREATE TABLE freshness.queue_gate (
     last_failure       integer,  -- its status; NULL for no answer
     not_modified_since timestamptz,
     not_modified       bigint NOT NULL DEFAULT 0,
-    short_since        timestamptz
+    short_since        timestamptz,
+    claimed_at         timestamptz NOT NULL DEFAULT '-infinity',  -- the last call of claim
+    lapsed_since       timestamptz,  -- the first claim since the last answer to find that a lease had run out
+    lapsed_at          timestamptz  -- the latest
 ) USING heap WITH (fillfactor = 10);
 COMMENT ON TABLE freshness.queue_gate IS 'internal: each source''s token bucket, daily quota and breaker';
 

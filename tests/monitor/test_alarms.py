@@ -47,6 +47,14 @@ def test_a_rise_does_not_become_its_own_baseline(offers, alarm, lag):
     assert offers.rows("select alarm, since, cleared_at from freshness.alarm_history") == [(alarm, day(8), day(24, 2))]
 
 
+def test_one_very_late_message_is_no_backlog(offers):
+    play(offers, day(0), day(3), "3", step="15 minutes", lag="50 s")
+    ingest(offers, offer(99, source_as_of=day(1).isoformat()), day(3, 0, -5))
+    assert alarms(offers, day(3)) == {}
+    play(offers, day(3), day(3, 1), "3", step="15 minutes", lag="20 minutes")
+    assert list(alarms(offers, day(3, 1))) == [("pipeline_lag", ACME)]
+
+
 def test_a_new_feed_that_is_always_slow_has_no_lag_alarm(offers):
     for hour in range(0, 48, 4):
         play(offers, day(0, hour), day(0, hour + 4), "10", lag="30 minutes")
@@ -127,6 +135,12 @@ def test_a_snapshot_is_overdue_unless_it_never_comes_at_weekends(offers):
     assert list(snapshot_alarms(offers, day(90))) == ["snapshot_overdue"]
     snapshot(offers, 7, day(14, 13))
     assert snapshot_alarms(offers, day(14, 14)) == {}
+
+
+def test_a_short_gap_after_the_first_load_sets_no_timetable(offers):
+    for at in day(0, 20), day(1, 2), day(2, 2):
+        snapshot(offers, 7, at)
+    assert snapshot_alarms(offers, day(3, 1)) == {}
 
 
 def test_a_broken_guard(offers):

@@ -134,3 +134,17 @@ def test_an_hourly_worker_with_a_backlog_has_not_stopped(db, status):
         assert stopped(db, day(0, hour)) is None
         answer(db, day(0, hour), day(0, hour), status)
     assert db.value("select min(due_at) from freshness.queue") < day(0, 2)
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_workers_that_claim_and_never_complete(db, status):
+    def claim(minute):
+        return db.column("select ticket from freshness.claim('acme', 100, at => %s)", day(0, 0, minute))
+
+    track(db, "10, 100")
+    assert claim(0) and claim(1) and alarms(db, day(0, 0, 20)) == {}, "one lost batch is no alarm"
+    tickets = claim(20)
+    assert alarms(db, day(0, 0, 20)) == {("leases_lapsing", "acme"): day(0, 0, 1)}
+    db.run("select freshness.complete(%s, %s, at => %s)", tickets[0], status, day(0, 0, 20))
+    assert alarms(db, day(0, 0, 20)) == {}
+    assert claim(22) and alarms(db, day(0, 0, 22)) == {}

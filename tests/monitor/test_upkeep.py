@@ -105,7 +105,10 @@ def test_every_log_is_pruned(offers):
     maintain(offers)
     offers.run("select freshness.note_sequence('s', 2)")
     maintain(offers)
-    pruned = "select subject from freshness.maintain(now() + '500 days') where step = 'prune' and rows > 0"
+    offers.fails("22023", "select freshness.maintain(now() + '500 days')")
+    for relation, column in offers.rows("select relation, time_column from freshness.logs"):
+        offers.run(f"update freshness.{relation} set {column} = {column} - interval '500 days'")
+    pruned = "select subject from freshness.maintain() where step = 'prune' and rows > 0"
     assert set(offers.column(pruned)) >= set(offers.column("select log from freshness.retention")) - {"feeds"}
 
 

@@ -84,7 +84,8 @@ def test_a_logical_subscriber_ends_equal_and_can_take_over(own_site, empty_db):
         for call in sorted(calls(publisher), key=lambda call: last.index(call.name) if call.name in last else -1):
             if call.writes and call.name not in ("guard", "unguard"):
                 publisher.run(call.sql)
-        publisher.run("select freshness.maintain(%s::timestamptz + interval '2 years')", AT)
+        publisher.run("select freshness.set_retention(log, shortest) from freshness.retention")
+        assert publisher.value("select sum(rows) from freshness.maintain() where step = 'prune'") > 0
         wait_until(equal)
 
         # A table guarded later takes the publisher's id, if its guard is made after the publisher's has arrived.

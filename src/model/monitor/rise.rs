@@ -52,7 +52,11 @@ impl Gauge<'_> {
             Measure::Share => {
                 ((FACTOR * usual).min(usual.midpoint(1.0)), share_bounds(seen.min(1.0), count, Confidence::ALARM).0)
             }
-            Measure::Mean => (FACTOR * usual, seen),
+            // One very late message lifts the hour's mean. A backlog lifts that of most of its quarters.
+            Measure::Mean => {
+                let quarters = hour.clone().filter_map(|slot| self.level(&(slot..slot + 1)));
+                (FACTOR * usual, median(quarters.collect()).map_or(seen, |typical| typical.min(seen)))
+            }
         };
         let limit = limit.max(self.harmless);
         (count >= LEAST_COUNT && at_least > limit).then(|| Rise { since: self.since(now, limit), seen, usual })

@@ -64,6 +64,7 @@ fn claim<'a>(
     }
     let mut rows = Rows::new(call);
     Gate::with(&source, at, |gate, classes, at| {
+        gate.claimed_at = gate.claimed_at.max(at);
         if gate.is_paused() || max_items == 0 {
             return Ok(());
         }
@@ -176,6 +177,9 @@ impl Claim<'_, '_> {
             _ => return Ok(fate.into_inner()),
         };
         let mut item = items::read(row)?;
+        if item.claimed_at.is_some() {
+            self.gate.lapses = Some((self.gate.lapses.map_or(at, |(first, _)| first), at));
+        }
         item.claim(&source.settings, at, lease);
         let (probe, (etag, last_modified)) = (pass != Pass::Due, item.validators());
         if probe {

@@ -213,7 +213,7 @@ fn tell_gate(gate: &mut Gate, source: &Source, answer: &Answer<'_>) {
         gate.breaker.record(tripping, answer.at, 0, 1);
     }
     if !is_up {
-        (gate.last_failure_at, gate.last_failure) = (Some(answer.at), answer.status);
+        (gate.last_failure_at, gate.last_failure, gate.lapses) = (Some(answer.at), answer.status, None);
         gate.paused_until = gate.paused_until.max(answer.retry_at);
     }
     if answer.outcome == Outcome::Throttled {

@@ -31,6 +31,9 @@ pub struct Gate {
     not_modified_since: Option<Timestamp>,
     not_modified: i64,
     short_since: Option<Timestamp>,
+    pub claimed_at: Timestamp,
+    /// The first and the latest claim since the last answer to find that a lease had run out.
+    pub lapses: Option<(Timestamp, Timestamp)>,
 }
 
 /// A row of `queue_report`, less its source and class.
@@ -119,6 +122,9 @@ impl Gate {
             gate.not_modified_since.into(),
             gate.not_modified.into(),
             gate.short_since.into(),
+            gate.claimed_at.into(),
+            gate.lapses.map(|(first, _)| first).into(),
+            gate.lapses.map(|(_, latest)| latest).into(),
         ]);
         Ok(result)
     }
@@ -155,6 +161,8 @@ impl Gate {
             not_modified_since: row.take()?,
             not_modified: row.take()?,
             short_since: row.take()?,
+            claimed_at: row.take()?,
+            lapses: row.take::<Option<_>>()?.zip(row.take()?),
         })
     }
 
@@ -174,6 +182,7 @@ impl Gate {
                 self.breaker.record(&source.settings.tripping, at, answers, 0);
                 self.not_modified_since = self.not_modified_since.or((not_modified > 0).then_some(at));
                 self.not_modified += not_modified;
+                self.lapses = self.lapses.filter(|_| answers == 0);
                 modified |= report.modified;
             }
             Ok(true)
@@ -225,6 +234,7 @@ fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
     Gate::with(&source, at, |gate, _, at| {
         (gate.breaker, gate.paused_until) = (Breaker::CLOSED, None);
         (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, midnight(at, &source.zone));
+        (gate.claimed_at, gate.lapses) = (gate.claimed_at.min(at), None);
         Ok(())
     })
 }

@@ -145,7 +145,8 @@ const DRIFT: Heading = Heading {
     view: "drift_report",
     title: "Drift",
     legend: "The share of audited values that were wrong inside their budget, with 95% bounds. ▲ is the forecast.",
-    empty: "No audit of a value inside its budget. See <code>freshness.audit_sample</code>.",
+    empty: "No audit of a value inside its budget. Take one with <code>freshness.audit_sample</code>; \
+            <code>freshness.audit_log</code> lists wrong values of any age.",
 };
 const AGES: Heading = Heading {
     view: "age_report",
