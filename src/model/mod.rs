@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod allocation;
+pub mod confidence;
 pub mod error;
 pub mod guard;
 pub mod monitor;

@@ -3,39 +3,13 @@
 use statrs::distribution::{ContinuousCDF, Normal};
 use statrs::function::beta::{beta_reg, ln_beta};
 
+use crate::model::confidence::Confidence;
 use crate::model::error::{Kind, Result};
 
 /// Larger counts are scaled down to this: past it the beta function loses its digits.
 pub const LARGEST_COUNT: f64 = 1e9;
 /// With this many of each outcome the beta function converges slowly, and the normal approximation is as good.
 const PLENTY: f64 = 5_000.0;
-
-/// A probability strictly between 0 and 1.
-#[derive(Clone, Copy, Debug)]
-pub struct Confidence(f64);
-
-impl Confidence {
-    pub const USUAL: Self = Self(0.95);
-    /// For ending an alarm, where a mistake lasts only until the next look.
-    pub const ALL_CLEAR: Self = Self(0.99);
-    /// For tests that run all day and wake someone.
-    pub const ALARM: Self = Self(0.999);
-
-    /// Checks a user's argument.
-    pub fn new(confidence: f64) -> Result<Self> {
-        if confidence > 0.0 && confidence < 1.0 {
-            return Ok(Self(confidence));
-        }
-        Err(Kind::InvalidParameter
-            .error(format!("confidence {confidence} is not between 0 and 1"))
-            .hint("Pass a probability such as 0.95."))
-    }
-
-    /// The chance of being wrong.
-    pub fn risk(self) -> f64 {
-        1.0 - self.0
-    }
-}
 
 /// Refuses a `value` outside 0 to 1. `name` is the argument's.
 #[inline]
@@ -130,7 +104,7 @@ mod tests {
         for trials in [1.0, 7.5, 1e4, 1e9, 1e19] {
             for share in [0.0, 1e-30, 1e-9, 0.004, 0.5, 1.0 - 1e-12, 1.0] {
                 for confidence in [1e-300, 0.95, 1.0 - 1e-16] {
-                    let (low, high) = share_bounds(share, trials, Confidence(confidence));
+                    let (low, high) = share_bounds(share, trials, Confidence::new(confidence).unwrap());
                     assert!(0.0 <= low && low <= share && share <= high && high <= 1.0, "{share} {trials}");
                 }
             }

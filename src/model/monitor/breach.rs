@@ -1,7 +1,7 @@
 //! Whether a run of audits shows more drift than the model expects, and still does.
 
-use super::bounds::Confidence;
 use super::drift::Drift;
+use crate::model::confidence::Confidence;
 use crate::model::error::Result;
 use crate::model::summary::Merge;
 

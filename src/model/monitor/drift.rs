@@ -5,8 +5,9 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::bounds::{Confidence, check_share, share_bounds};
+use super::bounds::{check_share, share_bounds};
 use super::exact::{self, Exact};
+use crate::model::confidence::Confidence;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::summary::{Flaw, Merge, Summary, Words, ensure};
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::bounds::Confidence;
 use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS, earlier};
 use super::silence::{Baseline, median};
+use crate::model::confidence::Confidence;
 
 /// The trailing periods that are tested, shortest first. A stall leaves seven empty slots within two hours.
 /// The longer ones are two hours over whole days, so that they hold a daily batch even when it is late.

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::bounds::{Confidence, share_bounds};
+use super::bounds::share_bounds;
 use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS};
 use super::silence::median;
+use crate::model::confidence::Confidence;
 
 /// How many times its usual level a measure must reach.
 const FACTOR: f64 = 3.0;

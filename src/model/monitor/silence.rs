@@ -5,7 +5,8 @@
 
 use statrs::function::beta::beta_reg;
 
-use super::bounds::{Confidence, LARGEST_COUNT};
+use super::bounds::LARGEST_COUNT;
+use crate::model::confidence::Confidence;
 use crate::model::error::{Kind, Result};
 
 /// The relative spread assumed before any is seen. It counts as one period of history.

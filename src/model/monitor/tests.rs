@@ -4,12 +4,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
 use super::age::Ages;
-use super::bounds::Confidence;
 use super::breach::breach;
 use super::drift::{Drift, Finding};
 use super::rhythm::{Pulse, Rhythm};
 use super::rise::{Gauge, Measure};
 use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, start};
+use crate::model::confidence::Confidence;
 use crate::model::summary::{Merge, decode, encode, parse, print};
 use crate::model::time::Span;
 

@@ -4,7 +4,7 @@
 //! once. Each follower learns how often that pays, and is left to its own schedule if it seldom does.
 
 use super::item::Item;
-use super::policy::Policy;
+use super::rules::Rules;
 use crate::model::time::Timestamp;
 
 /// Larger groups are cut into parts, which bounds the work that one answer can cause.
@@ -41,15 +41,15 @@ pub fn organise(group: &mut [Item<'_>]) {
 
 impl Item<'_> {
     /// When to poll it, given that its leader changed between `since` and `until`; `None` if not before it is due.
-    pub fn prompt_at(&self, policy: &Policy, since: Timestamp, until: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    pub fn prompt_at(&self, rules: &Rules, since: Timestamp, until: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let polled_at = self.polled_at.filter(|_| self.is_on_schedule())?;
         // If it was polled within the gap, it may have been after the change.
         let unseen = ((until - polled_at).as_seconds() / (until - since).as_seconds()).min(1.0);
-        let due_at = now.max(polled_at + policy.settings.min_interval).min(self.due_at);
+        let due_at = now.max(polled_at + rules.settings.min_interval).min(self.due_at);
         let sooner = (self.due_at - due_at).as_seconds();
         let gain = self.demand() * self.coupling()? * unseen * sooner.min(self.rate?.recip());
         // The poll takes the place of the one that was due, so it costs only the share of a gap that it cuts off.
-        let cost = policy.price? * policy.cost * sooner / (self.due_at - polled_at).as_seconds();
+        let cost = rules.price? * rules.cost * sooner / (self.due_at - polled_at).as_seconds();
         (gain > 0.0 && gain >= cost).then_some(due_at)
     }
 }

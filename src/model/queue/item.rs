@@ -3,7 +3,7 @@
 use super::gaps::Gap;
 use super::history::{History, Reading};
 use super::http::{self, Outcome};
-use super::policy::Policy;
+use super::rules::Rules;
 use super::settings::Settings;
 use super::spread::{Draws, full_jitter};
 use crate::model::time::{Span, Timestamp};
@@ -126,35 +126,35 @@ impl<'a> Item<'a> {
     }
 
     /// Ends its lease and sets its due time. Returns the gap that the answer closed, if it told what happened in it.
-    pub fn complete(&mut self, policy: &Policy, answer: &Answer<'a>) -> Option<Gap> {
+    pub fn complete(&mut self, rules: &Rules, answer: &Answer<'a>) -> Option<Gap> {
         let asked_at = self.claimed_at.take()?;
         let now = answer.at.max(asked_at);
         self.last_status = answer.status;
         if !matches!(answer.outcome, Outcome::Content | Outcome::NotModified | Outcome::Absent) {
-            self.fail(policy, answer, now);
+            self.fail(rules, answer, now);
             return None;
         }
         let changed = self.remember(answer, asked_at);
         let since = self.polled_at.filter(|&since| since < asked_at);
-        let gap = since.zip(changed).map(|(since, changed)| self.learn(policy, since, asked_at, changed));
+        let gap = since.zip(changed).map(|(since, changed)| self.learn(rules, since, asked_at, changed));
         self.polled_at = self.polled_at.max(Some(asked_at));
         (self.attempts, self.failures, self.failing_since, self.prompted) = (0, 0, None, false);
-        self.rate = Some(self.history.rate(policy.prior));
-        self.due_at = self.next_due(policy, now);
-        self.absent_until = (answer.outcome == Outcome::Absent).then(|| now + policy.settings.absence_ttl);
+        self.rate = Some(self.history.rate(rules.prior));
+        self.due_at = self.next_due(rules, now);
+        self.absent_until = (answer.outcome == Outcome::Absent).then(|| now + rules.settings.absence_ttl);
         if answer.outcome == Outcome::Absent {
-            let seconds = policy.absence_interval.as_seconds() * self.draws(1).between(0.9, 1.0);
+            let seconds = rules.absence_interval.as_seconds() * self.draws(1).between(0.9, 1.0);
             self.due_at = self.due_at.min(now + Span::from_seconds(seconds));
         }
         gap
     }
 
     /// Adds a gap between two polls to its history.
-    pub fn learn(&mut self, policy: &Policy, since: Timestamp, until: Timestamp, changed: bool) -> Gap {
+    pub fn learn(&mut self, rules: &Rules, since: Timestamp, until: Timestamp, changed: bool) -> Gap {
         let seconds = (until - since).as_seconds();
-        let reading = Reading { since: policy.position(since), seconds, changed, prompted: self.prompted };
-        let (rate, rhythm) = (self.rate.unwrap_or(policy.prior.mean), policy.rhythm(&self.history));
-        let changes = self.history.learn(reading, rate, &rhythm, policy.settings.half_life.as_seconds());
+        let reading = Reading { since: rules.position(since), seconds, changed, prompted: self.prompted };
+        let (rate, rhythm) = (self.rate.unwrap_or(rules.prior.mean), rules.rhythm(&self.history));
+        let changes = self.history.learn(reading, rate, &rhythm, rules.settings.half_life.as_seconds());
         Gap { since, until, changes: changes as f32 }
     }
 
@@ -190,8 +190,8 @@ impl<'a> Item<'a> {
 
     /// Sets the next try: with full jitter until the deadline, and ever more seldom after it. A pause is the
     /// gate's to keep, so that it can be lifted.
-    fn fail(&mut self, policy: &Policy, answer: &Answer<'_>, now: Timestamp) {
-        let settings = &policy.settings;
+    fn fail(&mut self, rules: &Rules, answer: &Answer<'_>, now: Timestamp) {
+        let settings = &rules.settings;
         let failing_for = now - *self.failing_since.get_or_insert(now);
         let draw = self.draws(2).draw();
         let mut wait = full_jitter(self.attempts, RETRY_BASE, RETRY_CAP, draw);

@@ -12,7 +12,7 @@ pub mod http;
 pub mod item;
 pub mod next_poll;
 pub mod plan;
-pub mod policy;
+pub mod rules;
 pub mod schedule;
 pub mod settings;
 pub mod spread;

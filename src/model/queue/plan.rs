@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use super::policy::Policy;
+use super::rules::Rules;
 use super::schedule::Bidder;
 use super::settings::Settings;
 use super::spread::Draws;
@@ -64,7 +64,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Adds an item of the class whose policy will be at `class` in the list.
+    /// Adds an item of the class whose rules will be at `class` in the list.
     pub fn add(&mut self, bidder: Bidder, class: usize, cost: f64, absent: bool) {
         self.round += cost;
         self.absent_round += f64::from(absent) * cost;
@@ -90,14 +90,14 @@ impl Sample {
     }
 
     /// Zero if every item can be polled at `min_interval`, and infinite if none can be polled before `max_interval`.
-    pub fn price(&self, settings: &Settings, policies: &[Policy], now: Timestamp, interrupt: Interrupt) -> Result<f64> {
+    pub fn price(&self, settings: &Settings, rules: &[Rules], now: Timestamp, interrupt: Interrupt) -> Result<f64> {
         let (floor, ceiling) = (settings.max_interval.as_seconds().recip(), settings.min_interval.as_seconds().recip());
         let absent = self.absent_round * (self.absence_interval(settings).as_seconds().recip() - floor).max(0.0);
         if settings.allowance.capacity() >= self.round * ceiling {
             return Ok(0.0);
         }
         // The floors are known exactly, so the sample speaks only for what is spent above them.
-        let timed = policies.iter().any(|policy| policy.timing().is_some());
+        let timed = rules.iter().any(|rules| rules.timing().is_some());
         let spare = settings.allowance.capacity() * if timed { TIMED_SHARE } else { 1.0 } - self.round * floor - absent;
         if spare <= 0.0 {
             return Ok(f64::INFINITY);
@@ -105,8 +105,7 @@ impl Sample {
         let stands_for = |entry: &Entry| (self.threshold / entry.size).max(1.0);
         let (mut problem, mut floors) = (Problem::default(), 0.0);
         for entry in &self.entries {
-            let (weight, cost) =
-                (entry.bidder.weight * stands_for(entry), policies[entry.class].cost * stands_for(entry));
+            let (weight, cost) = (entry.bidder.weight * stands_for(entry), rules[entry.class].cost * stands_for(entry));
             let [rate, cost] = [entry.bidder.rate, cost].map(|value| value.clamp(1e-29, 1e29));
             problem.push(allocation::Item { rate, weight, min_rate: floor, max_rate: ceiling, cost })?;
             floors += cost * floor;
@@ -121,8 +120,8 @@ impl Sample {
         clear(guess, spare + floors, |price| {
             interrupt()?;
             let above_floor = chosen.iter().map(|&(index, times)| {
-                let (entry, policy) = (ranked[index].1, &policies[ranked[index].1.class]);
-                times * stands_for(entry) * policy.cost * (entry.bidder.poll_rate(policy, price, now) - floor)
+                let (entry, rules) = (ranked[index].1, &rules[ranked[index].1.class]);
+                times * stands_for(entry) * rules.cost * (entry.bidder.poll_rate(rules, price, now) - floor)
             });
             Ok(floors + above_floor.sum::<f64>())
         })

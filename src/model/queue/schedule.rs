@@ -3,7 +3,7 @@
 use super::group::LEAST_COUPLING;
 use super::history::History;
 use super::item::Item;
-use super::policy::Policy;
+use super::rules::Rules;
 use super::spread::Draws;
 use super::timing::{DAY, Rhythm, Terms};
 use crate::model::time::{Span, Timestamp};
@@ -30,18 +30,17 @@ pub struct Bidder {
 
 impl Bidder {
     /// Its terms at the source's price.
-    pub fn terms(&self, policy: &Policy, price: f64) -> Terms {
-        let price = if self.weight > 0.0 { price * policy.cost / self.weight } else { f64::INFINITY };
-        let (shortest, longest) =
-            (policy.settings.min_interval.as_seconds(), policy.settings.max_interval.as_seconds());
+    pub fn terms(&self, rules: &Rules, price: f64) -> Terms {
+        let price = if self.weight > 0.0 { price * rules.cost / self.weight } else { f64::INFINITY };
+        let (shortest, longest) = (rules.settings.min_interval.as_seconds(), rules.settings.max_interval.as_seconds());
         Terms { rate: self.rate, price, shortest, longest }
     }
 
     /// The seconds from a poll at `last` to the next, of which `waited` have passed.
-    fn gap(&self, policy: &Policy, price: f64, last: f64, waited: f64, draws: &mut Draws) -> f64 {
-        let terms = self.terms(policy, price * draws.between(1.0 - DITHER, 1.0 + DITHER));
+    fn gap(&self, rules: &Rules, price: f64, last: f64, waited: f64, draws: &mut Draws) -> f64 {
+        let terms = self.terms(rules, price * draws.between(1.0 - DITHER, 1.0 + DITHER));
         let phase = Draws::new(self.id, -1).draw();
-        match self.timing(policy, &terms) {
+        match self.timing(rules, &terms) {
             Some(rhythm) if terms.needs_path() => terms.best_gap(&rhythm, last, waited, phase),
             Some(rhythm) => jittered(terms.paced_gap(&rhythm, last), &terms, draws),
             None => jittered(terms.even_gap(), &terms, draws),
@@ -49,21 +48,21 @@ impl Bidder {
     }
 
     /// The polls a second to expect from `now` on, at this price.
-    pub fn poll_rate(&self, policy: &Policy, price: f64, now: Timestamp) -> f64 {
-        let (mut draws, terms) = (Draws::new(self.id, -2), self.terms(policy, price));
-        let start = policy.position(now) + 28.0 * DAY;
-        let own = match self.timing(policy, &terms) {
+    pub fn poll_rate(&self, rules: &Rules, price: f64, now: Timestamp) -> f64 {
+        let (mut draws, terms) = (Draws::new(self.id, -2), self.terms(rules, price));
+        let start = rules.position(now) + 28.0 * DAY;
+        let own = match self.timing(rules, &terms) {
             Some(_) if terms.needs_path() => {
                 let span = (terms.typical_gap() / DAY).ceil() * DAY;
                 let (mut at, mut polls) = (start - terms.typical_gap() * draws.between(1.0, 2.0), 0.0);
                 while at < start + span {
                     polls += f64::from(at >= start);
-                    at += self.gap(policy, price, at, 0.0, &mut draws);
+                    at += self.gap(rules, price, at, 0.0, &mut draws);
                 }
                 (polls / span).max(terms.longest.recip())
             }
             Some(rhythm) => terms.paced_rate(&rhythm, start, start + DAY),
-            None => 8.0 / (0..8).map(|_| self.gap(policy, price, start, 0.0, &mut draws)).sum::<f64>(),
+            None => 8.0 / (0..8).map(|_| self.gap(rules, price, start, 0.0, &mut draws)).sum::<f64>(),
         };
         // A prompt starts the gap afresh, so it stands in for part of a poll.
         let prompts = if terms.price.is_finite() { self.prompt_rate / own } else { 0.0 };
@@ -72,13 +71,13 @@ impl Bidder {
     }
 
     /// Whether its polls go to the best times of the day.
-    fn follows_path(&self, policy: &Policy, terms: &Terms) -> bool {
-        self.timing(policy, terms).is_some() && terms.needs_path()
+    fn follows_path(&self, rules: &Rules, terms: &Terms) -> bool {
+        self.timing(rules, terms).is_some() && terms.needs_path()
     }
 
     /// The rhythm to time its polls by. At no price and at any price alike, the limits leave no choice.
-    fn timing<'a>(&self, policy: &'a Policy, terms: &Terms) -> Option<Rhythm<'a>> {
-        let week = policy.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
+    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<Rhythm<'a>> {
+        let week = rules.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
         Some(Rhythm { week, day: self.day })
     }
 }
@@ -106,8 +105,8 @@ impl Item<'_> {
     }
 
     /// What it brings to a plan.
-    pub fn bidder(&self, policy: &Policy) -> Bidder {
-        let rate = self.rate.unwrap_or(policy.prior.mean);
+    pub fn bidder(&self, rules: &Rules) -> Bidder {
+        let rate = self.rate.unwrap_or(rules.prior.mean);
         let coupling = self.coupling();
         let covered = coupling.map_or(0.0, |coupling| self.history.covered(coupling));
         Bidder {
@@ -115,46 +114,46 @@ impl Item<'_> {
             rate: rate * (1.0 - covered),
             prompt_rate: coupling.map_or(0.0, |coupling| rate * covered / coupling),
             weight: self.demand() + self.lead_weight,
-            day: if policy.timing().is_some() { policy.rhythm(&self.history).day } else { [1.0; 24] },
+            day: if rules.timing().is_some() { rules.rhythm(&self.history).day } else { [1.0; 24] },
         }
     }
 
     /// When it next falls due: always after `now`, and within `max_interval` of its last poll if that can be.
-    pub fn next_due(&self, policy: &Policy, now: Timestamp) -> Timestamp {
-        let (mut draws, bidder) = (self.draws(0), self.bidder(policy));
+    pub fn next_due(&self, rules: &Rules, now: Timestamp) -> Timestamp {
+        let (mut draws, bidder) = (self.draws(0), self.bidder(rules));
         let polled_at = self.polled_at.unwrap_or(now);
         let start = self.anchor.unwrap_or(polled_at);
         let waited = (now - start).as_seconds();
-        let terms = bidder.terms(policy, policy.price.unwrap_or(0.0));
-        let gap = match (policy.price, self.anchor.is_some() || bidder.follows_path(policy, &terms)) {
+        let terms = bidder.terms(rules, rules.price.unwrap_or(0.0));
+        let gap = match (rules.price, self.anchor.is_some() || bidder.follows_path(rules, &terms)) {
             (Some(price), true) => {
-                bidder.gap(policy, price, policy.position(start), waited.min(terms.longest), &mut draws)
+                bidder.gap(rules, price, rules.position(start), waited.min(terms.longest), &mut draws)
             }
-            (None, true) => jittered(policy.uniform_gap, &terms, &mut draws),
+            (None, true) => jittered(rules.uniform_gap, &terms, &mut draws),
             // Items that start together draw their first gap from a whole period, and so never meet again.
             (price, false) => {
-                let period = if price.is_some() { terms.typical_gap() } else { policy.uniform_gap };
+                let period = if price.is_some() { terms.typical_gap() } else { rules.uniform_gap };
                 let low = (0.5 * period).max(terms.shortest);
                 draws.between(low, (low + period).min(terms.longest))
             }
         };
-        let limits = [policy.settings.min_interval, policy.settings.max_interval];
+        let limits = [rules.settings.min_interval, rules.settings.max_interval];
         let [earliest, latest] = limits.map(|limit| polled_at + less_slack(limit));
         let due_at = (start + Span::from_seconds(gap)).clamp(earliest, latest);
         if due_at > now {
             return due_at;
         }
         // Items that are all late at once are spread out, but not past their limit.
-        let room = if latest > now { gap.min((latest - now).as_seconds()) } else { gap.min(policy.uniform_gap) };
+        let room = if latest > now { gap.min((latest - now).as_seconds()) } else { gap.min(rules.uniform_gap) };
         now + Span::from_seconds(room * draws.draw()).max(Span(1))
     }
 
     /// Moves its due time to suit a new plan, if it is waiting for an ordinary poll and the move is worth a write.
-    pub fn reschedule(&mut self, policy: &Policy, now: Timestamp) {
+    pub fn reschedule(&mut self, rules: &Rules, now: Timestamp) {
         if !self.is_on_schedule() || self.absent_until.is_some() {
             // A retry or an absence was timed under settings that may since have been tightened.
-            let absence = self.absent_until.filter(|_| self.attempts == 0).map(|_| policy.absence_interval);
-            let longest = absence.unwrap_or(Span::INFINITY).min(policy.settings.max_interval);
+            let absence = self.absent_until.filter(|_| self.attempts == 0).map(|_| rules.absence_interval);
+            let longest = absence.unwrap_or(Span::INFINITY).min(rules.settings.max_interval);
             if self.claimed_at.is_none() && self.due_at.is_ahead_of(now + longest) {
                 self.due_at = now + Span::from_seconds(longest.as_seconds() * self.draws(0).draw());
             }
@@ -162,23 +161,23 @@ impl Item<'_> {
         }
         let Some(polled_at) = self.polled_at else {
             // A new item was paced by the allowance of its day, which may since have grown.
-            if (self.due_at - now).as_seconds() > policy.uniform_gap {
-                self.due_at = now + Span::from_seconds(policy.uniform_gap * self.draws(0).draw());
+            if (self.due_at - now).as_seconds() > rules.uniform_gap {
+                self.due_at = now + Span::from_seconds(rules.uniform_gap * self.draws(0).draw());
             }
             return;
         };
         // A timed poll that has missed its hour, as when the quota ran out, may do better to wait for the next good
         // one. Made at midnight it would only use up the new quota, and so on every day. Others keep their place.
         if self.due_at <= now {
-            let (bidder, price) = (self.bidder(policy), policy.price.unwrap_or(0.0));
-            let can_wait = polled_at + less_slack(policy.settings.max_interval) > now;
-            if !can_wait || !bidder.follows_path(policy, &bidder.terms(policy, price)) {
+            let (bidder, price) = (self.bidder(rules), rules.price.unwrap_or(0.0));
+            let can_wait = polled_at + less_slack(rules.settings.max_interval) > now;
+            if !can_wait || !bidder.follows_path(rules, &bidder.terms(rules, price)) {
                 return;
             }
         }
-        let due_at = self.next_due(policy, now);
+        let due_at = self.next_due(rules, now);
         let shift = (due_at - self.due_at.max(now)).as_seconds().abs();
-        let too_late = self.due_at > polled_at + policy.settings.max_interval && due_at < self.due_at;
+        let too_late = self.due_at > polled_at + rules.settings.max_interval && due_at < self.due_at;
         if too_late || shift > WORTH_MOVING * (due_at - polled_at).as_seconds() {
             self.due_at = due_at;
         }

@@ -5,7 +5,8 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use super::gaps::{self, BinText, MAX_COUNT, MAX_GAP};
-use super::likelihood::{Confidence, Evidence};
+use super::likelihood::Evidence;
+use crate::model::confidence::Confidence;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::names::choose;
 use crate::model::summary::{Flaw, Merge, Summary, Words, add_wide, ensure, set_wide, wide};

@@ -7,12 +7,13 @@
 use std::f64::consts::LN_2;
 
 use super::history::{Class, Feed, Gap};
-use super::likelihood::{Confidence, Evidence, time_to_change};
+use super::likelihood::{Evidence, time_to_change};
 use super::local_time::Zone;
 use super::pace::{Day, relative_paces};
 use super::prior::{Gamma, Prior};
 use super::profile::Profile;
 use super::tally::Tally;
+use crate::model::confidence::Confidence;
 use crate::model::error::Result;
 use crate::model::summary::Merge;
 use crate::model::time::{Span, Timestamp};
@@ -31,11 +32,11 @@ pub struct Estimate {
 
 impl Estimate {
     /// An item's rate, given its bucket.
-    fn new(item: &mut Evidence, bucket: Gamma) -> Result<Self> {
+    fn new(item: &mut Evidence, bucket: Gamma) -> Self {
         let saturated = item.is_saturated();
         let rate = bucket.shrink(item);
-        let (low, high) = item.bounds(0.0, Confidence::new(Confidence::DEFAULT)?);
-        Ok(Self { rate, low, high: if saturated { f64::INFINITY } else { high }, saturated })
+        let (low, high) = item.bounds(0.0, Confidence::USUAL);
+        Self { rate, low, high: if saturated { f64::INFINITY } else { high }, saturated }
     }
 }
 
@@ -89,7 +90,7 @@ pub fn learn_class<'a>(
     buckets.iter().try_for_each(|bucket| Prior::merge(&mut all.0, &bucket.prior.0))?;
     for bucket in &mut buckets {
         let rates = bucket.prior.fit().or(all.fit().map(Gamma::weakened));
-        bucket.newcomer = rates.map(|rates| Estimate::new(&mut Evidence::default(), rates)).transpose()?;
+        bucket.newcomer = rates.map(|rates| Estimate::new(&mut Evidence::default(), rates));
     }
     Ok(buckets)
 }
@@ -116,7 +117,10 @@ fn learn(feed: &Feed, class: Class, time_zone: &str, zone: &impl Zone, tick: imp
     }
     let (prior, mut estimates) = (timeline.prior(&tick)?, Vec::new());
     if let Some(bucket) = prior.fit() {
-        timeline.each_item(&tick, |_, item| Estimate::new(item, bucket).map(|estimate| estimates.push(estimate)))?;
+        timeline.each_item(&tick, |_, item| {
+            estimates.push(Estimate::new(item, bucket));
+            Ok(())
+        })?;
     }
     Ok(Bucket { profile, newcomer: None, prior, estimates })
 }

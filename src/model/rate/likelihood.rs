@@ -2,9 +2,7 @@
 //!
 //! ln L(λ) = Σ weight × ln(1 − e^(−λ × gap)) + events × ln λ − λ × quiet
 
-use statrs::distribution::{ContinuousCDF, Normal};
-
-use crate::model::error::{Kind, Result};
+use crate::model::confidence::Confidence;
 
 /// Newton's method approaches each root from one side, in a handful of steps; this only bounds absurd input.
 const MAX_STEPS: usize = 1_000;
@@ -27,24 +25,6 @@ pub struct Evidence {
     pub events: f64,
     /// Seconds watched outside `gaps`.
     pub quiet: f64,
-}
-
-/// A two-sided confidence level, held as its normal quantile.
-#[derive(Clone, Copy, Debug)]
-pub struct Confidence(f64);
-
-impl Confidence {
-    pub const DEFAULT: f64 = 0.95;
-
-    /// From a level between 0 and 1.
-    pub fn new(level: f64) -> Result<Self> {
-        if !(level > 0.0 && level < 1.0) {
-            return Err(Kind::InvalidParameter
-                .error(format!("confidence must be above 0 and below 1, not {level}"))
-                .hint("Pass a fraction: 0.95 for 95%."));
-        }
-        Ok(Self(-Normal::standard().inverse_cdf((1.0 - level) / 2.0)))
-    }
 }
 
 impl Evidence {
@@ -116,7 +96,8 @@ impl Evidence {
         let mut more = self.clone();
         more.add_changed(0.5, typical_gap);
         more.quiet -= 0.5 * typical_gap.min(self.quiet);
-        (self.less_half_a_change().bound(-confidence.0), more.bound(confidence.0))
+        let z = confidence.deviations();
+        (self.less_half_a_change().bound(-z), more.bound(z))
     }
 
     /// Takes back half of the change that argues most for a high rate: an event, or else the shortest gap.

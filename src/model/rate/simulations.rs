@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
 use super::hazard::{Hazard, Method};
-use super::likelihood::Confidence;
+use crate::model::confidence::Confidence;
 use crate::model::summary::{Merge, Summary, parse, print};
 use crate::model::time::Span;
 

@@ -1,7 +1,7 @@
 //! `silence`, and the judgements behind the alarms. SQL gathers each history into arrays.
 
+use crate::model::confidence::Confidence;
 use crate::model::error::Result;
-use crate::model::monitor::bounds::Confidence;
 use crate::model::monitor::breach::breach;
 use crate::model::monitor::drift::Drift;
 use crate::model::monitor::rhythm::{Judged, Pulse, Rhythm};

@@ -1,7 +1,7 @@
 //! `classify`, `drift_agg`, and the questions that a `drift_summary` answers.
 
+use crate::model::confidence::Confidence;
 use crate::model::error::{Kind, Result};
-use crate::model::monitor::bounds::Confidence;
 use crate::model::monitor::drift::{Drift, Finding};
 use crate::pg::sys::call::{Any, Call, export};
 use crate::pg::sys::datum::type_name;

@@ -13,7 +13,7 @@ use crate::model::names;
 use crate::model::queue::gaps::Gap;
 use crate::model::queue::http::{self, Outcome};
 use crate::model::queue::item::{Answer, ticket_id, turns_behind};
-use crate::model::queue::policy::Policy;
+use crate::model::queue::rules::Rules;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::export;
@@ -121,7 +121,7 @@ fn integer<T: std::str::FromStr>(name: &str, value: Json<'_>) -> Result<T> {
 
 /// What a call has gathered for one field class.
 struct ClassBatch {
-    policy: Policy,
+    rules: Rules,
     report: Option<Report>,
     gaps: Vec<u8>,
 }
@@ -178,8 +178,8 @@ impl Batch<'_> {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(entry) => {
                 let Some(class) = self.classes.iter().find(|class| class.id == class_id) else { return Ok(None) };
-                let policy = self.source.policy(class, source::cost_of_a_round(&self.classes), at)?;
-                Some(entry.insert(ClassBatch { policy, report: None, gaps: Vec::new() }))
+                let rules = self.source.rules(class, source::cost_of_a_round(&self.classes), at)?;
+                Some(entry.insert(ClassBatch { rules, report: None, gaps: Vec::new() }))
             }
         })
     }
@@ -294,7 +294,7 @@ fn settle_item<'a>(
         report.not_modified += i64::from(answer.outcome == Outcome::NotModified);
         report.modified |= answer.outcome == Outcome::Content && !was_check;
     }
-    if let Some(gap) = item.complete(&class.policy, answer) {
+    if let Some(gap) = item.complete(&class.rules, answer) {
         gap.encode(&mut class.gaps);
         if let Some(followers) = item.followers.as_ref().filter(|_| gap.changed()) {
             prompts.push(Prompt { followers: followers.clone(), gap, at: answer.at });
@@ -321,7 +321,7 @@ fn pass_on(
         let mut item = items::read(row)?;
         let Some(batch) = batches.of(item.source_id)? else { continue };
         let Some(class) = batch.class(item.class_id, *at)? else { continue };
-        if let Some(due_at) = item.prompt_at(&class.policy, gap.since, gap.until, *at) {
+        if let Some(due_at) = item.prompt_at(&class.rules, gap.since, gap.until, *at) {
             (item.due_at, item.prompted) = (due_at, true);
             items.save_moved(entries, row, item)?;
         }

@@ -7,7 +7,7 @@ use crate::model::error::{Kind, Result, invalid};
 use crate::model::queue::gaps::encode_run;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
-use crate::model::queue::policy::Policy;
+use crate::model::queue::rules::Rules;
 use crate::model::rate::hazard::{Hazard, Method};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend;
@@ -24,7 +24,7 @@ fn start_from(
     key: &str,
     field_class: &str,
     at: Timestamp,
-    teach: impl FnOnce(&mut Item<'_>, &Policy) -> Result<()>,
+    teach: impl FnOnce(&mut Item<'_>, &Rules) -> Result<()>,
 ) -> Result<()> {
     let untracked = || {
         Kind::UndefinedObject
@@ -33,13 +33,13 @@ fn start_from(
     };
     let class = source.class_named(field_class)?.ok_or_else(untracked)?;
     // Until there is a plan, an item with a past is in no hurry.
-    let (items, policy) = (Items::open()?, source.policy(&class, f64::INFINITY, at)?);
+    let (items, rules) = (Items::open()?, source.rules(&class, f64::INFINITY, at)?);
     let Locked::Yes(row) = items.by_key()?.lock(&[class.id.into(), key.into()], true, |_| Ok(true))? else {
         return Err(untracked());
     };
     let mut item = items::read(row)?;
     item.history = History::default();
-    teach(&mut item, &policy)?;
+    teach(&mut item, &rules)?;
     items.save_moved(&mut items.entries(3)?, row, item).map(drop)
 }
 
@@ -66,18 +66,18 @@ fn note_history(
     let mut hazard = Hazard::default();
     gaps().try_for_each(|(since, until, changed)| hazard.add_poll(until - since, changed))?;
 
-    start_from(&source, key, field_class, at, |item, policy| {
+    start_from(&source, key, field_class, at, |item, rules| {
         let prompted = std::mem::take(&mut item.prompted);
         item.rate = hazard.rate(Method::Smoothed);
         let learn = |(since, until, changed)| {
             backend::check_for_interrupts();
-            item.learn(policy, since, until, changed)
+            item.learn(rules, since, until, changed)
         };
         let bytes = encode_run(gaps().map(learn));
-        (item.rate, item.prompted) = (Some(item.history.rate(policy.prior)), prompted);
+        (item.rate, item.prompted) = (Some(item.history.rate(rules.prior)), prompted);
         if item.claimed_at.is_none() && item.attempts == 0 && item.polled_at < Some(last) {
             (item.polled_at, item.anchor) = (Some(last), None);
-            item.due_at = item.next_due(policy, at);
+            item.due_at = item.next_due(rules, at);
         }
         rhythm::file_gaps(&source, item.class_id, &bytes, at)
     })
@@ -85,9 +85,9 @@ fn note_history(
 
 /// Learns a rate from a summary, which knows neither the hours nor the last poll.
 fn note_hazard(source: &str, key: &str, field_class: &str, summary: Stored<'_, Hazard>) -> Result<()> {
-    start_from(&Source::named(source)?, key, field_class, write_time(None)?, |item, policy| {
+    start_from(&Source::named(source)?, key, field_class, write_time(None)?, |item, rules| {
         item.history.add(&Hazard(summary).evidence());
-        item.rate = Some(item.history.rate(policy.prior));
+        item.rate = Some(item.history.rate(rules.prior));
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use crate::model::queue::group::{self, LARGEST_GROUP};
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::queue::plan::Sample;
-use crate::model::queue::policy::Policy;
+use crate::model::queue::rules::Rules;
 use crate::model::rate::prior::Prior;
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
@@ -60,7 +60,7 @@ struct Planner {
     source: Source,
     classes: Vec<Class>,
     /// One for each class.
-    policies: Vec<Policy>,
+    rules: Vec<Rules>,
     at: Timestamp,
 }
 
@@ -69,7 +69,7 @@ fn replan(source: &str, at: Option<Timestamp>) -> Result<i64> {
     let at = write_time(at)?;
     Query::volatile("SELECT FROM freshness.queue_source WHERE name = $1 FOR NO KEY UPDATE").bind(source).run();
     let source = Source::named(source)?;
-    let mut planner = Planner { classes: source.classes()?, source, policies: Vec::new(), at };
+    let mut planner = Planner { classes: source.classes()?, source, rules: Vec::new(), at };
     let Planner { source, .. } = &planner;
     let sum_reads = Query::volatile(SUM_READS).bind(planner.class_ids()).bind(at).bind(source.demand_window);
     sum_reads.bind(source.planned_at.unwrap_or(at)).run();
@@ -101,8 +101,8 @@ impl Planner {
             let (mean, shape) = prior.fit().map(|gamma| (gamma.mean, gamma.shape)).unzip();
             Query::volatile(SAVE_FEED).bind(class.id).bind(mean).bind(shape).bind(profile).run();
         }
-        let policy = |class| self.source.policy(class, source::cost_of_a_round(&self.classes), self.at);
-        self.policies = self.classes.iter().map(policy).collect::<Result<_>>()?;
+        let rules = |class| self.source.rules(class, source::cost_of_a_round(&self.classes), self.at);
+        self.rules = self.classes.iter().map(rules).collect::<Result<_>>()?;
         Ok(())
     }
 
@@ -110,8 +110,8 @@ impl Planner {
     fn set_price(&mut self) -> Result<()> {
         let mut sample = Sample::default();
         self.survey(|_, item, class| {
-            let policy = &self.policies[class];
-            sample.add(item.bidder(policy), class, policy.cost, item.absent_until.is_some());
+            let rules = &self.rules[class];
+            sample.add(item.bidder(rules), class, rules.cost, item.absent_until.is_some());
             Ok(())
         })?;
         let (settings, interrupt) = (&self.source.settings, || {
@@ -119,12 +119,12 @@ impl Planner {
             Ok(())
         });
         let (price, absence_interval) =
-            (sample.price(settings, &self.policies, self.at, &interrupt)?, sample.absence_interval(settings));
+            (sample.price(settings, &self.rules, self.at, &interrupt)?, sample.absence_interval(settings));
         // A source with no items has no price yet: its first items share the allowance evenly.
         let price = (!sample.is_empty()).then_some(price);
         Query::volatile(SAVE_PLAN).bind(self.source.id).bind(self.at).bind(price).bind(absence_interval).run();
-        for policy in &mut self.policies {
-            (policy.price, policy.absence_interval) = (price, absence_interval);
+        for rules in &mut self.rules {
+            (rules.price, rules.absence_interval) = (price, absence_interval);
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl Planner {
         let (mut entries, mut by_id, mut moved) = (items.entries(3)?, items.by_id()?, 0);
         self.survey(|stored, mut planned, class| {
             planned.forget_the_future(self.at, clock);
-            planned.reschedule(&self.policies[class], self.at);
+            planned.reschedule(&self.rules[class], self.at);
             let lease_is_void = stored.claimed_at != planned.claimed_at;
             if planned.differs_from(stored)
                 && let Some(row) = items::lock_idle(&mut by_id, planned.id, lease_is_void)?
@@ -167,7 +167,7 @@ impl Planner {
                     flush(&mut stored, &mut planned)?;
                 }
                 let item = items::read_numbers(row)?;
-                let rate = item.rate.map(|_| item.history.rate(self.policies[class_of(&item)].prior));
+                let rate = item.rate.map(|_| item.history.rate(self.rules[class_of(&item)].prior));
                 planned.push(Item { reads: row.get(items::COLUMNS)?, rate, ..item.clone() });
                 stored.push(item);
                 name = group;

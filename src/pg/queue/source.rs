@@ -2,7 +2,7 @@
 
 use crate::model::error::{Error, Kind, Result, invalid};
 use crate::model::queue::bucket::check_cost;
-use crate::model::queue::policy::{Feed, Policy};
+use crate::model::queue::rules::{Feed, Rules};
 use crate::model::queue::settings::{Allowance, Settings, Tripping};
 use crate::model::rate::local_time::{HOURS, Zone};
 use crate::model::rate::prior::Gamma;
@@ -96,8 +96,8 @@ impl Source {
         self.costs.iter().find(|(name, _)| name.eq_ignore_ascii_case(field_class)).map_or(1.0, |&(_, cost)| cost)
     }
 
-    /// The policy for one of its classes at `at`. `round` shares out the allowance until there is a plan.
-    pub fn policy(&self, class: &Class, round: f64, at: Timestamp) -> Result<Policy> {
+    /// The rules for one of its classes at `at`. `round` shares out the allowance until there is a plan.
+    pub fn rules(&self, class: &Class, round: f64, at: Timestamp) -> Result<Rules> {
         let table = Table::own("queue_feed")?;
         let (mut prior, mut learnt) = (None, None);
         if let Some(row) = table.cursor("queue_feed_pkey", 1)?.seek(&[class.id.into()]).next() {
@@ -106,10 +106,10 @@ impl Source {
         }
         let (week, zone) = self.pinned.or(learnt).unwrap_or(([1.0; HOURS], self.zone));
         let feed = Feed { prior, week, pinned: self.pinned.is_some(), offset: zone.offset(at).0 };
-        let mut policy = Policy::new(self.settings, feed, class.cost, round);
-        policy.price = self.price;
-        policy.absence_interval = self.absence_interval.unwrap_or(policy.absence_interval);
-        Ok(policy)
+        let mut rules = Rules::new(self.settings, feed, class.cost, round);
+        rules.price = self.price;
+        rules.absence_interval = self.absence_interval.unwrap_or(rules.absence_interval);
+        Ok(rules)
     }
 
     /// Looks a source up in one of its unique indexes.

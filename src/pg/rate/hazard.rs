@@ -1,8 +1,8 @@
 //! `hazard_summary`: building one, and asking it questions.
 
+use crate::model::confidence::Confidence;
 use crate::model::error::{Kind, Result};
 use crate::model::rate::hazard::{Hazard, Method};
-use crate::model::rate::likelihood::Confidence;
 use crate::model::time::Span;
 use crate::pg::sys::call::export;
 use crate::pg::sys::rows::Record;
@@ -64,7 +64,7 @@ fn rate(summary: Option<Stored<'_, Hazard>>, method: Option<&str>) -> Result<Opt
 
 /// A confidence interval for the rate.
 fn rate_bounds<'a>(summary: Option<Stored<'a, Hazard>>, confidence: Option<f64>) -> Result<Record<'a, 2>> {
-    let confidence = Confidence::new(confidence.unwrap_or(Confidence::DEFAULT))?;
+    let confidence = confidence.map_or(Ok(Confidence::USUAL), Confidence::new)?;
     let (low, high) = summary.and_then(|summary| Hazard(summary).bounds(confidence)).unzip();
     Ok(Record([low.into(), high.into()]))
 }

@@ -21,6 +21,16 @@ use crate::pg::sys::table::Table;
 
 export!(rate_row);
 
+// Columns of `learnt_bucket`, and of `learnt_rate`. The figures are the rate, low and high.
+const BUCKET_NUMBER: usize = 1;
+const BUCKET_FIGURES: usize = 3;
+const BUCKET_SOURCE: usize = 6;
+const BUCKET_CLASS: usize = 7;
+const BUCKET_PROFILE: usize = 8;
+const ITEM_FIGURES: usize = 4;
+const ITEM_SATURATED: usize = 7;
+const ITEM_KEY: usize = 8;
+
 /// Where each source and class last had its bucket. `learn` numbers them anew, so this is only a hint.
 type Places = HashMap<(String, String), i64>;
 
@@ -43,17 +53,16 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: &str)
         };
         let key = key.text();
         let mut items = rates.stable_cursor("learnt_rate_pkey", 3)?;
-        items.seek(&[guard.id().into(), bucket.value(1), key_hash(key).into()]);
-        let item = items.find(|item| item.get(8).is_ok_and(|other: Json<'_>| other.text() == key));
+        items.seek(&[guard.id().into(), bucket.value(BUCKET_NUMBER), key_hash(key).into()]);
+        let item = items.find(|item| item.get(ITEM_KEY).is_ok_and(|other: Json<'_>| other.text() == key));
 
-        // Rate, low and high stand one column further on in an item's row than in its bucket's.
-        let figure = |column: usize| {
-            let own = item.map(|item| item.get::<Option<f64>>(column + 1)).transpose()?.flatten();
-            Ok(Value::from(own.or(bucket.get(column)?)))
+        let figure = |n: usize| {
+            let own = item.map(|item| item.get::<Option<f64>>(ITEM_FIGURES + n)).transpose()?.flatten();
+            Ok(Value::from(own.or(bucket.get(BUCKET_FIGURES + n)?)))
         };
-        let saturated = item.map_or(Ok(false), |item| item.get(7))?;
-        let profile = Built::<Profile>::new(bucket.get::<Stored<'_, Profile>>(8)?.to_vec());
-        Ok(Some(Record([figure(3)?, figure(4)?, figure(5)?, saturated.into(), profile.into()])))
+        let saturated = item.map_or(Ok(false), |item| item.get(ITEM_SATURATED))?;
+        let profile = Built::<Profile>::new(bucket.get::<Stored<'_, Profile>>(BUCKET_PROFILE)?.to_vec());
+        Ok(Some(Record([figure(0)?, figure(1)?, figure(2)?, saturated.into(), profile.into()])))
     })
 }
 
@@ -67,7 +76,7 @@ fn find_bucket<'h>(
     let mut cursor = buckets.stable_cursor("learnt_bucket_pkey", 2)?;
     let mut at = |place: i64| cursor.seek(&[guard.into(), place.into()]).next();
     if let Some(bucket) = places.get(&name).and_then(|&place| at(place))
-        && (bucket.get(6)?, bucket.get(7)?) == (name.0.as_str(), name.1.as_str())
+        && (bucket.get(BUCKET_SOURCE)?, bucket.get(BUCKET_CLASS)?) == (name.0.as_str(), name.1.as_str())
     {
         return Ok(Some(bucket));
     }

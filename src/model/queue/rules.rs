@@ -24,7 +24,7 @@ pub struct Feed {
 }
 
 #[derive(Clone, Debug)]
-pub struct Policy {
+pub struct Rules {
     pub settings: Settings,
     pub cost: f64,
     /// Of a unit of cost, in weighted seconds of freshness. `None` before the first plan.
@@ -40,8 +40,8 @@ pub struct Policy {
     timing: Option<[f64; HOURS]>,
 }
 
-impl Policy {
-    /// The policy with no plan, for a source whose items cost `round` to poll once each.
+impl Rules {
+    /// The rules with no plan, for a source whose items cost `round` to poll once each.
     pub fn new(settings: Settings, feed: Feed, cost: f64, round: f64) -> Self {
         let (shortest, longest) = (settings.min_interval.as_seconds(), settings.max_interval.as_seconds());
         let uniform_gap = (round / settings.allowance.capacity()).clamp(shortest, longest);
