@@ -47,8 +47,11 @@ pub fn check_for_interrupts() {
 
 /// A draw from [0, 1) by SQL's `random()`, so `setseed` repeats it.
 pub fn random() -> f64 {
-    // SAFETY: `drandom` takes no arguments and returns a float8.
-    unsafe { pgrx::direct_function_call::<f64>(pg_sys::drandom, &[]) }.unwrap_or_default()
+    unsafe extern "C" {
+        fn drandom(call: pg_sys::FunctionCallInfo) -> pg_sys::Datum;
+    }
+    // SAFETY: it reads nothing of its call, cannot fail, and returns a float8.
+    f64::from_bits(unsafe { drandom(&mut pg_sys::FunctionCallInfoBaseData::default()) }.value() as u64)
 }
 
 /// Whether the transaction is read-only, as all are on a standby.

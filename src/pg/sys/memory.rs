@@ -5,8 +5,18 @@ use pgrx::pg_sys;
 /// Uninitialised, 8-aligned bytes in the current memory context.
 #[inline]
 pub(super) fn allocate(len: usize) -> *mut u8 {
-    // SAFETY: palloc raises an error rather than return null.
-    unsafe { pg_sys::palloc(len).cast() }
+    unsafe extern "C" {
+        fn palloc_extended(size: usize, flags: i32) -> *mut u8;
+    }
+    #[cold]
+    fn allocate_or_raise(len: usize) -> *mut u8 {
+        // SAFETY: palloc raises an error rather than return null.
+        unsafe { pg_sys::palloc(len).cast() }
+    }
+    // pgrx's guard costs more than a small allocation does.
+    // SAFETY: asked like this, for a size that it allows, it returns null rather than raise an error.
+    let small = (len < 1 << 20).then(|| unsafe { palloc_extended(len, pg_sys::MCXT_ALLOC_NO_OOM as i32) });
+    small.filter(|bytes| !bytes.is_null()).unwrap_or_else(|| allocate_or_raise(len))
 }
 
 /// Runs `body` with `context` current.
