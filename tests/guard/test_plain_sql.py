@@ -77,6 +77,20 @@ def test_a_trigger_under_a_cascade_is_no_foreign_key_action(offers, writer, as_o
     assert [state(offers, sku)[:2] for sku in ("k", "deleted")] == [(5, 100), (5, None)]
 
 
+def test_the_owners_trigger_under_a_cascade_leaves_a_tombstone(offers):
+    offers.run("""
+        create table supplier (id text primary key); insert into supplier values ('a'), ('b');
+        alter table offer add foreign key (supplier) references supplier on delete cascade,
+                          add maker text references supplier;
+        create table contact (supplier text references supplier on delete cascade); insert into contact values ('b');
+        create function echo() returns trigger language plpgsql as $$ begin
+          delete from offer where supplier = 'a'; return old; end $$;
+        create trigger echo before delete on contact for each row execute function echo()""")
+    ingest(offers, put(5), put(5, supplier="b"))
+    offers.run("delete from supplier where id = 'b'")
+    assert offers.rows("select supplier, tombstoned from offer") == [("a", True)]
+
+
 @pytest.mark.parametrize("security", ["no force", "force"])
 def test_a_cascade_under_a_delete_leaves_no_orphans(offers, security):
     offers.run(f"""
@@ -100,7 +114,7 @@ def test_foreign_key_actions_reach_partitions(db):
                alter table offer add foreign key (supplier) references supplier on delete cascade on update cascade;
                {GUARD}""")
     ingest(db, put(1))
-    db.run("update supplier set id = 'b'")
+    db.run("insert into supplier values ('z'); update supplier set id = translate(id, 'az', 'ba')")
     assert db.rows("select supplier, tombstoned from offer") == [("b", False)]
     db.run("delete from supplier")
     assert state(db) is None

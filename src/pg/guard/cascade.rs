@@ -6,10 +6,12 @@
 use super::layout::Guard;
 use crate::model::error::Result;
 use crate::pg::sys::backend::current_user;
-use crate::pg::sys::datum::Oid;
+use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::foreign_key;
+use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::trigger::{self, Trigger};
+use crate::pg::sys::transaction::as_table_owner;
+use crate::pg::sys::trigger::{self, Operation, Trigger};
 
 /// An action runs as the owner of the table that declares the key, and assigns only that key's columns.
 pub fn is_action(trigger: &Trigger<'_>, guard: &Guard, target: Oid) -> Result<bool> {
@@ -22,4 +24,26 @@ pub fn is_action(trigger: &Trigger<'_>, guard: &Guard, target: Oid) -> Result<bo
     Ok(owners.contains(&current_user())
         && !referencing.is_empty()
         && assigned.all(|column| referencing.contains(&column.index)))
+}
+
+/// Whether a DELETE is part of such an action. One that updates deletes only to move a row to another partition.
+pub fn removes_row(action: Option<Operation>, trigger: &Trigger<'_>) -> Result<bool> {
+    action.map_or(Ok(false), |action| Ok(action == Operation::Update || is_orphan(trigger)?))
+}
+
+/// Whether the row being deleted refers to one that is gone. A DELETE assigns nothing, so only this tells a CASCADE
+/// from the DELETE of an owner's trigger that runs under one.
+fn is_orphan(trigger: &Trigger<'_>) -> Result<bool> {
+    for oid in foreign_key::referenced_tables(&trigger.table) {
+        let parent = Table::open(oid)?;
+        for key in foreign_key::between(&trigger.table, &parent) {
+            let values = || key.columns.iter().map(|&(column, _)| trigger.row().value(column));
+            let sql = format!("SELECT FROM {} WHERE {}", parent.sql_name_as_referenced(), key.condition);
+            let find = || values().fold(Query::volatile(&sql), Query::bind).run();
+            if !values().any(Value::is_null) && as_table_owner(&parent, find) == 0 {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

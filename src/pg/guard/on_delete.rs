@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::beside::{self, Rowless, concurrent_write};
+use super::cascade;
 use super::draft::Draft;
 use super::intent::{self, Intent};
 use super::layout::{Column, Guard};
@@ -35,7 +36,7 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
         if !Rowless::store(guard, &row, None)? {
             return Err(concurrent_write(&guard.key_text(&row)?));
         }
-    } else if writer.foreign_key_action {
+    } else if cascade::removes_row(writer.foreign_key_action, trigger)? {
         // Swallowing a CASCADE would leave orphans.
     } else if let Some(tombstone) = &guard.tombstone {
         if guard.is_live(&row)? {

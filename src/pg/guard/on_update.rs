@@ -30,7 +30,7 @@ struct Update<'w, 'a> {
 pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     let (guard, old, new) = (&*writer.guard, trigger.row(), trigger.new_row());
     writer.log_repair(&new, "update")?;
-    if writer.foreign_key_action || writer.repair.is_some() && writer.batch().is_none() {
+    if writer.foreign_key_action.is_some() || writer.repair.is_some() && writer.batch().is_none() {
         return Ok(trigger.proceed(&[]));
     }
     if let Some(column) = guard.key.iter().find(|column| !old.same(&new, column)) {

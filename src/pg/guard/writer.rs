@@ -16,7 +16,7 @@ use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction;
-use crate::pg::sys::trigger::Trigger;
+use crate::pg::sys::trigger::{Operation, Trigger};
 use crate::pg::sys::types::Family;
 
 pub struct Writer {
@@ -26,8 +26,8 @@ pub struct Writer {
     pub intent: Option<Rc<Intent>>,
     /// The reason given in `freshness.repair`.
     pub repair: Option<String>,
-    /// Whether the statement is a foreign key's CASCADE or SET NULL.
-    pub foreign_key_action: bool,
+    /// What the statement does, if it is a foreign key's CASCADE or SET NULL.
+    pub foreign_key_action: Option<Operation>,
     /// Whether the guard has row-less tombstones, once asked.
     pub any_rowless: Cell<Option<bool>>,
     /// INSERT … ON CONFLICT shows the update a row that the insert has corrected. These say what was done to it.
@@ -63,8 +63,8 @@ impl Writer {
         let guard = lookup::required_anywhere(table)?;
         let target = claim::check(table, &guard)?;
         let intent = intent::current(guard.id());
-        let foreign_key_action = cascade::is_action(trigger, &guard, target)?;
-        let as_owner = foreign_key_action || matches!(intent.as_deref(), Some(Intent::OwnUpdate { .. }));
+        let foreign_key_action = cascade::is_action(trigger, &guard, target)?.then(|| trigger.operation());
+        let as_owner = foreign_key_action.is_some() || matches!(intent.as_deref(), Some(Intent::OwnUpdate { .. }));
         let clock = match intent.as_deref() {
             Some(Intent::Batch(batch)) => batch.mode.at,
             _ => wall_time(),

@@ -27,6 +27,11 @@ pub fn referencing_columns(table: &Table) -> Vec<usize> {
     keys_of(table).iter().flat_map(|key| &key.conkey[..key.nkeys as usize]).map(|&number| number as usize - 1).collect()
 }
 
+/// The tables that a table's foreign keys refer to.
+pub fn referenced_tables(table: &Table) -> Vec<Oid> {
+    keys_of(table).iter().map(|key| key.confrelid).collect()
+}
+
 /// Every foreign key from `from` to `to`.
 pub fn between(from: &Table, to: &Table) -> Vec<ForeignKey> {
     let describe = |key: &pg_sys::ForeignKeyCacheInfo| {

@@ -92,6 +92,11 @@ impl Table {
         format!("{}.{}", text::quote_identifier(schema), text::quote_identifier(self.name()))
     }
 
+    /// The same for a FROM clause that reads it as a foreign key does: with partitions, and without child tables.
+    pub fn sql_name_as_referenced(&self) -> String {
+        format!("{}{}", if self.kind() == b'p' { "" } else { "ONLY " }, self.sql_name())
+    }
+
     pub fn shape(&self) -> Shape<'_> {
         // SAFETY: an open relation keeps its descriptor while its columns cannot change.
         unsafe { Shape::from_raw((*self.0).rd_att) }

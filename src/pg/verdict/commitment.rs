@@ -69,8 +69,7 @@ impl Reference {
             Some(column) => quote_identifier(offers.shape().name(column)),
             None => format!("NULL::{}", type_name(type_oid)),
         });
-        let only = if offers.kind() == b'p' { "" } else { "ONLY " };
-        let select = format!("SELECT {} FROM {only}{}", columns.join(", "), offers.sql_name());
+        let select = format!("SELECT {} FROM {}", columns.join(", "), offers.sql_name_as_referenced());
         Ok(keys.into_iter().map(|key| Self { query: format!("{select} WHERE {}", key.condition), key }).collect())
     }
 
