@@ -499,59 +499,7 @@ COMMENT ON FUNCTION freshness.row_key IS 'a guarded row''s key, as change_log an
 -- Sequence numbers of delta streams. A stream is the range seen so far, less its gaps.
 
 CREATE FUNCTION freshness.note_sequence(stream text, sequence bigint, at timestamptz DEFAULT NULL) RETURNS text
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    seen freshness.stream;
-    gap  freshness.stream_gap;
-BEGIN
-    at := coalesce(at, clock_timestamp());
-    IF stream IS NULL OR sequence IS NULL THEN
-        RAISE EXCEPTION '% must not be null', CASE WHEN stream IS NULL THEN 'stream' ELSE 'sequence' END
-            USING ERRCODE = 'null_value_not_allowed', HINT = 'Pass the stream''s name and the message''s sequence number.';
-    ELSIF NOT isfinite(at) THEN
-        RAISE EXCEPTION 'at must be finite, not %', at
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Leave it out to use the clock.';
-    END IF;
-
-    UPDATE freshness.stream s SET high_water = sequence, noted_at = greatest(s.noted_at, at)
-    WHERE s.stream = stream AND s.high_water = sequence::numeric - 1;
-    IF NOT FOUND THEN
-        INSERT INTO freshness.stream VALUES (stream, sequence, sequence, at) ON CONFLICT DO NOTHING;
-    END IF;
-    IF FOUND THEN
-        RETURN 'next';
-    END IF;
-
-    SELECT * INTO seen FROM freshness.stream s WHERE s.stream = stream FOR UPDATE;
-    IF sequence NOT BETWEEN seen.low_water AND seen.high_water THEN
-        INSERT INTO freshness.stream_gap
-        SELECT stream, below + 1, above - 1, at
-        FROM least(sequence, seen.high_water) below, greatest(sequence, seen.low_water) above WHERE below + 1 < above;
-        UPDATE freshness.stream s
-        SET low_water = least(s.low_water, sequence), high_water = greatest(s.high_water, sequence),
-            noted_at = greatest(s.noted_at, at)
-        WHERE s.stream = stream;
-        RETURN CASE WHEN sequence < seen.low_water THEN 'late' WHEN sequence - 1 = seen.high_water THEN 'next' ELSE 'gap' END;
-    END IF;
-
-    DELETE FROM freshness.stream_gap g
-    WHERE g.stream = stream AND g.last_missing >= sequence
-      AND g.first_missing = (SELECT max(n.first_missing) FROM freshness.stream_gap n
-                             WHERE n.stream = stream AND n.first_missing <= sequence)
-    RETURNING * INTO gap;
-    IF NOT FOUND THEN
-        RETURN 'duplicate';
-    END IF;
-    INSERT INTO freshness.stream_gap
-    SELECT stream, part.first, part.last, gap.opened_at
-    FROM (VALUES (gap.first_missing, sequence - 1), (sequence + 1, gap.last_missing)) part (first, last)
-    WHERE part.first <= part.last;
-    -- Writing the stream's row makes a concurrent REPEATABLE READ caller fail rather than miss this.
-    UPDATE freshness.stream s SET noted_at = greatest(s.noted_at, at) WHERE s.stream = stream;
-    RETURN 'late';
-END
-$$;
+AS 'MODULE_PATHNAME', 'freshness_note_sequence' LANGUAGE c COST 1000;
 COMMENT ON FUNCTION freshness.note_sequence IS 'notes a stream''s sequence number, and says next, gap, late or duplicate';
 
 CREATE FUNCTION freshness.forget_stream(stream text) RETURNS void
@@ -989,6 +937,16 @@ CREATE FUNCTION freshness.learn(
 COMMENT ON FUNCTION freshness.learn
     IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
 
+CREATE FUNCTION freshness.forget_rates(id bigint, classes text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    WITH gone AS (DELETE FROM freshness.learnt_bucket
+                  WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
+    DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
+END;
+COMMENT ON FUNCTION freshness.forget_rates IS 'internal: forgets what was learnt of some field classes, or with NULL of all';
+REVOKE ALL ON FUNCTION freshness.forget_rates FROM PUBLIC;
+
 CREATE VIEW freshness.rates WITH (security_barrier) AS
 SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, r.rate, r.low, r.high, r.saturated, b.profile
 FROM freshness.learnt_rate r JOIN freshness.learnt_bucket b USING (guard_id, bucket)
@@ -1277,6 +1235,10 @@ CREATE FUNCTION freshness.check_commitment() RETURNS trigger
 AS 'MODULE_PATHNAME', 'freshness_check_commitment' LANGUAGE c;
 COMMENT ON FUNCTION freshness.check_commitment IS 'internal: the trigger that guard_commitment installs';
 
+CREATE FUNCTION freshness.fold_name(name text) RETURNS text
+AS 'MODULE_PATHNAME', 'freshness_fold_name' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+COMMENT ON FUNCTION freshness.fold_name IS 'internal: a name as the policy spells it, whatever the locale';
+
 -- The check is a constraint trigger because that kind can name a second table. PostgreSQL then keeps the link
 -- through renames and dumps, and the trigger follows whichever foreign keys join the two when it fires.
 CREATE FUNCTION freshness.guard_commitment(target regclass, offers regclass, field_class text, decision text)
@@ -1284,7 +1246,7 @@ RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     encoding   CONSTANT name := getdatabaseencoding();
-    class_part CONSTANT bytea := convert_to(lower(field_class), encoding) || '\x00'::bytea;
+    class_part CONSTANT bytea := convert_to(freshness.fold_name(field_class), encoding) || '\x00'::bytea;
     existing   record;
     number     integer := 0;
     new_name   name;
@@ -1294,7 +1256,7 @@ BEGIN
             USING ERRCODE = 'null_value_not_allowed', HINT = 'Name the table of commitments, then the guarded table.';
     END IF;
     PERFORM freshness.require_undistributed(part, 'check commitments') FROM unnest(ARRAY[target, offers]) part;
-    PERFORM freshness.budget(field_class, decision, tier => NULL);  -- refuses a name that the policy lacks
+    PERFORM freshness.budget(field_class, decision);  -- refuses a name that the policy lacks
     IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = offers AND t.tgfoid = 'freshness.guard_row'::regproc) THEN
         RAISE EXCEPTION 'table % is not guarded', offers
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Call freshness.guard() on it first.';
@@ -1317,7 +1279,7 @@ BEGIN
           AND t.tgfoid = 'freshness.check_commitment'::regproc AND position(class_part IN t.tgargs) = 1
     LOOP
         IF existing.tgenabled IN ('O', 'A')
-           AND existing.tgargs = class_part || convert_to(lower(decision), encoding) || '\x00'::bytea THEN
+           AND existing.tgargs = class_part || convert_to(freshness.fold_name(decision), encoding) || '\x00'::bytea THEN
             RETURN;
         END IF;
         EXECUTE format('DROP TRIGGER %I ON %s', existing.tgname, target);
@@ -1334,7 +1296,7 @@ BEGIN
     EXECUTE format(
         'CREATE CONSTRAINT TRIGGER %I AFTER INSERT OR UPDATE ON %s FROM %s '
         'FOR EACH ROW EXECUTE FUNCTION freshness.check_commitment(%L, %L)',
-        new_name, target, offers, lower(field_class), lower(decision));
+        new_name, target, offers, freshness.fold_name(field_class), freshness.fold_name(decision));
 END
 $$;
 COMMENT ON FUNCTION freshness.guard_commitment IS 'lets rows of target point only at offers whose verdict is serve';
@@ -1385,7 +1347,7 @@ CREATE AGGREGATE freshness.required_capacity(rate float8, target_freshness float
 COMMENT ON AGGREGATE freshness.required_capacity(float8, float8, float8)
     IS 'the least capacity at which allocate reaches a weighted mean freshness';
 -- The queue's state. Each table has one kind of writer, so that workers seldom wait for each other. src/pg/queue/
--- reads and writes most of these directly, by column position: add columns at the end, and only plain indexes.
+-- reads and writes most of these directly, by column position: add columns at the end.
 
 -- Written by set_source, and by replan, which holds the row's lock.
 CREATE TABLE freshness.queue_source (
@@ -1440,7 +1402,10 @@ CREATE TABLE freshness.queue_gate (
     last_failure       integer,  -- its status; NULL for no answer
     not_modified_since timestamptz,
     not_modified       bigint NOT NULL DEFAULT 0,
-    short_since        timestamptz
+    short_since        timestamptz,
+    claimed_at         timestamptz NOT NULL DEFAULT '-infinity',  -- the last call of claim
+    lapsed_since       timestamptz,  -- the first claim since the last answer to find that a lease had run out
+    lapsed_at          timestamptz  -- the latest
 ) USING heap WITH (fillfactor = 10);
 COMMENT ON TABLE freshness.queue_gate IS 'internal: each source''s token bucket, daily quota and breaker';
 
@@ -1833,9 +1798,10 @@ CREATE FUNCTION freshness.content_hash(payload jsonb, ignore text[] DEFAULT '{}'
     RETURN pg_catalog.sha256(freshness.canonical_json(payload, coalesce(ignore, '{}')));
 COMMENT ON FUNCTION freshness.content_hash IS 'a digest of JSON that ignores key order and the named volatile fields';
 
+-- The cost is for a mix: an even gap costs 1, and a timed one some thousands.
 CREATE FUNCTION freshness.next_poll(
     last_poll timestamptz, refresh_rate float8, rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL
-) RETURNS timestamptz AS 'MODULE_PATHNAME', 'freshness_next_poll' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 20;
+) RETURNS timestamptz AS 'MODULE_PATHNAME', 'freshness_next_poll' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
 COMMENT ON FUNCTION freshness.next_poll
     IS 'when to poll next at a refresh rate: after an even gap, or timed by a profile';
 
@@ -2015,7 +1981,7 @@ CREATE FUNCTION freshness.age_histogram(s freshness.age_summary)
 RETURNS TABLE (low interval, high interval, samples bigint)
 AS 'MODULE_PATHNAME', 'freshness_age_histogram' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 ROWS 20;
 COMMENT ON FUNCTION freshness.age_histogram IS 'the number of ages from low up to high, on a log scale';
--- What monitoring remembers. Counts are kept by the quarter hour, a "slot".
+-- How monitoring checks its arguments, and spells times, shares and names.
 
 CREATE FUNCTION freshness.slot_of(at timestamptz) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -2028,6 +1994,45 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(left(source, 500), '');
 COMMENT ON FUNCTION freshness.source_key IS 'internal: a source as monitoring stores it; empty for none';
 
+CREATE FUNCTION freshness.instant(at timestamptz, fallback timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF at NOT BETWEEN '0001-01-01 00:00+00' AND '10000-01-01 00:00+00' THEN
+        RAISE EXCEPTION 'time % is out of range for monitoring', at
+            USING ERRCODE = 'datetime_field_overflow', HINT = 'Pass a time in the years 1 to 9999.';
+    END IF;
+    RETURN coalesce(at, fallback);
+END
+$$;
+COMMENT ON FUNCTION freshness.instant IS 'internal: checks an "at" argument, and fills in its default';
+
+CREATE FUNCTION freshness.duration(value interval, name text) RETURNS interval
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF value <= '0' OR value > '100 years' THEN
+        RAISE EXCEPTION '% "%" is out of range', name, value
+            USING ERRCODE = 'invalid_parameter_value', HINT = 'Pass an interval above zero, of at most 100 years.';
+    END IF;
+    RETURN make_interval(secs => extract(epoch FROM value) - extract(year FROM value) * 5.25 * 86400);
+END
+$$;
+COMMENT ON FUNCTION freshness.duration IS 'internal: checks an interval, and gives it in hours: a day is 24, a month 720';
+
+CREATE FUNCTION freshness.percent(share float8) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN round(100 * share::numeric, 1)::text || '%';
+COMMENT ON FUNCTION freshness.percent IS 'internal: a share as an alarm spells it';
+
+CREATE FUNCTION freshness.spell(span interval) RETURNS text
+AS 'MODULE_PATHNAME', 'freshness_spell' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+COMMENT ON FUNCTION freshness.spell IS 'internal: a duration as an alarm spells it';
+
+CREATE FUNCTION freshness.subject(target regclass, source text, part text) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified
+RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
+COMMENT ON FUNCTION freshness.subject IS 'internal: the name of what an alarm or a picture is about';
+-- What monitoring remembers. Counts are kept by the quarter hour, a "slot".
+
 -- A feed is listed here whether or not it has slots, so a dead one is still judged.
 CREATE TABLE freshness.feed (
     guard_id   bigint,
@@ -2036,6 +2041,14 @@ CREATE TABLE freshness.feed (
     PRIMARY KEY (guard_id, source)
 );
 COMMENT ON TABLE freshness.feed IS 'internal: each source of each guarded table';
+
+CREATE TABLE freshness.forgotten_feed (
+    guard_id      bigint,
+    source        text COLLATE "C",
+    last_snapshot timestamptz NOT NULL,  -- the alarms pass over this one and those before it
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.forgotten_feed IS 'internal: the feeds that forget_feed was called on';
 
 CREATE TABLE freshness.feed_slot (
     guard_id    bigint,
@@ -2193,44 +2206,6 @@ CREATE FUNCTION freshness.baseline_start(at timestamptz, open_since timestamptz)
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN least(at, open_since) - interval '868 hours';  -- five weeks, a day and four hours
 COMMENT ON FUNCTION freshness.baseline_start IS 'internal: how far back a baseline reaches';
-
-CREATE FUNCTION freshness.instant(at timestamptz, fallback timestamptz) RETURNS timestamptz
-LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF at NOT BETWEEN '0001-01-01 00:00+00' AND '10000-01-01 00:00+00' THEN
-        RAISE EXCEPTION 'time % is out of range for monitoring', at
-            USING ERRCODE = 'datetime_field_overflow', HINT = 'Pass a time in the years 1 to 9999.';
-    END IF;
-    RETURN coalesce(at, fallback);
-END
-$$;
-COMMENT ON FUNCTION freshness.instant IS 'internal: checks an "at" argument, and fills in its default';
-
-CREATE FUNCTION freshness.duration(value interval, name text) RETURNS interval
-LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF value <= '0' OR value > '100 years' THEN
-        RAISE EXCEPTION '% "%" is out of range', name, value
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Pass an interval above zero, of at most 100 years.';
-    END IF;
-    RETURN make_interval(secs => extract(epoch FROM value) - extract(year FROM value) * 5.25 * 86400);
-END
-$$;
-COMMENT ON FUNCTION freshness.duration IS 'internal: checks an interval, and gives it in hours: a day is 24, a month 720';
-
-CREATE FUNCTION freshness.percent(share float8) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN round(100 * share::numeric, 1)::text || '%';
-COMMENT ON FUNCTION freshness.percent IS 'internal: a share as an alarm spells it';
-
-CREATE FUNCTION freshness.spell(span interval) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_spell' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
-COMMENT ON FUNCTION freshness.spell IS 'internal: a duration as an alarm spells it';
-
-CREATE FUNCTION freshness.subject(target regclass, source text, part text) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified
-RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
-COMMENT ON FUNCTION freshness.subject IS 'internal: the name of what an alarm or a picture is about';
 CREATE FUNCTION freshness.log_read(field_class text, decision text, age interval, budget interval,
                                    sample float8 DEFAULT 0.01, at timestamptz DEFAULT NULL)
 RETURNS void
@@ -2405,31 +2380,9 @@ END
 $$;
 COMMENT ON FUNCTION freshness.audit_sample IS 'picks rows to fetch afresh: the most read, the recently written, and the rest';
 
-CREATE FUNCTION freshness.check_readings(guard freshness.guards, rows jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1000 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    readings jsonb := CASE WHEN jsonb_typeof(rows) = 'array' THEN rows ELSE jsonb_build_array(rows) END;
-    bad record;
-BEGIN
-    SELECT e.place, e.reading, flaw INTO bad
-    FROM jsonb_array_elements(readings) WITH ORDINALITY e (reading, place),
-    LATERAL (SELECT CASE
-        WHEN jsonb_typeof(e.reading) <> 'object' THEN 'is not an object'
-        WHEN EXISTS (SELECT FROM unnest(guard.key) k WHERE e.reading ->> k::text IS NULL) THEN 'lacks its key'
-        WHEN NOT EXISTS (SELECT FROM jsonb_each(guard.fields) f, jsonb_array_elements_text(f.value) c WHERE e.reading ? c)
-             AND (e.reading ->> coalesce(guard.tombstone, 'tombstoned')::text)::boolean IS NOT TRUE
-            THEN 'has no feed column' END) f (flaw)
-    WHERE flaw IS NOT NULL LIMIT 1;
-    IF FOUND THEN
-        RAISE EXCEPTION 'audit row % %', bad.place, bad.flaw
-            USING ERRCODE = 'invalid_parameter_value', DETAIL = format('It is %s.', left(bad.reading::text, 200)),
-                  HINT = format('Pass objects with %s and the values that the source gave, or "%s": true.',
-                                array_to_string(guard.key, ', '), coalesce(guard.tombstone, 'tombstoned'));
-    END IF;
-    RETURN readings;
-END
-$$;
-COMMENT ON FUNCTION freshness.check_readings IS 'internal: record_audit''s rows as an array, or an error that names a bad one';
+CREATE FUNCTION freshness.readings(target regclass, rows jsonb) RETURNS TABLE (number bigint, reading jsonb)
+AS 'MODULE_PATHNAME', 'freshness_readings' LANGUAGE c STABLE COST 10000 ROWS 100;
+COMMENT ON FUNCTION freshness.readings IS 'internal: record_audit''s rows as the table spells them, or an error that names a bad one';
 
 CREATE FUNCTION freshness.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
 AS 'MODULE_PATHNAME', 'freshness_store_audit' LANGUAGE c STRICT COST 10000;
@@ -2441,7 +2394,7 @@ RETURNS TABLE (key jsonb, field_class text, finding freshness.finding, in_budget
 LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     guard    freshness.guards := freshness.guard_of(target);
-    readings jsonb := freshness.check_readings(guard, rows);
+    readings jsonb := (SELECT coalesce(jsonb_agg(r.reading ORDER BY r.number), '[]') FROM freshness.readings(target, rows) r);
     columns  name[] := guard.key || guard.version || guard.epoch || guard.source_column
         || ARRAY(SELECT jsonb_array_elements_text(f.value)::name FROM jsonb_each(guard.fields) f);
     version_type text := (SELECT c.type FROM freshness.column_types(target, ARRAY[guard.version]) c);
@@ -2499,7 +2452,7 @@ BEGIN
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, coalesce(guard.tombstone, 'tombstoned')::text,
           guard.key::text[], guard.source_column::text, guard.tombstone::text,
           -- A pinned budget can be so long that the model expects worse than the decision tolerates. That excuses nothing.
-          (SELECT d.tolerance FROM freshness.decisions d WHERE lower(d.name) = lower(coalesce(decision, 'listing')));
+          (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness.fold_name(coalesce(decision, 'listing')));
 
     PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)
@@ -2601,8 +2554,8 @@ AS 'MODULE_PATHNAME', 'freshness_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COS
 COMMENT ON FUNCTION freshness.silence IS 'whether a count of changes is too low, given those of like periods';
 
 CREATE FUNCTION freshness.judge_silence(
-    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[], open_since timestamptz,
-    at timestamptz,
+    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[],
+    judged_at timestamptz, raised_at timestamptz, cleared_at timestamptz, at timestamptz,
     OUT state text, OUT since timestamptz, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8)
 AS 'MODULE_PATHNAME', 'freshness_judge_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
 COMMENT ON FUNCTION freshness.judge_silence IS 'internal: a feed''s latest changes against those of like times';
@@ -2649,6 +2602,7 @@ BEGIN
             ON (f.guard_id, f.source) = (p.guard_id, p.source)
         ) f (guard_id, source, first_seen, last_change, pending) ON f.guard_id = g.guard_id
         WHERE coalesce(f.first_seen, g.since) <= until AND NOT freshness.is_distributed(g.target)
+          AND (f.guard_id IS NOT NULL OR g.guard_id NOT IN (SELECT o.guard_id FROM freshness.forgotten_feed o))
     LOOP
         last_change := greatest(last_change, (
             SELECT s.last_change FROM freshness.feed_slot s
@@ -2677,10 +2631,15 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10 SET search_path = pg_
     SELECT h.guard_id, h.target, h.source, h.first_seen, h.last_change, h.pending,
            CASE WHEN stillborn THEN 'silent' ELSE j.state END,
            CASE WHEN stillborn OR j.state = 'silent' AND h.last_change < at - interval '168 hours'
-                THEN coalesce(h.last_change, h.first_seen) ELSE j.since END,
+                THEN coalesce(h.last_change, h.first_seen) ELSE coalesce(h.open_since, j.since) END,
            j.window_start, j.seen, j.expected, j.floor, stillborn, l.usual, d.day
     FROM freshness.feed_histories(at, at) h,
-    LATERAL freshness.judge_silence(h.slots, h.changed, h.known_from, h.incidents, h.open_since, at) j,
+    (SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1) run (judged_at),
+    LATERAL (SELECT min(e.raised_at) FILTER (WHERE e.cleared_at > at), max(e.cleared_at) FILTER (WHERE e.cleared_at <= at)
+             FROM freshness.alarm_episode e
+             WHERE (e.alarm, e.source, e.guard_id) = ('silence', h.source, h.guard_id) AND e.raised_at <= at
+            ) e (raised_at, cleared_at),
+    LATERAL freshness.judge_silence(h.slots, h.changed, h.known_from, h.incidents, run.judged_at, e.raised_at, e.cleared_at, at) j,
     LATERAL freshness.like_periods(h.slots, h.changed, h.known_from, h.incidents, ARRAY[at - interval '24 hours'], 24) l,
     -- A feed that never got going has no rhythm to fall short of. One loaded on a Friday gets the weekend's grace.
     LATERAL (SELECT CASE WHEN h.last_change IS NULL THEN at > h.first_seen + interval '24 hours'
@@ -2739,7 +2698,9 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
                 WHEN stillborn THEN 'The feed has brought no change since its first day.'
                 ELSE format('%s %s in the last %s, where like times had about %s.', seen,
                             CASE WHEN seen = 1 THEN 'change' ELSE 'changes' END,
-                            freshness.spell(at - window_start), round(expected)) END
+                            freshness.spell(at - window_start), round(expected))
+                     || CASE WHEN last_change < window_start
+                             THEN format(' The last change was %s ago.', freshness.spell(at - last_change)) ELSE '' END END
     FROM f WHERE state = 'silent'
     UNION ALL
     SELECT 'only_304s', guard_id, source, '', coalesce(last_change, first_seen),
@@ -2768,37 +2729,78 @@ COMMENT ON FUNCTION freshness.feed_symptoms IS 'internal: the checks on silence,
 
 REVOKE ALL ON FUNCTION freshness.judge_silence, freshness.like_periods FROM PUBLIC;
 SELECT freshness.reserve('monitor', 'FUNCTION freshness.feed_health_at', 'TABLE freshness.feed_health', 'FUNCTION freshness.feed_rhythm');
-CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
-    ('silence', 'critical', 'source',
-     'Check the consumer''s cursor, credentials and filters, then ask the source. Load a snapshot to catch up.'),
-    ('drift', 'critical', 'policy',
-     'If the feed is silent, mend that first. Else values move faster than the class''s rate: raise it, or declare a surge.'),
-    ('loss', 'critical', 'pipeline',
-     'Find where messages are dropped; freshness.audit_log has the keys. Replay them or load a snapshot.'),
-    ('transform', 'critical', 'pipeline',
-     'Compare served and actual in freshness.audit_log, and mend the mapping. Polling faster will not help.'),
-    ('broken_guard', 'critical', 'database', 'Apply the fix that freshness.check_guards() gives.'),
-    ('snapshot_refused', 'critical', 'source',
-     'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
-    ('breaker_open', 'critical', 'source',
-     'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
-    ('maintenance', 'critical', 'database',
-     'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
-    ('budget_violations', 'warning', 'pipeline',
-     'Refresh what is read more often: check the workers and the allowance. Or loosen the budget.'),
-    ('open_gap', 'warning', 'pipeline', 'Replay the ranges in freshness.stream_gaps, or load a snapshot and call forget_stream.'),
-    ('pipeline_lag', 'warning', 'pipeline', 'Look for a backlog between the source and the table; add consumers.'),
-    ('stale_writes', 'warning', 'pipeline',
-     'Look for a consumer that lags or replays, or for a version reset. See freshness.write_stats and rejected_writes.'),
-    ('clamps', 'warning', 'source', 'Check the source''s clock, and the time zone in which its times are read.'),
-    ('only_304s', 'warning', 'source', 'Fetch a few items without validators, and see whether the content has moved.'),
-    ('round_snapshot', 'warning', 'pipeline', 'Check whether a page size or an export limit cut the snapshot short.'),
-    ('snapshot_overdue', 'warning', 'pipeline', 'Check the job that fetches and promotes the snapshot.'),
-    ('unwatched', 'warning', 'database', 'Watch last_write in freshness.write_stats yourself, then mute this alarm.'),
-    ('allowance', 'warning', 'policy', 'Get a larger allowance, track fewer items, or lengthen max_interval.');
-COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
-GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
+-- The checks on the queue's sources. They read its present state, whatever the time asked for.
 
+CREATE FUNCTION freshness.unclaimed_since(source text, at timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1000 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s        freshness.queue_source := (SELECT q FROM freshness.queue_source q WHERE q.name = source);
+    g        freshness.queue_gate := (SELECT q FROM freshness.queue_gate q WHERE q.source_id = s.source_id);
+    -- A worker may wake only once an hour, unless max_interval says that it must not.
+    deadline timestamptz := at - least(greatest(s.max_interval, '10 minutes'), '90 minutes');
+    -- The dearest request, and the tokens that a claim of it needs.
+    cost     float8 := greatest(1, (SELECT max(value::float8) FROM jsonb_each(s.costs)));
+    needed   float8 := least(s.burst, cost + s.reserve * s.burst);
+    refill   interval := make_interval(secs => least(needed / s.requests_per_second, 1e9));
+    since    timestamptz := (freshness.incidents('workers_stopped', NULL, freshness.source_key(source), '', at)).open_since;
+BEGIN
+    -- Only a worker ends an open alarm: replan puts overdue items off, and midnight or a new setting mends nothing.
+    IF g.claimed_at <= since THEN
+        RETURN since;
+    END IF;
+
+    SELECT a.due_at INTO since FROM freshness.queue_agenda a
+    WHERE a.source_id = s.source_id AND a.due_at <= deadline
+      AND EXISTS (SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
+    ORDER BY a.due_at LIMIT 1;
+    IF NOT FOUND OR g.tokens + greatest(extract(epoch FROM at) - extract(epoch FROM g.refilled_at), 0) * s.requests_per_second < needed THEN
+        RETURN NULL;
+    END IF;
+    since := greatest(since, s.set_at, g.paused_until, CASE
+        WHEN g.spent_today + cost > s.requests_per_day OR g.claimed_today + cost > s.requests_per_day * (1 - s.reserve)
+        THEN g.day_ends_at
+        -- Whether yesterday's quota ran out is forgotten.
+        WHEN s.requests_per_day IS NOT NULL AND g.claimed_today = 0 THEN g.day_ends_at - interval '24 hours' END);
+    IF since > deadline THEN
+        RETURN NULL;
+    END IF;
+    since := greatest(since, g.claimed_at + refill);
+    RETURN CASE WHEN since <= deadline THEN since END;
+END
+$$;
+COMMENT ON FUNCTION freshness.unclaimed_since IS 'internal: since when a source''s workers could have claimed and have not, if that is too long';
+
+CREATE FUNCTION freshness.queue_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
+LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH s AS MATERIALIZED (SELECT freshness.source_key(source) AS name, * FROM freshness.sources)
+    SELECT 'breaker_open', NULL::bigint, name, '', down_since,
+           format('The breaker is %s; the last failure was %s.', breaker, coalesce('status ' || last_failure_status, 'no answer'))
+           || CASE WHEN greatest(next_probe_at, paused_until) < at - interval '90 minutes'
+                   THEN format(' No worker has sent the probe that was due %s ago.', freshness.spell(at - next_probe_at)) ELSE '' END
+    FROM s WHERE down_since <= at
+    UNION ALL
+    SELECT 'allowance', NULL, name, '', least(short_since, at),
+           format('Polling each item once in max_interval takes %s requests a day; the allowance gives %s.',
+                  ceil(needed_per_day), floor(allowance_per_day))
+    FROM s WHERE short_since IS NOT NULL
+    UNION ALL
+    SELECT 'only_304s', NULL, name, '', not_modified_since, format('The last %s answers were all 304 Not Modified.', not_modified)
+    FROM s WHERE not_modified_since <= at - interval '24 hours' AND not_modified >= 10
+    UNION ALL
+    SELECT 'workers_stopped', NULL, name, '', since,
+           format('Items have been due for %s, with allowance to spare, and no worker has claimed any.', freshness.spell(at - since))
+    FROM (SELECT * FROM s WHERE items > 0 AND down_since IS NULL OFFSET 0) s, LATERAL freshness.unclaimed_since(source, at) since
+    WHERE since IS NOT NULL
+    UNION ALL
+    SELECT 'leases_lapsing', NULL, freshness.source_key(q.name), '', g.lapsed_since,
+           format('For %s, leases have run out and no request has been completed in time.', freshness.spell(g.lapsed_at - g.lapsed_since))
+    FROM freshness.queue_gate g JOIN freshness.queue_source q USING (source_id)
+    WHERE g.lapsed_at >= g.lapsed_since + interval '10 minutes' AND g.lapsed_since <= at
+      AND NOT EXISTS (SELECT FROM freshness.queue_report r WHERE r.source_id = g.source_id AND r.answers > 0)
+$$;
+COMMENT ON FUNCTION freshness.queue_symptoms IS 'internal: the checks on breakers, allowances, 304s, workers and leases';
+
+REVOKE ALL ON FUNCTION freshness.unclaimed_since FROM PUBLIC;
 CREATE INDEX snapshot_entry_feed ON freshness.snapshot_entry (guard_id, source, at);
 CREATE INDEX snapshot_entry_refused ON freshness.snapshot_entry (at) WHERE refusal IS NOT NULL;
 
@@ -2820,16 +2822,19 @@ CREATE FUNCTION freshness.snapshot_symptoms(at timestamptz) RETURNS SETOF freshn
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH feed AS (
         SELECT h.guard_id, h.source, s.*
-        FROM freshness.snapshot_horizon h,
+        FROM freshness.snapshot_horizon h
+        LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (h.guard_id, freshness.source_key(h.source)),
         LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
-                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap)
+                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap DESC)
                  FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
-                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e) p
+                       FROM freshness.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e
+                       WHERE e.at > coalesce(o.last_snapshot, '-infinity')) p
                 ) s (last, rows, live_rows, gaps, gap))
     SELECT 'snapshot_refused', r.guard_id, freshness.source_key(r.source), '', min(r.at),
            'The latest snapshot was refused: ' || rtrim((array_agg(r.refusal ORDER BY r.at DESC))[1], '.') || '.'
     FROM freshness.snapshot_entry r LEFT JOIN feed f ON (f.guard_id, f.source) = (r.guard_id, coalesce(r.source, ''))
-    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > coalesce(f.last, '-infinity')
+    LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (r.guard_id, freshness.source_key(r.source))
+    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > greatest(f.last, o.last_snapshot, '-infinity')
     GROUP BY 2, 3
     UNION ALL
     -- Page sizes and export limits: thousands, and powers of two give or take a header. Hundreds, if the count fell.
@@ -2850,24 +2855,45 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
            OR at - last > interval '168 hours')
 $$;
 COMMENT ON FUNCTION freshness.snapshot_symptoms IS 'internal: the checks on refused, round and overdue snapshots';
+CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
+    ('silence', 'critical', 'source',
+     'Check the consumer''s cursor, credentials and filters, then ask the source. Load a snapshot to catch up.'),
+    ('drift', 'critical', 'policy',
+     'If the feed is silent, mend that first. Else values move faster than the class''s rate: raise it, or declare a surge.'),
+    ('loss', 'critical', 'pipeline',
+     'Find where messages are dropped; freshness.audit_log has the keys. Replay them or load a snapshot.'),
+    ('transform', 'critical', 'pipeline',
+     'Compare served and actual in freshness.audit_log, and mend the mapping. Polling faster will not help.'),
+    ('broken_guard', 'critical', 'database', 'Apply the fix that freshness.check_guards() gives.'),
+    ('snapshot_refused', 'critical', 'source',
+     'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
+    ('breaker_open', 'critical', 'source',
+     'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
+    ('workers_stopped', 'critical', 'pipeline',
+     'Check that the source''s workers are running, can connect, and commit their claims.'),
+    ('leases_lapsing', 'critical', 'pipeline',
+     'Check that the workers call complete and commit. If the source is slow, claim fewer items or ask for a longer lease.'),
+    ('maintenance', 'critical', 'database',
+     'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
+    ('budget_violations', 'warning', 'pipeline',
+     'Refresh what is read more often: check the workers and the allowance. Or loosen the budget.'),
+    ('open_gap', 'warning', 'pipeline', 'Replay the ranges in freshness.stream_gaps, or load a snapshot and call forget_stream.'),
+    ('pipeline_lag', 'warning', 'pipeline', 'Look for a backlog between the source and the table; add consumers.'),
+    ('stale_writes', 'warning', 'pipeline',
+     'Look for a consumer that lags or replays, or for a version reset. See freshness.write_stats and rejected_writes.'),
+    ('clamps', 'warning', 'source', 'Check the source''s clock, and the time zone in which its times are read.'),
+    ('only_304s', 'warning', 'source', 'Fetch a few items without validators, and see whether the content has moved.'),
+    ('round_snapshot', 'warning', 'pipeline', 'Check whether a page size or an export limit cut the snapshot short.'),
+    ('snapshot_overdue', 'warning', 'pipeline', 'Check the job that fetches and promotes the snapshot.'),
+    ('unwatched', 'warning', 'database', 'Watch last_write in freshness.write_stats yourself, then mute this alarm.'),
+    ('allowance', 'warning', 'policy', 'Get a larger allowance, track fewer items, or lengthen max_interval.');
+COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
+GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
 
 CREATE FUNCTION freshness.standing_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    WITH s AS MATERIALIZED (SELECT freshness.source_key(source) AS name, * FROM freshness.sources)
-    SELECT 'breaker_open', NULL::bigint, name, '', down_since,
-           format('The breaker is %s; the last failure was %s.', breaker, coalesce('status ' || last_failure_status, 'no answer'))
-    FROM s WHERE down_since <= at
-    UNION ALL
-    SELECT 'allowance', NULL, name, '', least(short_since, at),
-           format('Polling each item once in max_interval takes %s requests a day; the allowance gives %s.',
-                  ceil(needed_per_day), floor(allowance_per_day))
-    FROM s WHERE short_since IS NOT NULL
-    UNION ALL
-    SELECT 'only_304s', NULL, name, '', not_modified_since, format('The last %s answers were all 304 Not Modified.', not_modified)
-    FROM s WHERE not_modified_since <= at - interval '24 hours' AND not_modified >= 10
-    UNION ALL
     -- A minute's grace, for messages that are merely out of order.
-    SELECT 'open_gap', NULL, freshness.source_key(stream), '', min(opened_at),
+    SELECT 'open_gap', NULL::bigint, freshness.source_key(stream), '', min(opened_at),
            format('Sequence numbers missing: %s, the first being %s.', sum(last_missing::numeric - first_missing + 1), min(first_missing))
     FROM freshness.stream_gap WHERE opened_at <= at - interval '1 minute' GROUP BY 3
     UNION ALL
@@ -2878,7 +2904,7 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
            string_agg(format('%s. Fix: %s', rtrim(c.problem, '.'), c.fix), ' ')
     FROM freshness.check_guards() c LEFT JOIN freshness.guards g USING (target) GROUP BY g.guard_id, c.target
 $$;
-COMMENT ON FUNCTION freshness.standing_symptoms IS 'internal: the checks on the queue, streams and guards, which keep no history';
+COMMENT ON FUNCTION freshness.standing_symptoms IS 'internal: the checks on streams and guards, which keep no history';
 
 CREATE FUNCTION freshness.upkeep_symptoms(at timestamptz) RETURNS SETOF freshness.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -2899,7 +2925,8 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_
     SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(i.open_since, s.since), s.problem
     FROM (SELECT * FROM freshness.feed_symptoms(at) UNION ALL SELECT * FROM freshness.audit_symptoms(at)
           UNION ALL SELECT * FROM freshness.read_symptoms(at) UNION ALL SELECT * FROM freshness.snapshot_symptoms(at)
-          UNION ALL SELECT * FROM freshness.standing_symptoms(at) UNION ALL SELECT * FROM freshness.upkeep_symptoms(at)) s,
+          UNION ALL SELECT * FROM freshness.queue_symptoms(at) UNION ALL SELECT * FROM freshness.standing_symptoms(at)
+          UNION ALL SELECT * FROM freshness.upkeep_symptoms(at)) s,
     LATERAL freshness.incidents(s.alarm, s.guard_id, s.source, s.part, at) i
     WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)
 $$;
@@ -2911,10 +2938,10 @@ RETURNS TABLE (alarm text, severity text, subject text, since timestamptz, probl
 LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT s.alarm, k.severity, n.subject, s.since, s.problem,
            -- While a feed is silent, its drift is no fault of the policy.
-           CASE WHEN s.alarm = 'drift' AND bool_or(s.alarm = 'silence') OVER (PARTITION BY s.guard_id, s.source)
-                THEN 'source' ELSE k.owner END,
+           CASE WHEN s.alarm = 'drift' AND s.is_silent THEN 'source' ELSE k.owner END,
            k.advice, g.target, nullif(s.source, '')
-    FROM freshness.instant(at, statement_timestamp()) now, freshness.symptoms(now) s
+    FROM freshness.instant(at, statement_timestamp()) now,
+    LATERAL (SELECT *, bool_or(alarm = 'silence') OVER (PARTITION BY guard_id, source) AS is_silent FROM freshness.symptoms(now)) s
     JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
     LATERAL freshness.subject(g.target, s.source, s.part) n (subject)
     WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
@@ -2937,65 +2964,74 @@ FROM freshness.alarm_episode e JOIN freshness.alarm_kinds k USING (alarm) LEFT J
 WHERE e.guard_id IS NULL OR g.guard_id IS NOT NULL;
 COMMENT ON VIEW freshness.alarm_history IS 'each alarm that maintain saw, muted or not, and when it cleared';
 
+SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history');
+-- Hiding alarms.
+
+CREATE VIEW freshness.alarm_subjects AS
+WITH thing (alarms, guard_id, source, part) AS (
+    SELECT '{silence,stale_writes,clamps,pipeline_lag,only_304s,snapshot_refused,snapshot_overdue,round_snapshot}'::text[],
+           g.guard_id, f.source, ''
+    FROM freshness.guards g LEFT JOIN (
+        SELECT guard_id, source FROM freshness.feed UNION SELECT guard_id, source FROM freshness.pending_slots
+        UNION SELECT guard_id, freshness.source_key(source) FROM freshness.snapshot_entry WHERE refusal IS NOT NULL) f USING (guard_id)
+    UNION ALL
+    SELECT k.alarms, a.guard_id, a.source, k.part
+    FROM (SELECT DISTINCT guard_id, source, field_class, stratum FROM freshness.audit_entry
+          WHERE at > statement_timestamp() - interval '7 days') a,
+    LATERAL (VALUES ('{drift}'::text[], a.field_class || ', ' || a.stratum), ('{loss,transform}', a.field_class)) k (alarms, part)
+    UNION ALL
+    SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, '', field_class || ' for ' || decision FROM freshness.read_slots
+    WHERE slot > statement_timestamp() - interval '7 days'
+    UNION ALL
+    SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness.source_key(name), '' FROM freshness.queue_source
+    UNION ALL
+    SELECT '{open_gap}', NULL, freshness.source_key(stream), '' FROM freshness.stream
+    UNION ALL
+    SELECT '{broken_guard,unwatched}', guard_id, '', '' FROM freshness.guards
+    UNION ALL
+    SELECT '{maintenance}', NULL, '', 'maintain'
+    UNION ALL
+    SELECT DISTINCT ARRAY[alarm], guard_id, source, part FROM freshness.alarm_episode)
+SELECT unnest(t.alarms) AS alarm, freshness.subject(g.target, t.source, t.part) AS subject
+FROM thing t LEFT JOIN freshness.guards g USING (guard_id) WHERE t.guard_id IS NULL OR g.guard_id IS NOT NULL;
+COMMENT ON VIEW freshness.alarm_subjects IS 'internal: what each alarm could be about, or has been';
+
+CREATE VIEW freshness.muted_alarms AS
+SELECT alarm, nullif(subject, '') AS subject, nullif(until, 'infinity') AS until,
+       subject = '' OR (alarm, subject) IN (TABLE freshness.alarm_subjects) AS known
+FROM freshness.alarm_mute WHERE until > statement_timestamp();
+COMMENT ON VIEW freshness.muted_alarms IS 'the mutes in force, and whether each names a subject that exists';
+
 CREATE FUNCTION freshness.mute_alarm(alarm text, subject text DEFAULT NULL, until timestamptz DEFAULT 'infinity') RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM freshness.alarm_kinds k WHERE k.alarm = lower(mute_alarm.alarm)) THEN
         RAISE EXCEPTION 'unknown alarm "%"', alarm USING ERRCODE = 'invalid_parameter_value',
             HINT = (SELECT format('Use one of: %s.', string_agg(k.alarm, ', ' ORDER BY k.alarm)) FROM freshness.alarm_kinds k);
+    ELSIF subject = '' THEN
+        RAISE EXCEPTION 'subject "" is empty' USING ERRCODE = 'invalid_parameter_value', HINT = 'Pass NULL to mute every subject.';
     END IF;
-    INSERT INTO freshness.alarm_mute VALUES (lower(alarm), coalesce(subject, ''), coalesce(until, 'infinity'))
+    alarm := lower(alarm);
+    IF until <= statement_timestamp() AND subject IS NOT NULL
+       AND EXISTS (SELECT FROM freshness.muted_alarms m WHERE m.alarm = mute_alarm.alarm AND m.subject IS NULL) THEN
+        RAISE WARNING 'alarm "%" stays muted for "%"', alarm, subject USING ERRCODE = 'object_not_in_prerequisite_state',
+            HINT = 'It is muted for every subject. Pass a NULL subject to end that.';
+    -- Only a warning, since the subject may be yet to come. It lists none: this duty need not be allowed to see them.
+    ELSIF subject IS NOT NULL AND (alarm, subject) NOT IN (TABLE freshness.alarm_subjects) AND NOT EXISTS (
+        SELECT FROM freshness.alarm_mute m
+        WHERE (m.alarm, m.subject) = (mute_alarm.alarm, mute_alarm.subject) AND mute_alarm.until <= statement_timestamp()) THEN
+        RAISE WARNING 'alarm "%" has no subject "%"', alarm, subject USING ERRCODE = 'undefined_object',
+            DETAIL = 'The mute is kept, and hides nothing until there is one.',
+            HINT = 'Spell the subject as freshness.alarms does. A feed is "schema.table / source".';
+    END IF;
+    INSERT INTO freshness.alarm_mute VALUES (alarm, coalesce(subject, ''), coalesce(until, 'infinity'))
     ON CONFLICT ON CONSTRAINT alarm_mute_pkey DO UPDATE SET until = excluded.until;
 END
 $$;
 COMMENT ON FUNCTION freshness.mute_alarm IS 'hides an alarm, for one subject or for all, until a time; a past time shows it again';
 
-CREATE VIEW freshness.muted_alarms AS
-SELECT alarm, nullif(subject, '') AS subject, nullif(until, 'infinity') AS until
-FROM freshness.alarm_mute WHERE until > statement_timestamp();
-COMMENT ON VIEW freshness.muted_alarms IS 'the alarms that are hidden now';
-
-SELECT freshness.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history',
-                         'TABLE freshness.muted_alarms');
+SELECT freshness.reserve('monitor', 'TABLE freshness.muted_alarms');
 SELECT freshness.reserve('policy', 'FUNCTION freshness.mute_alarm');
-CREATE VIEW freshness.logs (log, relation, time_column, usual, shortest) AS VALUES
-    ('changes', 'change_entry', 'observed_at', interval '90 days', interval '1 day'),
-    ('rejected_writes', 'rejected_entry', 'at', '30 days', '1 hour'),
-    ('repairs', 'repair_entry', 'at', '400 days', '1 hour'),
-    ('snapshots', 'snapshot_entry', 'at', '400 days', '14 days'),
-    ('feeds', 'feed_slot', 'slot', '90 days', '42 days'),
-    ('reads', 'read_slot', 'slot', '90 days', '1 day'),
-    ('audits', 'audit_entry', 'at', '90 days', '2 days'),
-    ('alarms', 'alarm_episode', 'cleared_at', '400 days', '42 days'),
-    ('maintenance', 'maintenance_run', 'at', '30 days', '1 day');
-COMMENT ON VIEW freshness.logs IS 'internal: what maintain prunes, and the least of it that the alarms need';
-
-CREATE VIEW freshness.retention AS
-SELECT log, coalesce(e.keep, l.usual) AS keep, l.shortest FROM freshness.logs l LEFT JOIN freshness.retention_edit e USING (log);
-COMMENT ON VIEW freshness.retention IS 'how long maintain keeps each log';
-GRANT SELECT ON freshness.retention TO PUBLIC;
-
-CREATE FUNCTION freshness.set_retention(log text, keep interval) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    shortest interval := (SELECT l.shortest FROM freshness.logs l WHERE l.log = lower(set_retention.log));
-BEGIN
-    IF shortest IS NULL THEN
-        RAISE EXCEPTION 'unknown log "%"', log USING ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT format('Use one of: %s.', string_agg(l.log, ', ')) FROM freshness.logs l);
-    ELSIF keep IS NULL THEN
-        DELETE FROM freshness.retention_edit e WHERE e.log = lower(set_retention.log);
-    ELSIF freshness.duration(keep, 'retention') < shortest THEN
-        RAISE EXCEPTION 'retention "%" is too short for log "%"', keep, log
-            USING ERRCODE = 'invalid_parameter_value', HINT = format('Keep at least %s.', shortest);
-    ELSE
-        INSERT INTO freshness.retention_edit VALUES (lower(log), keep)
-        ON CONFLICT ON CONSTRAINT retention_edit_pkey DO UPDATE SET keep = excluded.keep;
-    END IF;
-END
-$$;
-COMMENT ON FUNCTION freshness.set_retention IS 'sets how long maintain keeps a log; NULL restores the default';
-
 -- Each roll-up is one statement, so one snapshot: what it deletes is just what it adds, whatever commits meanwhile.
 CREATE FUNCTION freshness.roll_up_writes() RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -3073,29 +3109,6 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION freshness.note_alarms IS 'internal: opens an episode for each new alarm, and closes those that are over';
 
-CREATE FUNCTION freshness.prune(log text, at timestamptz) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    entry record;
-    pruned bigint;
-BEGIN
-    SELECT l.relation, l.time_column, r.keep INTO entry
-    FROM freshness.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
-    EXECUTE format('DELETE FROM freshness.%I t WHERE t.%I < $1 AND %s', entry.relation, entry.time_column, CASE log
-        -- Naming the guards lets the index find the old entries.
-        WHEN 'changes' THEN 'guard_id = ANY (ARRAY(SELECT guard_id FROM freshness.guard_claim))'
-        -- The baseline of an open alarm stays, however old.
-        WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
-            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)
-            AND e.cleared_at = ''infinity'' AND t.slot >= freshness.baseline_start(e.since, NULL))'
-        ELSE 'true' END)
-    USING at - freshness.duration(entry.keep, 'retention');
-    GET DIAGNOSTICS pruned = ROW_COUNT;
-    RETURN pruned;
-END
-$$;
-COMMENT ON FUNCTION freshness.prune IS 'internal: deletes what a log holds past its retention';
-
 CREATE FUNCTION freshness.maintain(at timestamptz DEFAULT NULL)
 RETURNS TABLE (step text, subject text, rows bigint, problem text)
 LANGUAGE plpgsql SECURITY DEFINER COST 1000000 ROWS 20
@@ -3104,6 +3117,11 @@ DECLARE
     problems text[] := '{}';
 BEGIN
     at := freshness.instant(at, clock_timestamp());
+    IF at > clock_timestamp() + interval '1 minute' THEN
+        RAISE EXCEPTION 'cannot maintain as of %, which is in the future', at
+            USING ERRCODE = 'invalid_parameter_value', DETAIL = 'It would prune records that are still wanted.',
+                  HINT = 'Leave it out to use the clock. To look ahead, use freshness.alarms_at.';
+    END IF;
     BEGIN
         LOCK freshness.maintenance_lock IN EXCLUSIVE MODE NOWAIT;
     EXCEPTION WHEN lock_not_available THEN
@@ -3164,6 +3182,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guard bigint := (freshness.guard_of(target)).guard_id;
     name  text := freshness.source_key(source);
+    last_snapshot timestamptz := (
+        SELECT max(e.at) FROM freshness.snapshot_entry e WHERE (e.guard_id, freshness.source_key(e.source)) = (guard, name));
 BEGIN
     LOCK freshness.maintenance_lock IN EXCLUSIVE MODE;
     PERFORM freshness.roll_up_writes();
@@ -3171,14 +3191,19 @@ BEGIN
     UPDATE freshness.alarm_episode e SET cleared_at = e.raised_at
     WHERE (e.guard_id, e.source) = (guard, name) AND e.cleared_at = 'infinity';
     DELETE FROM freshness.feed f WHERE (f.guard_id, f.source) = (guard, name);
-    RETURN FOUND;
+    IF NOT FOUND AND last_snapshot IS NULL THEN
+        RETURN false;
+    END IF;
+    INSERT INTO freshness.forgotten_feed VALUES (guard, name, coalesce(last_snapshot, '-infinity'))
+    ON CONFLICT ON CONSTRAINT forgotten_feed_pkey DO UPDATE SET last_snapshot = excluded.last_snapshot;
+    RETURN true;
 END
 $$;
-COMMENT ON FUNCTION freshness.forget_feed IS 'forgets a feed''s rhythm, when it is retired or has changed for good; false if there was none';
+COMMENT ON FUNCTION freshness.forget_feed IS 'forgets a feed''s rhythm and snapshots, when it is retired or has changed for good; false if there was none';
 
 REVOKE ALL ON FUNCTION freshness.roll_up_writes, freshness.roll_up_reads, freshness.list_sources, freshness.note_alarms,
-    freshness.live_sources, freshness.prune FROM PUBLIC;
-SELECT freshness.reserve('policy', 'FUNCTION freshness.maintain', 'FUNCTION freshness.set_retention', 'FUNCTION freshness.forget_feed');
+    freshness.live_sources FROM PUBLIC;
+SELECT freshness.reserve('policy', 'FUNCTION freshness.maintain', 'FUNCTION freshness.forget_feed');
 CREATE FUNCTION freshness.draw_report(facts text) RETURNS text
 AS 'MODULE_PATHNAME', 'freshness_draw_report' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10000;
 COMMENT ON FUNCTION freshness.draw_report IS 'internal: report''s facts, given as JSON, as a page';
@@ -3190,6 +3215,7 @@ BEGIN
     period := freshness.duration(coalesce(period, '7 days'), 'period');
     RETURN freshness.draw_report(json_build_object(
         'database', current_database(), 'at', extract(epoch FROM at), 'period', extract(epoch FROM period),
+        'mutes', (SELECT count(*) FROM freshness.muted_alarms), 'sources', (SELECT count(*) FROM freshness.sources),
         'alarms', ARRAY(
             SELECT json_build_object('alarm', alarm, 'severity', severity, 'subject', subject, 'problem', problem, 'owner', owner,
                                      'advice', advice, 'since', CASE WHEN isfinite(since) THEN extract(epoch FROM since) END)
@@ -3222,6 +3248,72 @@ $$;
 COMMENT ON FUNCTION freshness.report IS 'one self-contained HTML page: alarms, feed rhythm, drift and ages';
 
 SELECT freshness.reserve('monitor', 'FUNCTION freshness.report');
+CREATE VIEW freshness.logs (log, relation, time_column, usual, shortest) AS VALUES
+    ('changes', 'change_entry', 'observed_at', interval '90 days', interval '1 day'),
+    ('rejected_writes', 'rejected_entry', 'at', '30 days', '1 hour'),
+    ('repairs', 'repair_entry', 'at', '400 days', '1 hour'),
+    ('snapshots', 'snapshot_entry', 'at', '400 days', '14 days'),
+    ('feeds', 'feed_slot', 'slot', '90 days', '42 days'),
+    ('reads', 'read_slot', 'slot', '90 days', '1 day'),
+    ('audits', 'audit_entry', 'at', '90 days', '2 days'),
+    ('alarms', 'alarm_episode', 'cleared_at', '400 days', '42 days'),
+    ('maintenance', 'maintenance_run', 'at', '30 days', '1 day');
+COMMENT ON VIEW freshness.logs IS 'internal: what maintain prunes, and the least of it that the alarms need';
+
+CREATE VIEW freshness.retention AS
+SELECT log, coalesce(e.keep, l.usual) AS keep, l.shortest FROM freshness.logs l LEFT JOIN freshness.retention_edit e USING (log);
+COMMENT ON VIEW freshness.retention IS 'how long maintain keeps each log';
+GRANT SELECT ON freshness.retention TO PUBLIC;
+
+CREATE FUNCTION freshness.set_retention(log text, keep interval) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    shortest interval := (SELECT l.shortest FROM freshness.logs l WHERE l.log = lower(set_retention.log));
+BEGIN
+    IF shortest IS NULL THEN
+        RAISE EXCEPTION 'unknown log "%"', log USING ERRCODE = 'invalid_parameter_value',
+            HINT = (SELECT format('Use one of: %s.', string_agg(l.log, ', ')) FROM freshness.logs l);
+    ELSIF keep IS NULL THEN
+        DELETE FROM freshness.retention_edit e WHERE e.log = lower(set_retention.log);
+    ELSIF freshness.duration(keep, 'retention') < shortest THEN
+        RAISE EXCEPTION 'retention "%" is too short for log "%"', keep, log
+            USING ERRCODE = 'invalid_parameter_value', HINT = format('Keep at least %s.', shortest);
+    ELSE
+        INSERT INTO freshness.retention_edit VALUES (lower(log), keep)
+        ON CONFLICT ON CONSTRAINT retention_edit_pkey DO UPDATE SET keep = excluded.keep;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION freshness.set_retention IS 'sets how long maintain keeps a log; NULL restores the default';
+
+CREATE FUNCTION freshness.prune(log text, at timestamptz) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    entry record;
+    pruned bigint;
+BEGIN
+    SELECT l.relation, l.time_column, r.keep INTO entry
+    FROM freshness.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
+    EXECUTE format('DELETE FROM freshness.%I t WHERE t.%I < $1 AND %s', entry.relation, entry.time_column, CASE log
+        -- Naming the guards lets the index find the old entries.
+        WHEN 'changes' THEN 'guard_id = ANY (ARRAY(SELECT guard_id FROM freshness.guard_claim))'
+        -- The baseline of an open alarm stays, however old.
+        WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
+            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)
+            AND e.cleared_at = ''infinity'' AND t.slot BETWEEN freshness.baseline_start(e.since, NULL) AND e.raised_at)'
+        WHEN 'snapshots' THEN 'NOT EXISTS (
+            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, freshness.source_key(t.source))
+            AND e.alarm ~ ''snapshot'' AND e.cleared_at = ''infinity'' AND t.at <= e.raised_at)'
+        ELSE 'true' END)
+    USING at - freshness.duration(entry.keep, 'retention');
+    GET DIAGNOSTICS pruned = ROW_COUNT;
+    RETURN pruned;
+END
+$$;
+COMMENT ON FUNCTION freshness.prune IS 'internal: deletes what a log holds past its retention';
+
+REVOKE ALL ON FUNCTION freshness.prune FROM PUBLIC;
+SELECT freshness.reserve('policy', 'FUNCTION freshness.set_retention');
 -- Citus's nodes. Its catalog is named only in PL/pgSQL, which looks nothing up until it runs.
 
 CREATE FUNCTION freshness.is_distributed(target regclass) RETURNS boolean
