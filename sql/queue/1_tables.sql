@@ -118,6 +118,7 @@ CREATE TABLE freshness.queue_item (
     content_hash   bytea,
     history        bytea NOT NULL DEFAULT '',
     followers      bigint[],
+    unheard        integer NOT NULL DEFAULT 0,  -- the replaced tickets, just before this one, that have had no answer
     UNIQUE (class_id, key)
 ) USING heap WITH (fillfactor = 75);
 COMMENT ON TABLE freshness.queue_item IS 'internal: the items behind the queue view';

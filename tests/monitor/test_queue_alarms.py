@@ -148,3 +148,6 @@ def test_workers_that_claim_and_never_complete(db, status):
     db.run("select freshness.complete(%s, %s, at => %s)", tickets[0], status, day(0, 0, 20))
     assert alarms(db, day(0, 0, 20)) == {}
     assert claim(22) and alarms(db, day(0, 0, 22)) == {}
+    assert claim(40) and alarms(db, day(0, 0, 40))
+    db.run("select freshness.untrack('acme', array_agg(key), 'price') from freshness.queue")
+    assert alarms(db, day(0, 0, 40)) == {}

@@ -196,11 +196,12 @@ def test_upstream_down_is_never_answered_from_an_old_snapshot(queue):
 
 def test_a_supplier_slower_than_the_lease_is_still_heard(queue):
     queue.source()
-    queue.track(10)
+    queue.track(11)
     late = queue.claim(0)
-    assert len(queue.claim(60)) == 10
+    assert len(queue.claim(60)) == 11
     assert not queue.complete(late[0], 429, 90, retry_after="3600")
     assert queue.claim(120) == [] and queue.status("paused_until") == 90 + HOUR
+    assert not any(queue.complete(late[1], None, 91) for _ in range(25)) and not queue.down(91), "each counts once"
     assert not any(queue.complete(row, None, 91) for row in late)
     assert queue.down(91)
 

@@ -65,6 +65,7 @@ pub struct Item<'a> {
     pub content_hash: Option<&'a [u8]>,
     pub history: History,
     pub followers: Option<Vec<i64>>,
+    pub unheard: i32,
 }
 
 /// What a worker brings back.
@@ -106,7 +107,7 @@ impl<'a> Item<'a> {
             true => self.due_at.max(at - Span((self.due_at - polled_at).0 / 2)).min(at),
             false => at,
         });
-        self.attempts = self.attempts.saturating_add(self.claimed_at.is_some().into());
+        self.unheard = if self.claimed_at.is_some() { self.unheard.saturating_add(1) } else { 0 };
         let trusted_for = Span(settings.max_interval.0 * TRUSTED_INTERVALS);
         self.sent_validator = self.has_validator()
             && !self.distrusted
@@ -129,7 +130,7 @@ impl<'a> Item<'a> {
     pub fn complete(&mut self, rules: &Rules, answer: &Answer<'a>) -> Option<Gap> {
         let asked_at = self.claimed_at.take()?;
         let now = answer.at.max(asked_at);
-        self.last_status = answer.status;
+        (self.last_status, self.unheard) = (answer.status, 0);
         if !matches!(answer.outcome, Outcome::Content | Outcome::NotModified | Outcome::Absent) {
             self.fail(rules, answer, now);
             return None;

@@ -1,6 +1,5 @@
 //! `complete` and `complete_many`. While all goes well they leave the gate alone, so workers do not wait in line.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
@@ -12,7 +11,7 @@ use crate::model::error::{Kind, Result, invalid, required};
 use crate::model::names;
 use crate::model::queue::gaps::Gap;
 use crate::model::queue::http::{self, Outcome};
-use crate::model::queue::item::{Answer, ticket_id, turns_behind};
+use crate::model::queue::item::{Answer, Item, ticket_id, turns_behind};
 use crate::model::queue::rules::Rules;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
@@ -264,25 +263,23 @@ fn settle_item<'a>(
     answer: &Answer<'a>,
 ) -> Result<bool> {
     let id = ticket_id(answer.ticket);
-    // A supplier that is slower than the lease answers only superseded tickets, and its failures must still be heard.
-    let (is_up, superseded) = (answer.outcome.source_is_up(), Cell::new(None));
-    let is_out = |row: Row<'_>| {
-        let (behind, leased) =
-            (turns_behind(answer.ticket, row.get(items::TURN)?), !row.value(items::CLAIMED_AT).is_null());
-        let unanswered = (1..row.get::<i32>(items::ATTEMPTS)? + i32::from(leased)).contains(&behind);
-        superseded.set(unanswered.then(|| row.get::<i32>(items::SOURCE_ID)).transpose()?);
-        Ok(leased && behind == 0)
+    let is_up = answer.outcome.source_is_up();
+    let is_news = |row: Row<'_>| {
+        Ok(match turns_behind(answer.ticket, row.get(items::TURN)?) {
+            0 => !row.value(items::CLAIMED_AT).is_null(),
+            // A supplier that is slower than the lease answers only replaced tickets. Its failures must be heard.
+            behind => !is_up && behind <= row.get(items::UNHEARD)?,
+        })
     };
-    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_out)? else {
-        if let Some(source_id) = superseded.get().filter(|_| !is_up) {
-            batches.of(source_id)?.into_iter().for_each(|batch| batch.urgent.push(*answer));
-        }
-        return Ok(false);
-    };
+    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_news)? else { return Ok(false) };
     let mut item = items::read(row)?;
     let Some(batch) = batches.of(item.source_id)? else { return Ok(false) };
     if !is_up || batch.probe_ticket == Some(answer.ticket) {
         batch.urgent.push(*answer);
+    }
+    if let behind @ 1.. = turns_behind(answer.ticket, item.turn) {
+        items.save(row, Item { unheard: behind - 1, ..item });
+        return Ok(false);
     }
     let Some(class) = batch.class(item.class_id, answer.at)? else { return Ok(false) };
     let lease_ends_at = item.due_at;

@@ -198,6 +198,7 @@ impl Gate {
 
         // As the view `sources` works it out.
         let (classes, settings) = (source.classes()?, &source.settings);
+        self.lapses = self.lapses.filter(|_| classes.iter().any(|class| class.items > 0));
         let needed = source::cost_of_a_round(&classes) / settings.max_interval.as_seconds();
         let since = self.short_since.or(tracked_at.max(Some(source.set_at)));
         self.short_since = since.filter(|_| needed > settings.allowance.capacity() * (1.0 + 1e-9));

@@ -10,13 +10,13 @@ use crate::pg::sys::rows::{Columns, Row};
 
 // The columns that are tested before a row is locked.
 pub const CLASS_ID: usize = 1;
-pub const SOURCE_ID: usize = 2;
 pub const DUE_AT: usize = 4;
 pub const CLAIMED_AT: usize = 9;
 pub const TURN: usize = 16;
 pub const ATTEMPTS: usize = 17;
+pub const UNHEARD: usize = 30;
 /// How many columns an item has.
-pub const COLUMNS: usize = 30;
+pub const COLUMNS: usize = 31;
 /// The most items in one entry, which keeps it from being toasted.
 const ENTRY_ITEMS: usize = 200;
 
@@ -71,9 +71,10 @@ fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut Columns<'r>) -> Resul
         content_hash: None,
         history: History::default(),
         followers: None,
+        unheard: 0,
     };
     (item.key, item.etag, item.last_modified, item.content_hash) = texts(&mut row)?;
-    (item.history, item.followers) = (History::decode(row.take()?)?, row.take()?);
+    (item.history, item.followers, item.unheard) = (History::decode(row.take()?)?, row.take()?, row.take()?);
     Ok(item)
 }
 
@@ -143,6 +144,7 @@ impl Items {
             item.content_hash.into(),
             history.as_slice().into(),
             item.followers.into(),
+            item.unheard.into(),
         ];
         self.table.update(row, &values);
     }
