@@ -79,7 +79,9 @@ def test_a_trigger_under_a_cascade_is_no_foreign_key_action(offers, writer, as_o
 
 def test_the_owners_trigger_under_a_cascade_leaves_a_tombstone(offers):
     offers.run("""
-        create table supplier (id text primary key); insert into supplier values ('a'), ('b');
+        create table supplier (id text primary key) partition by list (id);
+        create table a partition of supplier for values in ('a'); create table rest partition of supplier default;
+        insert into supplier values ('a'), ('b');
         alter table offer add foreign key (supplier) references supplier on delete cascade,
                           add maker text references supplier;
         create table contact (supplier text references supplier on delete cascade); insert into contact values ('b');

@@ -12,7 +12,7 @@ use crate::model::guard::dates::Dates;
 use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::datum::{IntoDatum, Oid, Value};
 use crate::pg::sys::index::Index;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::table::Table;
@@ -91,6 +91,11 @@ impl Column {
             };
             Kind::UndefinedColumn.error(format!("column \"{name}\" of table \"{}\" does not exist", table.name())).hint(hint)
         })
+    }
+
+    /// A boolean that rows may bring though the table has no such column. It has no place in a row.
+    pub fn flag(name: &str) -> Self {
+        Self { index: usize::MAX, name: name.to_owned(), kind: Type::bare(bool::type_oid()), not_null: false }
     }
 
     /// The same column, taking any value of its domain's base type.

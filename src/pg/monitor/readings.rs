@@ -18,7 +18,8 @@ export!(readings);
 fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>> {
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
-    let columns = guard.key.iter().chain(guard.ordering_columns()).chain(&guard.tombstone).chain(&guard.values);
+    let gone = guard.tombstone.clone().unwrap_or_else(|| Column::flag("tombstoned"));
+    let columns = guard.key.iter().chain(guard.ordering_columns()).chain([&gone]).chain(&guard.values);
     // What the source says is worth recording even if a domain would refuse it.
     let mut fields: Vec<Field> = columns.map(|column| Field::new(&column.without_domain())).collect();
     let mut objects = Objects::new(&table, fields.iter());
@@ -27,14 +28,13 @@ fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>>
         check_for_interrupts();
         scratch.run(|| {
             if !is_empty_row(object) {
-                let mut members: Vec<_> =
-                    ["_audit", "tombstoned"].into_iter().filter_map(|name| Some((name, object.get(name)?))).collect();
+                let mut members = Vec::from_iter(object.get("_audit").map(|ticket| ("_audit", ticket)));
                 for (field, given) in fields.iter_mut().zip(objects.read(object)?) {
                     if let Some(value) = field.read(number, given, false)? {
                         members.push((field.column.name.as_str(), field.column.kind.json(value)?));
                     }
                 }
-                check(&guard, number, object, &members)?;
+                check(&guard, &gone.name, number, object, &members)?;
                 output.push(&[number.into(), Json::object(members).into()]);
             }
             Ok(())
@@ -44,9 +44,14 @@ fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>>
 }
 
 /// Refuses a reading that names no row, or says nothing of it.
-fn check(guard: &Guard, number: i64, object: Container<'_>, members: &[(&str, Json<'_>)]) -> Result<()> {
+fn check(
+    guard: &Guard,
+    tombstone: &str,
+    number: i64,
+    object: Container<'_>,
+    members: &[(&str, Json<'_>)],
+) -> Result<()> {
     let member = |name: &str| members.iter().rfind(|member| member.0 == name).map(|member| member.1);
-    let tombstone = guard.tombstone.as_ref().map_or("tombstoned", |column| &column.name);
     let is_gone = member(tombstone).and_then(Json::unquoted) == Some("true");
     let mut feed_columns = guard.classes.iter().flat_map(|(_, columns)| columns);
     let flaw = if guard.key.iter().any(|column| matches!(member(&column.name), None | Some(Json::Null))) {
@@ -56,7 +61,7 @@ fn check(guard: &Guard, number: i64, object: Container<'_>, members: &[(&str, Js
     } else {
         return Ok(());
     };
-    let key: Vec<&str> = guard.key.iter().map(|column: &Column| column.name.as_str()).collect();
+    let key: Vec<&str> = guard.key.iter().map(|column| column.name.as_str()).collect();
     let shown: String = Json::Object(object).text().chars().take(200).collect();
     let error = Kind::InvalidParameter.error(format!("audit row {number} {flaw}")).detail(format!("It is {shown}."));
     Err(error.hint(format!(

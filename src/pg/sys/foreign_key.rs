@@ -4,6 +4,7 @@ use pgrx::pg_sys;
 
 use super::composite::nodes;
 use super::datum::Oid;
+use super::error::protect;
 use super::table::Table;
 use super::text;
 use super::trigger::Trigger;
@@ -27,9 +28,18 @@ pub fn referencing_columns(table: &Table) -> Vec<usize> {
     keys_of(table).iter().flat_map(|key| &key.conkey[..key.nkeys as usize]).map(|&number| number as usize - 1).collect()
 }
 
-/// The tables that a table's foreign keys refer to.
+/// The tables that a table's foreign keys refer to. A key to a partitioned table has a twin for each partition, which
+/// is left out.
 pub fn referenced_tables(table: &Table) -> Vec<Oid> {
-    keys_of(table).iter().map(|key| key.confrelid).collect()
+    unsafe extern "C-unwind" {
+        fn get_partition_parent(partition: Oid, even_if_detached: bool) -> Oid;
+    }
+    let all: Vec<Oid> = keys_of(table).iter().map(|key| key.confrelid).collect();
+    // SAFETY: catalog look-ups; a partition has a parent.
+    let is_twin = |oid| unsafe {
+        pg_sys::get_rel_relispartition(oid) && all.contains(&protect(|| get_partition_parent(oid, true)))
+    };
+    all.iter().copied().filter(|&oid| !is_twin(oid)).collect()
 }
 
 /// Every foreign key from `from` to `to`.
