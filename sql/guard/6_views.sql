@@ -82,8 +82,8 @@ BEGIN ATOMIC
     GROUP BY p.target, p.relation, again.fix
     UNION ALL
     SELECT p.target, format('trigger %I is disabled on %s', t.tgname, p.relation),
-           format('ALTER TABLE %s ENABLE TRIGGER %I;', p.relation, t.tgname)
-    FROM part p JOIN pg_trigger t ON t.tgrelid = p.relation JOIN freshness.guard_trigger_kinds k ON k.name = t.tgname
+           again.fix
+    FROM part p JOIN pg_trigger t ON t.tgrelid = p.relation JOIN freshness.guard_trigger_kinds k ON k.name = t.tgname, again
     WHERE t.tgenabled NOT IN ('O', 'A')
     UNION ALL
     -- Bits 0 and 1 of tgtype are FOR EACH ROW and BEFORE.

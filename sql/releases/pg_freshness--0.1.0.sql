@@ -603,8 +603,8 @@ BEGIN ATOMIC
     GROUP BY p.target, p.relation, again.fix
     UNION ALL
     SELECT p.target, format('trigger %I is disabled on %s', t.tgname, p.relation),
-           format('ALTER TABLE %s ENABLE TRIGGER %I;', p.relation, t.tgname)
-    FROM part p JOIN pg_trigger t ON t.tgrelid = p.relation JOIN freshness.guard_trigger_kinds k ON k.name = t.tgname
+           again.fix
+    FROM part p JOIN pg_trigger t ON t.tgrelid = p.relation JOIN freshness.guard_trigger_kinds k ON k.name = t.tgname, again
     WHERE t.tgenabled NOT IN ('O', 'A')
     UNION ALL
     -- Bits 0 and 1 of tgtype are FOR EACH ROW and BEFORE.
@@ -1466,6 +1466,7 @@ CREATE TABLE freshness.queue_item (
     content_hash   bytea,
     history        bytea NOT NULL DEFAULT '',
     followers      bigint[],
+    unheard        integer NOT NULL DEFAULT 0,  -- the replaced tickets, just before this one, that have had no answer
     UNIQUE (class_id, key)
 ) USING heap WITH (fillfactor = 75);
 COMMENT ON TABLE freshness.queue_item IS 'internal: the items behind the queue view';
@@ -2792,10 +2793,10 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     FROM (SELECT * FROM s WHERE items > 0 AND down_since IS NULL OFFSET 0) s, LATERAL freshness.unclaimed_since(source, at) since
     WHERE since IS NOT NULL
     UNION ALL
-    SELECT 'leases_lapsing', NULL, freshness.source_key(q.name), '', g.lapsed_since,
+    SELECT 'leases_lapsing', NULL, s.name, '', g.lapsed_since,
            format('For %s, leases have run out and no request has been completed in time.', freshness.spell(g.lapsed_at - g.lapsed_since))
-    FROM freshness.queue_gate g JOIN freshness.queue_source q USING (source_id)
-    WHERE g.lapsed_at >= g.lapsed_since + interval '10 minutes' AND g.lapsed_since <= at
+    FROM freshness.queue_gate g JOIN freshness.queue_source q USING (source_id) JOIN s ON s.source = q.name
+    WHERE s.items > 0 AND g.lapsed_at >= g.lapsed_since + interval '10 minutes' AND g.lapsed_since <= at
       AND NOT EXISTS (SELECT FROM freshness.queue_report r WHERE r.source_id = g.source_id AND r.answers > 0)
 $$;
 COMMENT ON FUNCTION freshness.queue_symptoms IS 'internal: the checks on breakers, allowances, 304s, workers and leases';

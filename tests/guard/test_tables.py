@@ -243,7 +243,7 @@ def test_check_guards_finds_disabled_later_and_dropped_triggers(offers):
                   alter table offer disable trigger zz_freshness_guard""")
     assert len(problems(offers)) == 2
     for fix in offers.column("select fix from freshness.check_guards()"):
-        offers.run(fix)
+        offers.run(GUARD if fix.startswith("Call freshness.guard()") else fix)
     assert problems(offers) == []
     offers.run("drop trigger zz_freshness_guard on offer")
     assert problems(offers) == ["its guard's trigger was dropped"]

@@ -6,7 +6,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from tests.cluster import ROOT
-from tests.monitor.feeds import OFFICE_HOURS, alarms, day, ingest, maintain, offer, play
+from tests.monitor.feeds import GUARD, OFFICE_HOURS, alarms, day, ingest, maintain, offer, play
 
 ACME = "public.offer / acme"
 
@@ -146,7 +146,7 @@ def test_a_short_gap_after_the_first_load_sets_no_timetable(offers):
 def test_a_broken_guard(offers):
     offers.run("alter table offer disable trigger user")
     assert list(alarms(offers)) == [("broken_guard", "public.offer")]
-    offers.run("alter table offer enable trigger user")
+    offers.run(GUARD)
     assert alarms(offers) == {}
 
 

@@ -83,6 +83,8 @@ end
 $$;
 create table lease as select ticket, key from freshness.claim('globex', 2, '10 days', '2026-03-01 12:00');
 alter table lease add primary key (ticket);
+select freshness.ingest('offer', '{"supplier": "retired", "sku": "x", "source_version": 1, "tombstoned": true}', at => '2026-03-01');
+select freshness.forget_feed('offer', 'retired');
 select freshness.set_retention('audits', '30 days'), freshness.mute_alarm('maintenance');
 
 -- A value of each type. Its columns are named after the types.

@@ -136,10 +136,40 @@ def test_a_dead_feed_never_looks_static_nor_does_one_that_comes_back(db):
     assert daily_rate(db, 15) == pytest.approx(1, rel=0.1)
     assert all(rate is None or rate > 0.9 for rate in (daily_rate(db, day + 0.5) for day in range(15, 50)))
     assert daily_rate(db, 50) is None
-    batch(db, 60, 60)
-    assert daily_rate(db, 60) is None
-    batch(db, 61, 61)
-    assert daily_rate(db, 61) > 0.9
+    for day in range(60, 66):
+        batch(db, day, day)
+        assert (daily_rate(db, day + 0.2) or 1) > 0.8
+    assert daily_rate(db, 65.2) == pytest.approx(1, rel=0.2)
+
+
+@pytest.mark.parametrize("maintained", [False, True])
+def test_edits_by_hand_do_not_make_a_dead_feed_look_static(db, maintained):
+    """Without maintain's silence alarm, only the window can tell a trickle from the feed."""
+    guard(db, polled=False)
+    batch(db, 0, 1)
+    db.run(f"update offer set tombstoned = true, observed_at = {START} + '20 hours' where sku = 200")
+    assert daily_rate(db, 1) is None
+    for day in range(1, 70):
+        if day < 20 or maintained or day % 5 == 0:
+            batch(db, day, day + 1, items=199 if day < 20 else 1)
+        if maintained:
+            db.run(f"select freshness.maintain({START} + '{day} days 1 hour')")
+        assert (daily_rate(db, day + 0.1) or 1) > 0.2, day
+
+
+def test_an_outage_of_a_weekday_feed(db):
+    guard(db, polled=False)
+    for day in [day for day in range(23) if day % 7 < 5] + [32]:
+        batch(db, day + 0.4, day + 1)
+    assert daily_rate(db, 32.5) > 0.6
+
+
+def test_batches_too_rare_to_judge_give_no_rate(db):
+    guard(db, polled=False)
+    for fortnight in range(4):
+        for minute in range(5):
+            batch(db, 14 * fortnight + minute / 1440, 10 * fortnight + minute + 1, items=20)
+    assert [daily_rate(db, day) for day in (42.1, 45, 50, 55)] == [None] * 4
 
 
 def test_a_weekly_batch_is_no_stall(db):
@@ -193,13 +223,38 @@ def test_a_renamed_key_has_no_rate_until_the_next_run(db):
 
 
 @pytest.mark.parametrize(
-    "pause", ["select freshness.guard('offer', log_changes => false)", "drop trigger zz_freshness_guard on offer"]
+    "pause",
+    [
+        "select freshness.guard('offer', log_changes => false)",
+        "drop trigger zz_freshness_guard on offer",
+        "alter table offer disable trigger user",
+    ],
 )
 def test_time_with_no_log_is_not_quiet(db, pause):
     replay_until_now(db)
     db.run(pause)
     db.run("update offer set cents = 99, source_version = 99, observed_at = now(); select freshness.guard('offer')")
     assert daily_rate(db, field_class="cents") is None
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "alter table offer alter sku type text; select freshness.guard('offer', 'observed_at')",
+        "alter table offer add shop int default 1, drop constraint offer_pkey, add primary key (shop, sku);"
+        "select freshness.guard('offer', 'observed_at')",
+        "begin; set local freshness.repair = 'renumber'; update offer set sku = -sku; commit",
+    ],
+)
+def test_rows_under_new_keys_do_not_look_static(db, migration):
+    db.run("""create table offer (sku int primary key, price int, observed_at timestamptz, tombstoned bool);
+              select freshness.guard('offer', 'observed_at');
+              insert into offer select sku, 0, now() from generate_series(1, 50) sku""")
+    for _ in range(5):
+        db.run("update offer set price = price + mod(sku, 2), observed_at = now()")
+    assert daily_rate(db) > 1000
+    db.run(migration)
+    assert daily_rate(db) is None
 
 
 def test_one_backdated_row_does_not_date_the_whole_log(db):

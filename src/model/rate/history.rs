@@ -3,12 +3,9 @@
 //! The log has no unchanged polls, and needs none: whatever time was watched outside a changed gap was quiet.
 
 use super::profile::HORIZON;
+use super::stream::Stream;
 use crate::model::error::{Kind, Result};
 use crate::model::time::{Span, Timestamp};
-
-/// A silence is a stall if it lasts this long, and this many times as long as the feed's third longest.
-const SHORTEST_STALL: Span = Span::seconds(2 * 86_400);
-const STALL_FACTOR: f64 = 4.0;
 
 /// What a log entry says of its item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,15 +77,22 @@ impl Window {
         }
         Ok(Self { start: at - history.min(HORIZON), end: at })
     }
+
+    pub fn length(&self) -> Span {
+        self.end - self.start
+    }
+
+    /// Whether a change at this time is inside it.
+    fn holds(&self, time: Timestamp) -> bool {
+        self.start < time && time <= self.end
+    }
 }
 
 impl Item {
     /// The entries in the window that are changes.
     fn changes(&self, window: Window) -> impl Iterator<Item = &Entry> {
         let is_change = |entry: &Entry| matches!(entry.step, Step::Changed(_) | Step::Deleted);
-        self.entries
-            .iter()
-            .filter(move |entry| is_change(entry) && entry.as_of > window.start && entry.as_of <= window.end)
+        self.entries.iter().filter(move |entry| is_change(entry) && window.holds(entry.as_of))
     }
 }
 
@@ -98,46 +102,30 @@ pub struct Feed {
     pub window: Window,
     /// An item that the log does not see appear has been watched since then.
     log_start: Timestamp,
-    /// Until when a change would have come as a message: soon after the last one, since the stream may have died.
-    pushed_until: Option<Timestamp>,
-    /// The times, in order, in which the stream seems to have been broken.
-    stalls: Vec<Window>,
+    stream: Option<Stream>,
     /// Whether messages bring most of the changes.
     mostly_pushed: bool,
 }
 
-/// The third longest silence between these times, and the silences that are out of all proportion to it.
-fn habit_and_stalls(mut times: Vec<Timestamp>) -> (Span, Vec<Window>) {
-    times.sort_unstable();
-    let silences = || times.windows(2).map(|pair| Window { start: pair[0], end: pair[1] });
-    let mut longest = [Span::ZERO; 4];
-    for silence in silences() {
-        longest[0] = silence.end - silence.start;
-        longest.sort_unstable();
-    }
-    let limit = Span::from_seconds(STALL_FACTOR * longest[1].as_seconds()).max(SHORTEST_STALL);
-    (longest[1], silences().filter(|silence| silence.end - silence.start > limit).collect())
-}
-
 impl Feed {
-    /// Sorts the entries, and judges how the source is fed. `polled` is the guard's setting.
-    pub fn new(mut items: Vec<Item>, window: Window, log_start: Timestamp, polled: bool) -> Self {
-        items.iter_mut().for_each(|item| item.entries.sort_by_key(|entry| entry.as_of));
-        let changes = || items.iter().filter(|_| !polled).flat_map(|item| item.changes(window));
-        let messages = || changes().filter(|change| change.last_seen.is_none());
-        let first_entry = items.iter().filter_map(|item| item.entries.first()).map(|entry| entry.as_of).min();
-        let appeared = |item: &Item| item.entries.first().is_some_and(|entry| entry.step == Step::Appeared);
-        let start = first_entry.map(|first| if items.iter().all(appeared) { first } else { first.min(log_start) });
-        let times = changes().map(|change| change.as_of).chain(start.max(Some(window.start)));
-        let (habit, stalls) = habit_and_stalls(times.collect());
-        Self {
-            pushed_until: messages().map(|change| change.as_of).max().map(|last| last + Span(habit.0 / 2)),
-            stalls,
-            mostly_pushed: 2 * messages().count() >= changes().count(),
-            items,
-            window,
-            log_start,
+    /// Sorts the entries, and judges how the source is fed. `outages` are its silence alarms.
+    pub fn new(mut items: Vec<Item>, window: Window, log_start: Timestamp, outages: &[Window]) -> Self {
+        let (mut messages, mut looks, mut start) = (Vec::new(), Vec::new(), window.end);
+        for item in &mut items {
+            item.entries.sort_by_key(|entry| entry.as_of);
+            let first = item.entries.first();
+            start = start.min(first.map_or(log_start, |first| match first.step {
+                Step::Appeared => first.as_of,
+                _ => first.as_of.min(log_start),
+            }));
+            // A deletion may be anybody's doing.
+            for change in item.changes(window).filter(|change| change.step != Step::Deleted) {
+                if change.last_seen.is_some() { &mut looks } else { &mut messages }.push(change.as_of);
+            }
         }
+        let (mostly_pushed, watched) =
+            (messages.len() >= looks.len(), Window { start: start.max(window.start), ..window });
+        Self { items, window, log_start, stream: Stream::new(messages, looks, watched, outages), mostly_pushed }
     }
 
     /// When a field class first changed, in the entries that were read.
@@ -151,8 +139,11 @@ impl Feed {
         let (start, end) = (self.window.start.max(class.since), self.window.end);
         // A polled item is known only up to its last look; silence about a pushed one is news.
         let pushed = item.changes(self.window).map(|change| change.last_seen.is_none()).max();
-        let pushed_until = self.pushed_until.filter(|_| pushed.unwrap_or(self.mostly_pushed));
-        let stalls = if pushed_until.is_some() { self.stalls.as_slice() } else { &[] };
+        let stream = self.stream.as_ref().filter(|_| pushed.unwrap_or(self.mostly_pushed));
+        if pushed == Some(true) && stream.is_none() {
+            return;
+        }
+        let stalls = stream.map_or(&[][..], |stream| &stream.stalls);
         let add_quiet = |gaps: &mut Vec<Gap>, since: Timestamp, until: Timestamp| {
             let mut since = since.max(start);
             for stall in stalls.iter().chain([&Window { start: end, end }]) {
@@ -166,18 +157,19 @@ impl Feed {
         let mut quiet_since = was_live.then_some(self.log_start);
         for &Entry { step, as_of, last_seen } in &item.entries {
             match (step, quiet_since) {
-                (Step::Appeared, None) => quiet_since = Some(as_of),
+                (Step::Appeared, _) => quiet_since = Some(as_of),
                 (Step::Changed(other), _) if other != class.number => {}
                 (Step::Changed(_) | Step::Deleted, Some(quiet)) => {
                     let since = last_seen.unwrap_or(as_of).max(start - HORIZON).min(as_of);
                     add_quiet(gaps, quiet, since);
-                    gaps.extend((start < as_of && as_of <= end).then_some(Gap { since, until: as_of, changed: true }));
+                    let watched = Window { start, end }.holds(as_of) && !stalls.iter().any(|stall| stall.holds(as_of));
+                    gaps.extend(watched.then_some(Gap { since, until: as_of, changed: true }));
                     quiet_since = (step != Step::Deleted).then_some(as_of);
                 }
                 _ => {}
             }
         }
-        if let (Some(since), Some(until)) = (quiet_since, item.as_of.max(pushed_until)) {
+        if let (Some(since), Some(until)) = (quiet_since, item.as_of.max(stream.map(|stream| stream.alive_until))) {
             add_quiet(gaps, since, until);
         }
     }
@@ -188,14 +180,14 @@ mod tests {
     use super::*;
 
     /// The gaps of class 0, as (since, until, changed), in a window from 100 to 200.
-    fn gaps_of(entries: &[(Step, i64, Option<i64>)], as_of: i64, polled: bool) -> Vec<(i64, i64, bool)> {
+    fn gaps_of(entries: &[(Step, i64, Option<i64>)], as_of: i64) -> Vec<(i64, i64, bool)> {
         let entry = |&(step, at, seen): &(_, _, Option<i64>)| Entry {
             step,
             as_of: Timestamp(at),
             last_seen: seen.map(Timestamp),
         };
         let item = Item { as_of: Some(Timestamp(as_of)), live: true, entries: entries.iter().map(entry).collect() };
-        let feed = Feed::new(vec![item], Window { start: Timestamp(100), end: Timestamp(200) }, Timestamp(0), polled);
+        let feed = Feed::new(vec![item], Window { start: Timestamp(100), end: Timestamp(200) }, Timestamp(0), &[]);
         let mut gaps = Vec::new();
         feed.add_gaps(&feed.items[0], Class { number: 0, since: Timestamp(0) }, &mut gaps);
         gaps.iter().map(|gap| (gap.since.0, gap.until.0, gap.changed)).collect()
@@ -209,34 +201,26 @@ mod tests {
     #[test]
     fn a_polled_item_is_watched_until_its_last_look() {
         let entries = [(Step::Changed(0), 105, Some(95)), (Step::Changed(1), 130, Some(120))];
-        assert_eq!(gaps_of(&entries, 150, true), [(95, 105, true), (105, 150, false)]);
+        assert_eq!(gaps_of(&entries, 150), [(95, 105, true), (105, 150, false)]);
     }
 
     #[test]
-    fn a_pushed_item_is_watched_until_the_last_message() {
-        let entries = [(Step::Changed(0), 150, None), (Step::Appeared, 120, None), (Step::Changed(1), 170, None)];
-        assert_eq!(gaps_of(&entries, 150, false), [(120, 150, false), (150, 150, true), (150, 170, false)]);
-    }
-
-    #[test]
-    fn a_long_silence_is_a_stall_unless_it_is_the_feeds_habit() {
-        let stalled = |days: &[i64]| {
-            let (_, found) = habit_and_stalls(days.iter().map(|day| Timestamp(day * Span::DAY.0)).collect());
-            found.iter().map(|stall| stall.start.0 / Span::DAY.0).collect::<Vec<_>>()
-        };
-        assert_eq!(stalled(&[0, 1, 2, 3, 20, 21, 27]), [3, 21]);
-        assert_eq!(stalled(&[0, 7, 14, 21, 28]), [0; 0]);
-        assert_eq!(stalled(&[0, 27]), [0]);
+    fn a_pushed_item_is_watched_until_soon_after_the_last_message() {
+        let others = (1..=10).map(|n| (Step::Changed(1), 120 + 4 * n, None));
+        let entries: Vec<_> =
+            [(Step::Changed(0), 148, None), (Step::Appeared, 120, None)].into_iter().chain(others).collect();
+        assert_eq!(gaps_of(&entries, 150), [(120, 148, false), (148, 148, true), (148, 162, false)]);
+        assert_eq!(gaps_of(&entries[..2], 150), []);
     }
 
     #[test]
     fn a_deletion_is_one_change_and_the_dead_are_not_watched() {
         let entries = [(Step::Deleted, 130, Some(120)), (Step::Deleted, 130, Some(120)), (Step::Appeared, 180, None)];
-        assert_eq!(gaps_of(&entries, 190, true), [(100, 120, false), (120, 130, true), (180, 190, false)]);
+        assert_eq!(gaps_of(&entries, 190), [(100, 120, false), (120, 130, true), (180, 190, false)]);
     }
 
     #[test]
     fn nothing_after_the_window_counts() {
-        assert_eq!(gaps_of(&[(Step::Changed(0), 210, Some(190))], 300, true), [(100, 190, false)]);
+        assert_eq!(gaps_of(&[(Step::Changed(0), 210, Some(190))], 300), [(100, 190, false)]);
     }
 }

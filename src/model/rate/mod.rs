@@ -14,4 +14,5 @@ pub mod risk;
 pub mod samples;
 #[cfg(test)]
 mod simulations;
+mod stream;
 pub mod tally;

@@ -93,12 +93,23 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
         return Ok(());
     };
     guard.settings.id = id;
-    // While it had no trigger, nothing was logged.
     let old = lookup::settings_of(table).ok().flatten().filter(|old| old.id == id);
-    let old = old.unwrap_or_else(|| Settings { log_changes: false, ..guard.settings.clone() });
-    let is_gone = |column: &str| table.shape().find(column).is_none();
-    let fresh_classes = guard.settings.continue_log(&old, is_gone);
+    let sql = "SELECT FROM freshness.with_partitions($1) part JOIN pg_trigger t ON t.tgrelid = part
+               WHERE t.tgfoid = 'freshness.guard_row'::regproc AND t.tgenabled NOT IN ('O', 'A')";
+    let was_on = old.is_some() && as_extension_owner(|| Query::volatile(sql).bind(table.oid()).run()) == 0;
+    let mut old = old.unwrap_or_else(|| guard.settings.clone());
     // A column that is gone was renamed. One that is still there has lost its role to another.
+    let is_gone = |column: &str| table.shape().find(column).is_none();
+    let renamed = |(old, new): (&String, &String)| old == new || is_gone(old);
+
+    // The log goes on only if it missed nothing, and its keys still name the rows.
+    let key_types =
+        |settings: &Settings| settings.key.iter().map(|name| settings.types.get(name).cloned()).collect::<Vec<_>>();
+    let same_key =
+        key_types(&old) == key_types(&guard.settings) && old.key.iter().zip(&guard.settings.key).all(renamed);
+    old.log_changes &= was_on && same_key;
+    let fresh_classes = guard.settings.continue_log(&old, is_gone);
+
     let new = &guard.settings;
     let ordering = |settings: &Settings| -> Vec<String> {
         settings.key.iter().chain(&settings.epoch).chain([&settings.version]).cloned().collect()
@@ -106,7 +117,6 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
     let is_time =
         |settings: &Settings| settings.types.get(&settings.version).is_some_and(|name| name.starts_with("timestamp"));
     let (before, after) = (ordering(&old), ordering(new));
-    let renamed = |(old, new): (&String, &String)| old == new || is_gone(old);
     let same = old.key.len() == new.key.len()
         && before.len() == after.len()
         && before.iter().zip(&after).all(renamed)

@@ -84,7 +84,8 @@ impl Writer {
         Ok(())
     }
 
-    fn log_change<'a>(
+    /// Logs each field class that a write moved, or a first sighting.
+    pub fn log_change<'a>(
         &self,
         outcome: Outcome,
         old: Option<&Cells<'a>>,

@@ -30,10 +30,15 @@ struct Update<'w, 'a> {
 pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     let (guard, old, new) = (&*writer.guard, trigger.row(), trigger.new_row());
     writer.log_repair(&new, "update")?;
+    let moved_key = guard.key.iter().find(|column| !old.same(&new, column));
     if writer.foreign_key_action.is_some() || writer.repair.is_some() && writer.batch().is_none() {
+        // The log has nothing under the new key, which must not pass for an item that never changed.
+        if moved_key.is_some() && guard.settings.log_changes {
+            writer.log_change(Outcome::Inserted, None, None, &new)?;
+        }
         return Ok(trigger.proceed(&[]));
     }
-    if let Some(column) = guard.key.iter().find(|column| !old.same(&new, column)) {
+    if let Some(column) = moved_key {
         return Err(violation(
             trigger,
             format!("cannot change key column \"{}\"", column.name),

@@ -53,9 +53,10 @@ pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<Vec<Source>>
     })?;
     let source = |(name, number): (String, usize)| {
         let (keys, items) = std::mem::take(&mut items.by_source[number]);
-        Source { name, keys, feed: Feed::new(items, window, log_start, guard.settings.polled) }
+        let outages = as_extension_owner(|| outages(guard, &name))?;
+        Ok(Source { name, keys, feed: Feed::new(items, window, log_start, &outages) })
     };
-    Ok(std::mem::take(&mut items.numbers).into_iter().map(source).collect())
+    std::mem::take(&mut items.numbers).into_iter().map(source).collect()
 }
 
 /// The table's rows, tombstones included, with no entries yet.
@@ -112,10 +113,12 @@ fn read_log(table: &Table, guard: &Guard, window: Window, items: &mut Items) -> 
 
 /// One row of the log.
 fn entry(guard: &Guard, row: Row<'_>) -> Result<Option<Entry>> {
-    let previous_as_of: Option<Timestamp> = row.get(4)?;
+    let (previous_as_of, look): (Option<Timestamp>, bool) = (row.get(4)?, row.get(5)?);
     let step = match row.get(1)? {
         "inserted" | "revived" => Step::Appeared,
         "deleted" => Step::Deleted,
+        // The first look at a row that had never been observed.
+        _ if look && previous_as_of.is_none() => Step::Appeared,
         _ => {
             let name: Option<&str> = row.get(2)?;
             let Some(class) = guard.classes.iter().position(|(class, _)| Some(class.as_str()) == name) else {
@@ -124,7 +127,6 @@ fn entry(guard: &Guard, row: Row<'_>) -> Result<Option<Entry>> {
             Step::Changed(class as u32)
         }
     };
-    let look: bool = row.get(5)?;
     Ok(Some(Entry { step, as_of: row.get(3)?, last_seen: previous_as_of.filter(|_| look) }))
 }
 
@@ -135,4 +137,11 @@ fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
     let first = Query::stable(sql).bind(guard.id()).first(|row| row.get::<Option<Timestamp>>(0))?.flatten();
     let began = guard.settings.log_began();
     Ok(first.map_or(began, |first| if began > window.end { first } else { first.max(began) }))
+}
+
+/// When the source was under a silence alarm. Those remember what is usual for longer than any window does.
+fn outages(guard: &Guard, source: &str) -> Result<Vec<Window>> {
+    let sql = "SELECT since, cleared_at FROM freshness.alarm_episode
+               WHERE (alarm, source, guard_id) = ('silence', freshness.source_key($2), $1)";
+    Query::stable(sql).bind(guard.id()).bind(source).map(|row| Ok(Window { start: row.get(0)?, end: row.get(1)? }))
 }
