@@ -187,7 +187,8 @@ def test_readings_are_read_as_ingest_reads_rows(catalogue):
 
 def test_a_table_with_no_tombstone_column_can_be_told_that_an_item_is_gone(db):
     db.run("""create table plain (k int primary key, price int, observed_at timestamptz);
-              select freshness.guard('plain', 'observed_at', tombstone => ''); insert into plain values (1, 1, now())""")
+              select freshness.guard('plain', 'observed_at', tombstone => '');
+              insert into plain values (1, 1, now())""")
     rows = [{"k": 1, "Tombstoned": "True"}, {"k": 1, "price": 1, "tombstoned": ""}]
     assert db.column("select finding::text from freshness.record_audit('plain', %s)", Jsonb(rows)) == [
         "drift",

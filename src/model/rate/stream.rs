@@ -47,7 +47,13 @@ impl Stream {
         if let Some(last) = stalls.last_mut().filter(|last| watched.end - last.end < SHORTEST_STALL) {
             last.end = watched.end;
         }
-        stalls.extend(outages);
+        // An alarm dates from when changes were first missed. When a long one fills the window, the lull before it
+        // must not be all that is left to learn from.
+        stalls.extend(outages.iter().map(|&Window { start, end }| {
+            let is_long = end.min(watched.end) - start > SHORTEST_STALL;
+            let before = times.iter().copied().rfind(|&time| time <= start - SHORTEST_STALL);
+            Window { start: if is_long { before.unwrap_or(start.min(watched.start)) } else { start }, end }
+        }));
         stalls.sort_by_key(|stall| stall.start);
         Some(Self { alive_until: marks(messages).last()? + Span(habit.0 / 2), stalls })
     }
