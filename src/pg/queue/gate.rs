@@ -10,10 +10,11 @@ use crate::model::rate::local_time::midnight;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::cells::Columns;
 use crate::pg::sys::cursor::Locked;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::memory::Scratch;
-use crate::pg::sys::rows::{Columns, Row};
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::snapshot::Statement;
 use crate::pg::sys::table::Table;
 
@@ -210,9 +211,10 @@ impl Gate {
 fn count_items(class_id: i32, items: i64) -> Result<()> {
     let table = Heap::open("queue_class")?;
     if let Locked::Yes(row) = table.cursor("queue_class_pkey", 1)?.lock(&[class_id.into()], true, |_| Ok(true))? {
-        let mut values = row.values();
-        values[3] = (row.get::<i64>(3)? + items).into();
-        table.update(row, &values);
+        let mut class = Columns::of(row);
+        let (id, source_id, name, count): (i32, i32, &str, i64) =
+            (class.take()?, class.take()?, class.take()?, class.take()?);
+        table.update(row, &[id.into(), source_id.into(), name.into(), (count + items).into()]);
     }
     Ok(())
 }

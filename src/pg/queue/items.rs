@@ -4,9 +4,10 @@ use crate::model::error::Result;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::time::Timestamp;
+use crate::pg::sys::cells::Columns;
 use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::heap::Heap;
-use crate::pg::sys::rows::{Columns, Row};
+use crate::pg::sys::rows::Row;
 
 // The columns that are tested before a row is locked.
 pub const CLASS_ID: usize = 1;

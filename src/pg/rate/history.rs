@@ -9,6 +9,7 @@ use crate::model::rate::history::{Entry, Feed, Item, Step, Window};
 use crate::model::time::Timestamp;
 use crate::pg::guard::layout::{Column, Columns, Guard};
 use crate::pg::sys::backend::as_extension_owner;
+use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::maintenance::as_maintenance;
 use crate::pg::sys::rows::Row;
@@ -35,12 +36,13 @@ struct Items {
 /// A row of a query that selects only some of a table's columns.
 struct Selection<'a, 'c> {
     columns: &'c [&'c Column],
-    values: Vec<Value<'a>>,
+    cells: Cells<'a>,
 }
 
 impl<'a> Columns<'a> for Selection<'a, '_> {
     fn get(&self, column: &Column) -> Value<'a> {
-        self.values[self.columns.iter().position(|selected| selected.index == column.index).expect("it was selected")]
+        self.cells
+            .value(self.columns.iter().position(|selected| selected.index == column.index).expect("it was selected"))
     }
 }
 
@@ -68,7 +70,7 @@ fn read_rows(table: &Table, guard: &Guard) -> Result<Items> {
     let (mut items, mut progress) = (Items::default(), Progress::new(table.name(), "rows read"));
     Query::stable(&sql).stream(BATCH, |rows| {
         for row in rows {
-            let row = Selection { columns: &columns, values: row.values() };
+            let row = Selection { columns: &columns, cells: Cells::from(*row) };
             let item = Item { as_of: guard.dates(&row)?.as_of(), live: guard.is_live(&row)?, entries: Vec::new() };
             items.add(&guard.source_of(&row)?, guard.key_json(&row)?.text().into(), item);
         }

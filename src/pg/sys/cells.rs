@@ -2,10 +2,11 @@
 
 use pgrx::pg_sys::{self, Datum};
 
-use super::datum::Value;
+use super::datum::{FromDatum, Value};
 use super::error::protect;
 use super::memory;
 use super::rows::{Row, Shape};
+use crate::model::error::Result;
 
 #[derive(Clone, Copy)]
 pub struct Cells<'a> {
@@ -71,5 +72,29 @@ impl<'a> From<Row<'a>> for Cells<'a> {
             pg_sys::heap_deform_tuple(row.tuple, row.shape.desc, datums, nulls);
             Self::from_arrays(row.shape, datums, nulls)
         }
+    }
+}
+
+/// A row's columns, read in order.
+pub struct Columns<'a> {
+    cells: Cells<'a>,
+    next: usize,
+}
+
+impl<'a> Columns<'a> {
+    /// Starts at the first column.
+    pub fn of(row: Row<'a>) -> Self {
+        Self { cells: row.into(), next: 0 }
+    }
+
+    /// The next column.
+    #[inline(always)]
+    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
+        self.next += 1;
+        self.cells.value(self.next - 1).get()
+    }
+
+    pub fn skip(&mut self, columns: usize) {
+        self.next += columns;
     }
 }

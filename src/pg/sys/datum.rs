@@ -68,9 +68,8 @@ impl<'a> Value<'a> {
     /// Reads it as `T`, if it is of that type or of a domain over it.
     #[inline]
     pub fn get<T: FromDatum<'a>>(self) -> Result<T> {
-        if !T::accepts(self.type_oid) && !T::accepts(base_type(self.type_oid)) {
-            let name = type_name(self.type_oid);
-            return Err(Kind::DatatypeMismatch.error(format!("unexpected value of type {name}")));
+        if !T::accepts(self.type_oid) {
+            check_domain(self.type_oid, T::accepts)?;
         }
         match self.datum {
             // SAFETY: the type was just checked.
@@ -85,6 +84,15 @@ impl<'a, T: IntoDatum + 'a> From<T> for Value<'a> {
     fn from(value: T) -> Self {
         Self { datum: value.into_datum(), type_oid: T::type_oid(), life: PhantomData }
     }
+}
+
+/// Refuses a type unless it is a domain over one that is accepted. Out of line, to keep `Value::get` small.
+#[inline(never)]
+fn check_domain(type_oid: Oid, accepts: fn(Oid) -> bool) -> Result<()> {
+    if accepts(base_type(type_oid)) {
+        return Ok(());
+    }
+    Err(Kind::DatatypeMismatch.error(format!("unexpected value of type {}", type_name(type_oid))))
 }
 
 /// The type under any domains.

@@ -97,17 +97,6 @@ impl<'a> Row<'a> {
         Self { tuple, shape }
     }
 
-    /// Every column in one pass, which beats several calls of `value`.
-    pub fn values(self) -> Vec<Value<'a>> {
-        let len = self.shape.len();
-        let (mut datums, mut nulls) = (vec![Datum::from(0); len], vec![false; len]);
-        // SAFETY: both arrays have a place for each column, and each datum has its column's type.
-        unsafe {
-            pg_sys::heap_deform_tuple(self.tuple, self.shape.desc, datums.as_mut_ptr(), nulls.as_mut_ptr());
-            (0..len).map(|c| Value::from_raw((!nulls[c]).then_some(datums[c]), self.shape.type_oid(c))).collect()
-        }
-    }
-
     #[inline]
     pub fn value(self, column: usize) -> Value<'a> {
         let type_oid = self.shape.type_oid(column);
@@ -142,27 +131,6 @@ impl<'a> Row<'a> {
                 (*self.shape.desc).tdtypeid,
             )
         }
-    }
-}
-
-/// A row's columns, read in order.
-pub struct Columns<'a>(std::vec::IntoIter<Value<'a>>);
-
-impl<'a> Columns<'a> {
-    /// Starts at the first column.
-    pub fn of(row: Row<'a>) -> Self {
-        Self(row.values().into_iter())
-    }
-
-    /// The next column.
-    #[inline]
-    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
-        self.0.next().expect("the table has this column").get()
-    }
-
-    /// Passes over one or more columns.
-    pub fn skip(&mut self, columns: usize) {
-        self.0.nth(columns - 1);
     }
 }
 
