@@ -10,8 +10,8 @@ use crate::pg::sys::jsonb::Container;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{ColumnDefault, Table};
 
-/// What a field is to the guard.
-struct Duty {
+/// The part that a field plays in a write.
+struct Part {
     role: Role,
     default: Option<ColumnDefault>,
 }
@@ -54,7 +54,7 @@ pub struct Reader<'t> {
     action: Action,
     /// The source of a snapshot, which its rows need not repeat.
     source: Option<Value<'t>>,
-    fields: Vec<(Field, Duty)>,
+    fields: Vec<(Field, Part)>,
     objects: Objects<'t>,
 }
 
@@ -72,14 +72,14 @@ impl<'t> Reader<'t> {
             let takes_default =
                 role == Role::Value || action == Action::Write && guard.valid_until.as_ref().is_some_and(is);
             let default = if takes_default { table.default_of(column.index) } else { None };
-            (Field::new(column), Duty { role, default })
+            (Field::new(column), Part { role, default })
         };
         let fields: Vec<_> = guard
             .key
             .iter()
             .chain(guard.written())
             .map(field)
-            .filter(|(_, duty)| action == Action::Write || duty.role != Role::Value)
+            .filter(|(_, part)| action == Action::Write || part.role != Role::Value)
             .collect();
         let objects = Objects::new(table, fields.iter().map(|(field, _)| field));
         Self { table, guard, mode, action, source, fields, objects }
@@ -140,8 +140,8 @@ impl<'t> Reader<'t> {
     }
 
     /// Whether even a delete must bring this column.
-    fn is_needed(&self, (field, duty): &(Field, Duty)) -> bool {
-        duty.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
+    fn is_needed(&self, (field, part): &(Field, Part)) -> bool {
+        part.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
     }
 
     fn is_source(&self, column: &Column) -> bool {
@@ -157,7 +157,7 @@ impl<'t> Reader<'t> {
         for place in 0..self.fields.len() {
             let live = self.fields[place].1.role != Role::Value || guard.is_live(&row)?;
             let mut value = self.fields[place].0.read(number, given(place), live)?;
-            let (field, duty) = &self.fields[place];
+            let (field, part) = &self.fields[place];
             if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
                 if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
                     let problem = format!(
@@ -177,8 +177,8 @@ impl<'t> Reader<'t> {
             if !live && value.is_none_or(|value| value.is_null() && is_required()) {
                 row.keeps.push(field.column.index);
             }
-            match (value, &duty.default) {
-                (value, _) if duty.role == Role::Identity && value.is_none_or(Value::is_null) => {
+            match (value, &part.default) {
+                (value, _) if part.role == Role::Identity && value.is_none_or(Value::is_null) => {
                     let problem = if value.is_none() { "is missing" } else { "is null" };
                     return Err(field.error(
                         Kind::NullValue,
@@ -192,7 +192,7 @@ impl<'t> Reader<'t> {
                     row.set(&field.column, default.evaluate());
                     row.keeps.extend(Some(field.column.index).filter(|_| default.varies));
                 }
-                (None, None) if duty.role == Role::Value && live => {
+                (None, None) if part.role == Role::Value && live => {
                     let hint = "A live row needs every feed column, or it would keep part of an older version. Send null if there is no value.";
                     return Err(field.error(Kind::NullValue, number, "is missing", hint));
                 }
