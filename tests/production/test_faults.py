@@ -114,3 +114,22 @@ def test_a_write_that_dies_leaves_nothing(server, write, fault):
         assert db.rows(sql) == outcome
         carry_on(db)
         server.tool("pg_amcheck", "--heapallindexed", "--schema=freshness", "--schema=public", name)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "acquire('acme')",
+        """ingest('single', '{"k": 1, "source_version": 2, "tombstoned": true}')""",
+    ],
+)
+def test_a_wait_that_times_out_gives_postgresqls_own_error(call):
+    with running({}, {"RUST_BACKTRACE": "1"}) as cluster, closing(cluster.connect()) as holder:
+        holder.run("""create extension if not exists pg_freshness; select freshness.set_source('acme', 1);
+            create table single (k int primary key, v int not null, source_version int, observed_at timestamptz,
+                                 tombstoned bool); select freshness.guard('single')""")
+        holder.run(f"begin; select freshness.{call}")
+        waiter = holder.connect()
+        waiter.run("set lock_timeout = '50ms'")
+        error = waiter.fails("55P03", f"select freshness.{call}")
+        assert (error.source_function, error.message_detail) == ("ProcessInterrupts", None)

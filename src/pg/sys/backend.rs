@@ -40,9 +40,19 @@ pub fn check_for_interrupts() {
     // SAFETY: `CHECK_FOR_INTERRUPTS`; a signal handler sets the flag, hence the volatile read.
     unsafe {
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
-            pg_sys::ProcessInterrupts();
+            process_interrupts();
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn process_interrupts() {
+    unsafe extern "C-unwind" {
+        fn ProcessInterrupts();
+    }
+    // SAFETY: it takes nothing, and the closure owns nothing.
+    unsafe { super::error::protect(|| ProcessInterrupts()) }
 }
 
 /// A draw from [0, 1) by SQL's `random()`, so `setseed` repeats it.

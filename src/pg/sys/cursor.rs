@@ -7,10 +7,25 @@ use pgrx::pg_sys::{self, LockWaitPolicy, TM_Result};
 
 use super::backend;
 use super::datum::Value;
+use super::error::protect;
 use super::index::{Index, Scan};
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::{Kind, Result};
+
+// A wait may well end in a deadlock or a time-out, and that error must reach the client whole.
+unsafe extern "C-unwind" {
+    fn heap_lock_tuple(
+        table: pg_sys::Relation,
+        row: pg_sys::HeapTuple,
+        command: pg_sys::CommandId,
+        mode: pg_sys::LockTupleMode::Type,
+        policy: LockWaitPolicy::Type,
+        follow_updates: bool,
+        buffer: *mut pg_sys::Buffer,
+        failure: *mut pg_sys::TM_FailureData,
+    ) -> TM_Result::Type;
+}
 
 /// What came of asking for a row's lock.
 pub enum Locked<T> {
@@ -74,8 +89,9 @@ impl<'a> Cursor<'a> {
                 let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
                 let (table, command) = (self.table.0, pg_sys::GetCurrentCommandId(true));
                 let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
-                let result =
-                    pg_sys::heap_lock_tuple(table, &mut place, command, mode, policy, false, &mut buffer, &mut failure);
+                let result = protect(|| {
+                    heap_lock_tuple(table, &mut place, command, mode, policy, false, &mut buffer, &mut failure)
+                });
                 pg_sys::ReleaseBuffer(buffer);
                 (result, pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32)
             };

@@ -7,10 +7,21 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, TransactionId};
 
 use super::datum::Value;
+use super::error::protect;
 use super::index::{Index, Scan};
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::Result;
+
+// A wait may well end in a deadlock or a time-out, and that error must reach the client whole.
+unsafe extern "C-unwind" {
+    fn XactLockTableWait(
+        writer: TransactionId,
+        table: pg_sys::Relation,
+        row: pg_sys::ItemPointer,
+        why: pg_sys::XLTW_Oper::Type,
+    );
+}
 
 impl Table {
     /// The first row whose leading index columns equal `key`. If another transaction is writing it, waits for that.
@@ -19,7 +30,9 @@ impl Table {
             let Some((row, writer)) = self.find_dirty(index, key)? else { return Ok(None) };
             let Some(writer) = writer else { return Ok(Some(row)) };
             // SAFETY: no scan is open.
-            unsafe { pg_sys::XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None) };
+            unsafe {
+                protect(|| XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None))
+            };
         }
     }
 
