@@ -1,6 +1,6 @@
 //! When a stream of messages was alive. Its silence says that nothing changed only then.
 //!
-//! Every doubt is settled toward leaving time out, which makes rates too high or unknown, and never too low.
+//! Every doubt is settled toward leaving time out, since a rate that is too high or unknown is the safe mistake.
 
 use super::history::Window;
 use crate::model::time::{Span, Timestamp};

@@ -51,7 +51,7 @@ fn check(
     object: Container<'_>,
     members: &[(&str, Json<'_>)],
 ) -> Result<()> {
-    let member = |name: &str| members.iter().rfind(|member| member.0 == name).map(|member| member.1);
+    let member = |name: &str| members.iter().find(|member| member.0 == name).map(|member| member.1);
     let is_gone = member(tombstone).and_then(Json::unquoted) == Some("true");
     let mut feed_columns = guard.classes.iter().flat_map(|(_, columns)| columns);
     let flaw = if guard.key.iter().any(|column| matches!(member(&column.name), None | Some(Json::Null))) {

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, TM_Result};
 use super::datum::Value;
 use super::rows::Row;
 use super::table::Table;
-use super::{memory, text};
+use super::{backend, memory, text};
 use crate::model::error::Result;
 
 const ROWS_AT_ONCE: usize = 64;
@@ -37,7 +37,7 @@ impl Heap {
     pub fn open(name: &str) -> Result<Self> {
         // SAFETY: it reads variables; the checks take a C string.
         unsafe {
-            if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() {
+            if backend::is_read_only() || pg_sys::IsInParallelMode() {
                 let command = text::c_string(&format!("a write to freshness.{name}"));
                 pg_sys::PreventCommandIfReadOnly(command);
                 pg_sys::PreventCommandIfParallelMode(command);
