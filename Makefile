@@ -15,9 +15,8 @@ PROFILE ?= release
 # pgrx is built against one server's headers, so each newer major version has a cargo directory of its own.
 TARGET = target$(addprefix /pg,$(filter-out 15,$(MAJOR)))
 BUILD = target/extension/$(MAJOR)-$(PROFILE)
-FEATURES := base guard rate verdict allocation queue monitor shards roles
-SQL := $(foreach feature,$(FEATURES),$(sort $(wildcard sql/$(feature)/*.sql)))
-UPDATES := $(wildcard sql/updates/*.sql)
+SQL := $(addprefix sql/,$(shell cat sql/order))
+UPDATES := $(wildcard sql/pg_freshness--*--*.sql)
 
 XLOCALE = $(shell grep -s '^.define HAVE_XLOCALE_H' "$$($(PG_CONFIG) --includedir-server)/pg_config.h")
 PGRX = CARGO_TARGET_DIR=$(TARGET) PGRX_PG_CONFIG_PATH=$(shell command -v $(PG_CONFIG)) $(if $(XLOCALE),CPATH=$(CURDIR)/scripts/include)
@@ -65,6 +64,11 @@ endif
 # The mixed workload of the tests, for ten minutes.
 soak: build setup-tests
 	$(SERVER) SOAK_SECONDS=600 $(VENV)/bin/pytest -s tests/production/test_soak.py
+
+# Writes the script that updates the last release to this version.
+.PHONY: update-script
+update-script:
+	python3 scripts/update_script.py $(VERSION) $(SQL)
 
 # Freezes this version's SQL and a sample of what it stores.
 freeze: build setup-tests

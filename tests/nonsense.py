@@ -60,7 +60,7 @@ def over(aggregate, rows="true"):
 
 HAZARD = "freshness.hazard_from_polls(20, 3, '1 hour')"
 PROFILE = over("profile_agg(now() - n * interval '1 hour', now() - (n - 1) * interval '1 hour', n < 5)")
-TALLY = """freshness.profile_step('{"v1": {}}', now() - interval '1 hour', now(), true, 'UTC')"""
+TALLY = """freshness_internal.profile_step('{"v1": {}}', now() - interval '1 hour', now(), true, 'UTC')"""
 PRIOR = over("prior_agg(freshness.hazard_from_polls(20, n, '1 hour'))")
 DRIFT = over("drift_agg(n < 3, true)")
 AGE = over("age_agg(n * interval '1 minute', '10 minutes')")

@@ -16,7 +16,7 @@ def test_every_object_has_a_comment(shared_db):
 def test_no_function_can_be_diverted_by_search_path(shared_db):
     open_to_it = """
         select p.oid::regprocedure::text from pg_proc p join pg_language l on l.oid = p.prolang
-        where p.pronamespace = 'freshness'::regnamespace
+        where p.pronamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
           and (p.prosecdef or l.lanname = 'plpgsql' or l.lanname = 'sql' and p.prosqlbody is null)
           and not coalesce('search_path=pg_catalog, pg_temp' = any (p.proconfig), false)
     """

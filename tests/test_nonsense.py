@@ -13,12 +13,13 @@ from tests.nonsense import AFTERWARDS, JSONS, MEMBERS, NEED_CITUS, NONSENSE, OPT
 
 # SQL cannot pass a value of type internal: such functions are reached through their aggregates.
 FUNCTIONS = """
-    select proname, prokind, provolatile = 'v', prorettype = 'trigger'::regtype,
+    select pronamespace::regnamespace::text, proname, prokind, provolatile = 'v', prorettype = 'trigger'::regtype,
            array(select array[coalesce(nullif(proargnames[n], ''), n::text), format_type(proargtypes[n - 1], null),
                               pg_get_function_arg_default(p.oid, n)]
                  from generate_series(1, pronargs) n)
     from pg_proc p
-    where pronamespace = 'freshness'::regnamespace and 'internal'::regtype <> all (proargtypes)
+    where pronamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
+      and 'internal'::regtype <> all (proargtypes)
       and (has_function_privilege('public', oid, 'execute') or obj_description(oid) not like 'internal:%')
     order by 1, oid
 """
@@ -65,6 +66,7 @@ class Argument:
 
 @dataclass
 class Function:
+    schema: str
     name: str
     kind: str
     writes: bool
@@ -76,7 +78,7 @@ class Function:
         return [argument.sane(self.name) for argument in self.arguments]
 
     def query(self, values):
-        call = f"freshness.{self.name}({', '.join(values)})"
+        call = f"{self.schema}.{self.name}({', '.join(values)})"
         if self.kind == "f":
             return f"select {call}::text" if not self.is_trigger else f"select {call}"
         return f"select ({call} {'over ()' if self.kind == 'w' else ''})::text from generate_series(1, 3) line"

@@ -254,7 +254,7 @@ def test_a_new_table_inherits_nothing(offers):
     offers.run(f"drop table offer; {TABLE}; {GUARD}")
     assert ingest(offers, put(1, sku="x")) == ["inserted"]
     assert offers.rows("select * from freshness.change_log") == [] and stats(offers) == {"inserted": 1}
-    offers.run("select freshness.forget_orphans()")
+    offers.run("select freshness_internal.forget_orphans()")
     assert offers.value("select count(*) from freshness.tombstone") == 0
 
 

@@ -17,7 +17,7 @@ def test_all_is_well_in_an_unused_database(db):
 
 def test_every_alarm_is_documented_and_has_subjects_to_mute(db):
     guide, reference = ((ROOT / "docs" / page).read_text() for page in ("monitor.md", "reference/monitor.md"))
-    subjects = db.value("select pg_get_viewdef('freshness.alarm_subjects')")
+    subjects = db.value("select pg_get_viewdef('freshness_internal.alarm_subjects')")
     for alarm, severity, owner in db.rows("select alarm, severity, owner from freshness.alarm_kinds"):
         assert f"| `{alarm}` | {severity}, {owner}" in guide and f"`{alarm}`" in reference
         assert alarm in subjects
@@ -184,7 +184,7 @@ def test_an_alarm_that_stays_open_keeps_its_baseline_and_no_more(offers):
     play(offers, day(0), day(8), "10", step="6 hours")
     play(offers, day(8), day(200), "10", step="6 hours", lag="-5 minutes")
     maintain(offers, day(8, 1))
-    offers.run("select freshness.set_retention('feeds', '42 days'), freshness.prune('feeds', %s)", day(200))
+    offers.run("select freshness.set_retention('feeds', '42 days'), freshness_internal.prune('feeds', %s)", day(200))
     assert offers.value("select count(*) from freshness.feed_slot") == 4 * 8 + 1 + 4 * 42
     assert alarms(offers, day(199, 18))["clamps", ACME] == day(8)
 

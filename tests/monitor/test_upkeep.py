@@ -106,7 +106,7 @@ def test_every_log_is_pruned(offers):
     offers.run("select freshness.note_sequence('s', 2)")
     maintain(offers)
     offers.fails("22023", "select freshness.maintain(now() + '500 days')")
-    for relation, column in offers.rows("select relation, time_column from freshness.logs"):
+    for relation, column in offers.rows("select relation, time_column from freshness_internal.logs"):
         offers.run(f"update freshness.{relation} set {column} = {column} - interval '500 days'")
     pruned = "select subject from freshness.maintain() where step = 'prune' and rows > 0"
     assert set(offers.column(pruned)) >= set(offers.column("select log from freshness.retention")) - {"feeds"}
@@ -217,7 +217,7 @@ def test_roles(offers):
         watcher.run(query)
     for query in [
         *audits,
-        "select freshness.store_audit('offer', '[]', now())",
+        "select freshness_internal.store_audit('offer', '[]', now())",
         *(f"select freshness.{call}" for call in upkeep),
     ]:
         watcher.fails("42501", query)

@@ -59,12 +59,14 @@ FUNCTIONS = """
            array(select array[coalesce(proargnames[n], ''), typnamespace::regnamespace::text, typname, typtype::text]
                  from unnest(proargtypes) with ordinality a (type, n) join pg_type t on t.oid = a.type order by n)
     from pg_proc p
-    where pronamespace = 'freshness'::regnamespace and prorettype <> 'trigger'::regtype
+    where pronamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
+      and prorettype <> 'trigger'::regtype
       and not proargtypes::oid[] && '{internal,cstring}'::regtype[]::oid[]
     order by 2
 """
 VIEWS = """select oid, oid::regclass::text, relname, obj_description(oid, 'pg_class') like 'internal:%' from pg_class
-           where relnamespace = 'freshness'::regnamespace and relkind in ('r', 'v') order by 2"""
+           where relnamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
+             and relkind in ('r', 'v') order by 2"""
 
 
 @dataclass
@@ -98,7 +100,7 @@ def calls(db, internal=False):
     for oid, signature, name, kind, writes, is_internal, required, arguments in db.rows(FUNCTIONS):
         given = [argument(*one) for one in arguments[:required]]
         given += [f"at => {argument(*one)}" for one in arguments[required:] if one[0] == "at"]
-        call = f"freshness.{name}({SPECIAL.get(name) or ', '.join(given)}){' over ()' * (kind == 'w')}"
+        call = f"{signature.split('(')[0]}({SPECIAL.get(name) or ', '.join(given)}){' over ()' * (kind == 'w')}"
         sql = f"select ({call})::pg_catalog.text from public.single o, public.summary s"
         found.append(Call(oid, signature, name, sql, is_internal, writes))
     for oid, signature, name, is_internal in db.rows(VIEWS):

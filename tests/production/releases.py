@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import tomllib
 from contextlib import closing
@@ -15,6 +14,8 @@ from tests.production.site import build
 VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
 SCRIPTS = ROOT / "sql" / "releases"
 SAMPLES = Path(__file__).parent / "releases"
+# Each released version, and the SHA-256 of its frozen files.
+RELEASED = {"0.1.0": "a5df994faae7fd6c8477d68e954277e1b74e8b764d3f707023f04353235f206a"}
 # The dump is loaded where the extension already is, by any version of psql and of the server.
 NOT_KEPT = re.compile(r"^(--.*|\\(un)?restrict .*|SET transaction_timeout.*|CREATE SCHEMA freshness;|)\n", re.M)
 
@@ -35,15 +36,15 @@ def stored_forms(db):
             f"create or replace function pg_temp.disk(freshness.{name}) returns bytea language internal as 'byteasend'"
         )
         text, sent, disk = db.row(
-            f"select {name}::text, freshness.{name}_send({name}), pg_temp.disk({name}) from summary"
+            f"select {name}::text, freshness_internal.{name}_send({name}), pg_temp.disk({name}) from summary"
         )
         forms[name] = {"text": text, "binary": sent.hex(), "disk": disk.hex()}
     return forms
 
 
 def freeze():
-    if subprocess.run(["git", "-C", ROOT, "show-ref", "--quiet", "--tags", f"v{VERSION}"]).returncode == 0:
-        sys.exit(f"Version {VERSION} is tagged, so it stays as it was frozen. Raise the version in Cargo.toml.")
+    if VERSION in RELEASED:
+        sys.exit(f"Version {VERSION} is released, so it stays as it was frozen. Raise the version in Cargo.toml.")
     with running() as cluster, closing(cluster.connect()) as db:
         db.run("create extension pg_freshness")
         build(db)

@@ -140,7 +140,7 @@ PARSERS = {
     "guard settings": (
         "select encode(rtrim(tgargs, '\\x00'), 'escape') from pg_trigger "
         "where tgrelid = 'offer'::regclass and tgnargs = 1",
-        f"select freshness.create_guard_triggers('offer', {{}}); select freshness.check_guards(); {WRITE}",
+        f"select freshness_internal.create_guard_triggers('offer', {{}}); select freshness.check_guards(); {WRITE}",
     ),
     "policy edit": (
         "select edit::text from freshness.policy_edit where edit::text like '%quote%'",
@@ -162,9 +162,9 @@ PARSERS = {
         "select freshness.set_source('acme', 1, 9, costs => {}::jsonb); select freshness.claim('acme', 9)",
     ),
     "report": (
-        "create or replace function freshness.draw_report(facts text) returns text return facts;"
+        "create or replace function freshness_internal.draw_report(facts text) returns text return facts;"
         f"select freshness.report('{AT}')",
-        "select freshness.draw_report({})",
+        "select freshness_internal.draw_report({})",
     ),
     "content_hash": (AUDITED, "select freshness.content_hash({}::jsonb, '{tier}')"),
     "time zone": (

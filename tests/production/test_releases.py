@@ -1,16 +1,18 @@
 """Each frozen release updates to this version: its catalog then equals a fresh one, and its data still reads."""
 
+import hashlib
 import json
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from scripts.update_script import update_script
 from tests.production.calls import answers, calls, errors
-from tests.production.releases import SAMPLES, SCRIPTS, VERSION, built_script, script_name, stored_forms
+from tests.production.releases import RELEASED, SAMPLES, SCRIPTS, VERSION, built_script, script_name, stored_forms
 from tests.production.site import carry_on
 
-FROZEN = sorted({VERSION, *(script.stem.split("--")[1] for script in SCRIPTS.glob("*.sql"))})
+FROZEN = sorted(script.stem.split("--")[1] for script in SCRIPTS.glob("*.sql"))
 
 
 def offer_script(cluster, name, text):
@@ -27,7 +29,7 @@ def catalog(db):
                           from pg_extension, unnest(extconfig, extcondition) c (relation, condition) order by 1""")
     # Once they are no longer members, pg_dump spells the objects out.
     db.run(f"delete {members}; delete from pg_init_privs where privtype = 'e'")
-    dump = db.cluster.tool("pg_dump", "-d", db.dsn, "--schema-only", "--schema=freshness")
+    dump = db.cluster.tool("pg_dump", "-d", db.dsn, "--schema-only", "--schema=freshness|freshness_internal")
     return lines + [line for line in dump.splitlines() if not line.startswith(("\\restrict", "\\unrestrict"))]
 
 
@@ -37,15 +39,15 @@ def install(db, version):
     db.run(f"create extension pg_freshness version '{version}'")
 
 
-def test_the_sql_is_what_was_frozen_for_this_version():
-    frozen = SCRIPTS / script_name(VERSION)
-    if not frozen.exists() or frozen.read_text() != built_script():
-        pytest.fail(
-            f"sql/ is not what was frozen for version {VERSION}. If it is not released yet, run `make freeze`. "
-            f"Otherwise raise the version in Cargo.toml, repeat the change in "
-            f"sql/updates/pg_freshness--{VERSION}--NEW.sql, and then run `make freeze`.",
-            pytrace=False,
-        )
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_release_stays_as_it_was_frozen(version):
+    files = [SCRIPTS / script_name(version), *sorted((SAMPLES / version).iterdir())]
+    assert hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest() == RELEASED[version]
+
+
+def test_the_update_script_is_current():
+    path, text = update_script(VERSION, built_script())
+    assert path.read_text() == text, "Run `make update-script`."
 
 
 @pytest.mark.parametrize("version", FROZEN)

@@ -11,7 +11,7 @@ MAKERS = {
     "prior": """select freshness.prior_agg(s) from (select freshness.hazard_agg(gap, changed) s
                 from poll group by item) i""",
     "profile": "select freshness.profile_agg(at - gap, at, changed, 'Europe/Oslo') from poll",
-    "profile_tally": """select freshness.profile_step('{"v1":{}}', '2026-01-01', '2026-01-09 03:20', true, 'UTC')""",
+    "profile_tally": """select freshness_internal.profile_step('{"v1":{}}', '2026-01-01', '2026-01-09 03:20', true, 'UTC')""",
 }
 # What must not crash on any value that passes the validator.
 USES = {
@@ -22,7 +22,7 @@ USES = {
     "prior": "select freshness.rate(freshness.hazard_from_polls(9, 3, '1 h'), v), freshness.rate(null, v)",
     "profile": """select freshness.budget_for(1e-5, 0.1, now(), v),
                   freshness.p_changed(1e-5, now(), now() + '9 days', v)""",
-    "profile_tally": "select freshness.profile_final(freshness.profile_combine(v, v))::text::freshness.profile",
+    "profile_tally": "select freshness_internal.profile_final(freshness_internal.profile_combine(v, v))::text::freshness.profile",
 }
 PARALLEL = """set parallel_setup_cost = 0; set parallel_tuple_cost = 0; set min_parallel_table_scan_size = 0;
               set max_parallel_workers_per_gather = 3"""
@@ -50,17 +50,17 @@ def receive(db, name, value):
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_text_json_and_binary_forms_lose_nothing(polls, name):
-    text, binary = polls.row(f"select v::text, freshness.{name}_send(v) from ({MAKERS[name]}) made(v)")
+    text, binary = polls.row(f"select v::text, freshness_internal.{name}_send(v) from ({MAKERS[name]}) made(v)")
     assert list(json.loads(text)) == ["v1"]
-    assert polls.value(f"select freshness.{name}_send(%s::freshness.{name})", text) == binary
-    assert polls.value(f"select freshness.{name}_send(%s::jsonb::text::freshness.{name})", text) == binary
+    assert polls.value(f"select freshness_internal.{name}_send(%s::freshness.{name})", text) == binary
+    assert polls.value(f"select freshness_internal.{name}_send(%s::jsonb::text::freshness.{name})", text) == binary
     receive(polls, name, binary)
     assert polls.value("select v::text from received") == text
 
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_damaged_bytes_are_refused_or_harmless(polls, name):
-    good = polls.value(f"select freshness.{name}_send(v) from ({MAKERS[name]}) made(v)")
+    good = polls.value(f"select freshness_internal.{name}_send(v) from ({MAKERS[name]}) made(v)")
     chance, refused = random.Random(name), 0
     for _ in range(120):
         damaged = bytearray(good[: chance.choice([len(good)] * 5 + [chance.randrange(len(good))])])
@@ -138,7 +138,9 @@ def test_a_summary_stays_under_2_kb(shared_db):
 def test_a_state_changed_in_place_is_never_a_stored_value(polls):
     polls.run("create table kept as select freshness.hazard_agg(gap, changed) s from poll")
     before = polls.value("select s::text from kept")
-    polls.run("select freshness.hazard_step(s, '1 s', false), freshness.hazard_combine(s, s) from kept")
+    polls.run(
+        "select freshness_internal.hazard_step(s, '1 s', false), freshness_internal.hazard_combine(s, s) from kept"
+    )
     polls.run("select freshness.rollup(s) from kept, generate_series(1, 3)")
     assert polls.value("select s::text from kept") == before
 

@@ -147,7 +147,7 @@ def test_each_role_sees_the_records_that_it_would_on_one_server(citus):
     citus.db.run("select run_command_on_workers($$select freshness.grant_duty('monitor', 'watcher')$$)")
     assert answer(monitor, RECORD[3]) == answer(owner, RECORD[3])
     assert monitor.rows(RECORD[1]) == []
-    owner.fails("42501", "select freshness.take_claim('offer', 1, true)")
+    owner.fails("42501", "select freshness_internal.take_claim('offer', 1, true)")
 
 
 def test_the_record_is_whole_or_an_error(citus):

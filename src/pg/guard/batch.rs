@@ -195,7 +195,7 @@ impl<'t> Sorted<'t> {
         let aliases: Vec<String> = self.table.shape().columns().map(|index| format!("c{index}")).collect();
         format!(
             " AS stored ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM pg_catalog.unnest($1) WITH ORDINALITY AS r ({}, n) \
-             WHERE freshness.at_row(n) ON CONFLICT ({}) DO UPDATE SET {}",
+             WHERE freshness_internal.at_row(n) ON CONFLICT ({}) DO UPDATE SET {}",
             list(&mut all(), &Column::sql_name),
             list(&mut all(), &|column| format!("c{}", column.index)),
             aliases.join(", "),

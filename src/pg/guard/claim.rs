@@ -36,8 +36,10 @@ pub fn check(table: &Table, guard: &Guard) -> Result<Oid> {
 
 /// A claim can be lost without any change to the shard, so the answer is not remembered.
 fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
-    let query =
-        Query::volatile("SELECT WHERE freshness.admit_shard($1, $2, $3)").bind(shard).bind(table.owner()).bind(id);
+    let query = Query::volatile("SELECT WHERE freshness_internal.admit_shard($1, $2, $3)")
+        .bind(shard)
+        .bind(table.owner())
+        .bind(id);
     if as_extension_owner(|| query.run()) == 0 { Err(copied(table)) } else { installed_on(table) }
 }
 
@@ -50,7 +52,7 @@ pub fn holder(id: i64) -> Result<Option<Oid>> {
 pub fn make(id: i64, target: Oid, forget: bool) {
     as_extension_owner(|| {
         if forget {
-            Query::volatile("SELECT freshness.forget_guard($1)").bind(id).run();
+            Query::volatile("SELECT freshness_internal.forget_guard($1)").bind(id).run();
         }
         Query::volatile("INSERT INTO freshness.guard_claim VALUES ($1, $2) ON CONFLICT DO NOTHING")
             .bind(id)

@@ -32,7 +32,7 @@ fn guard(
 ) -> Result<()> {
     let table = Table::open(target)?;
     require_owner(&table)?;
-    Query::volatile("SELECT freshness.check_guardable($1)").bind(target).run();
+    Query::volatile("SELECT freshness_internal.check_guardable($1)").bind(target).run();
 
     let named = |name: Option<String>, usual: &str| {
         Some(name.unwrap_or_else(|| usual.to_owned())).filter(|name| !name.is_empty())
@@ -82,7 +82,7 @@ fn guard(
     claim::make(guard.id(), target, false);
     let settings = guard.settings.to_json();
     drop(table);
-    Query::volatile("SELECT freshness.create_guard_triggers($1, $2)").bind(target).bind(settings).run();
+    Query::volatile("SELECT freshness_internal.create_guard_triggers($1, $2)").bind(target).bind(settings).run();
     Ok(())
 }
 
@@ -94,7 +94,7 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
     };
     guard.settings.id = id;
     let old = lookup::settings_of(table).ok().flatten().filter(|old| old.id == id);
-    let sql = "SELECT FROM freshness.with_partitions($1) part JOIN pg_trigger t ON t.tgrelid = part
+    let sql = "SELECT FROM freshness_internal.with_partitions($1) part JOIN pg_trigger t ON t.tgrelid = part
                WHERE t.tgfoid = 'freshness.guard_row'::regproc AND t.tgenabled NOT IN ('O', 'A')";
     let was_on = old.is_some() && as_extension_owner(|| Query::volatile(sql).bind(table.oid()).run()) == 0;
     let mut old = old.unwrap_or_else(|| guard.settings.clone());
@@ -129,10 +129,14 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
     }
     // Rates are filed under the key's spelling.
     let outdated = (old.key == new.key).then_some(fresh_classes);
-    as_extension_owner(|| Query::volatile("SELECT freshness.forget_rates($1, $2)").bind(id).bind(outdated).run());
+    as_extension_owner(|| {
+        Query::volatile("SELECT freshness_internal.forget_rates($1, $2)").bind(id).bind(outdated).run()
+    });
     if same && old.key != new.key {
-        let query =
-            Query::volatile("SELECT freshness.rename_keys($1, $2, $3)").bind(id).bind(old.key).bind(new.key.clone());
+        let query = Query::volatile("SELECT freshness_internal.rename_keys($1, $2, $3)")
+            .bind(id)
+            .bind(old.key)
+            .bind(new.key.clone());
         as_extension_owner(|| query.run());
     }
     Ok(())
@@ -156,11 +160,11 @@ fn surrogate_columns(table: &Table) -> Result<Vec<String>> {
 fn unguard(target: Oid) -> Result<()> {
     require_owner(&Table::open(target)?)?;
     super::pending::flush();
-    Query::volatile("SELECT freshness.drop_guard_triggers($1)").bind(target).run();
+    Query::volatile("SELECT freshness_internal.drop_guard_triggers($1)").bind(target).run();
     if shards::is_distributed(target)? {
-        as_extension_owner(|| Query::volatile("SELECT freshness.forget_elsewhere($1)").bind(target).run());
+        as_extension_owner(|| Query::volatile("SELECT freshness_internal.forget_elsewhere($1)").bind(target).run());
     }
-    let sql = "SELECT freshness.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
+    let sql = "SELECT freshness_internal.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
     as_extension_owner(|| Query::volatile(sql).bind(target).run());
     Ok(())
 }

@@ -122,7 +122,7 @@ impl Pending {
         append_to("change_entry", std::mem::take(&mut self.changes));
         append_to("rejected_entry", std::mem::take(&mut self.rejections));
         if !self.erased.is_empty() {
-            let query = Query::volatile("SELECT freshness.forget_keys($1, $2::jsonb[])")
+            let query = Query::volatile("SELECT freshness_internal.forget_keys($1, $2::jsonb[])")
                 .bind(self.guard)
                 .bind(std::mem::take(&mut self.erased));
             as_extension_owner(|| query.run());

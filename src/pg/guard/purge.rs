@@ -27,7 +27,7 @@ fn purge_tombstones(target: Oid, older_than: Span) -> Result<i64> {
     let Some(tombstone) = &guard.tombstone else { return Ok(0) };
     let cutoff = wall_time() - older_than;
 
-    let references = Query::volatile("SELECT freshness.unreferenced_condition($1)")
+    let references = Query::volatile("SELECT freshness_internal.unreferenced_condition($1)")
         .bind(target)
         .first(|row| row.get::<String>(0))?;
     let rows = format!("{} t WHERE t.{}{}", table.sql_name(), tombstone.sql_name(), references.unwrap_or_default());

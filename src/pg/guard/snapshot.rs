@@ -157,7 +157,7 @@ impl Snapshot<'_> {
     }
 
     fn record(&self, trial: &Trial) {
-        let sql = "SELECT freshness.note_snapshot($1, $2, $3, $4, $5, $6, $7)";
+        let sql = "SELECT freshness_internal.note_snapshot($1, $2, $3, $4, $5, $6, $7)";
         let query = Query::volatile(sql)
             .bind(self.guard.id())
             .bind(self.source_name.as_str())

@@ -60,7 +60,9 @@ fn truncate(trigger: &Trigger<'_>) -> Result<()> {
             .hint("DELETE leaves tombstones. To erase for good, SET LOCAL freshness.repair = 'the reason' as the table's owner."));
     };
     if target == table.oid() {
-        as_extension_owner(|| Query::volatile("SELECT freshness.forget_keys($1, NULL)").bind(guard.id()).run());
+        as_extension_owner(|| {
+            Query::volatile("SELECT freshness_internal.forget_keys($1, NULL)").bind(guard.id()).run()
+        });
     }
     pending::note(guard.id(), None, |pending| pending.repair(reason, "truncate", 0));
     pending::flush();

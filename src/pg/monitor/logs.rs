@@ -15,13 +15,14 @@ export!(log_read, store_audit);
 /// Two such names fit in an index entry.
 const LONGEST_NAME: usize = 1000;
 
-const LOG_READ: &str = "INSERT INTO freshness.read_entry VALUES (freshness.instant($1, NULL), $2, $3, $4, $5, $6)";
+const LOG_READ: &str =
+    "INSERT INTO freshness.read_entry VALUES (freshness_internal.instant($1, NULL), $2, $3, $4, $5, $6)";
 
 const STORE_AUDIT: &str = "
     WITH stored AS (
         INSERT INTO freshness.audit_entry
-        SELECT (SELECT (freshness.guard_of($1)).guard_id), freshness.instant($3, NULL), coalesce(copy, 0), p_wrong, weight,
-               finding, in_budget, freshness.source_key(source), field_class, stratum, kept.*
+        SELECT (SELECT (freshness_internal.guard_of($1)).guard_id), freshness_internal.instant($3, NULL), coalesce(copy, 0), p_wrong, weight,
+               finding, in_budget, freshness_internal.source_key(source), field_class, stratum, kept.*
         FROM jsonb_to_recordset($2) s (copy bigint, p_wrong float8, weight float8, finding freshness.finding,
             in_budget boolean, source text, field_class text, stratum text, key jsonb, served jsonb, actual jsonb)
         LEFT JOIN LATERAL (SELECT key, served, actual WHERE finding <> 'correct') kept ON true

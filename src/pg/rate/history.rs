@@ -144,6 +144,6 @@ fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
 /// When the source was under a silence alarm. Those remember what is usual for longer than any window does.
 fn outages(guard: &Guard, source: &str) -> Result<Vec<Window>> {
     let sql = "SELECT since, cleared_at FROM freshness.alarm_episode
-               WHERE (alarm, source, guard_id) = ('silence', freshness.source_key($2), $1)";
+               WHERE (alarm, source, guard_id) = ('silence', freshness_internal.source_key($2), $1)";
     Query::stable(sql).bind(guard.id()).bind(source).map(|row| Ok(Window { start: row.get(0)?, end: row.get(1)? }))
 }

@@ -64,7 +64,7 @@ pub fn problem(table: Oid, id: i64) -> Result<Option<Error>> {
     if !is_distributed(table)? {
         return Ok(None);
     }
-    let sql = "SELECT problem, fix FROM freshness.sharding_problem($1, $2) WHERE problem IS NOT NULL";
+    let sql = "SELECT problem, fix FROM freshness_internal.sharding_problem($1, $2) WHERE problem IS NOT NULL";
     let query = Query::stable(sql).bind(table).bind(id);
     as_extension_owner(|| query.first(|row| Ok(Kind::Unsupported.error(row.get::<&str>(0)?).hint(row.get::<&str>(1)?))))
 }

@@ -131,7 +131,8 @@ impl RowCall<'_> {
             }
             let arguments = pg_sys::list_concat(arguments, pg_sys::list_copy_tail((*self.call).args, 1));
             let part = |list, part| pg_sys::lappend(list, pg_sys::makeString(text::c_string(part)).cast());
-            let function = pg_sys::LookupFuncName(part(part(null_mut(), "freshness"), name), -1, null_mut(), false);
+            let function =
+                pg_sys::LookupFuncName(part(part(null_mut(), "freshness_internal"), name), -1, null_mut(), false);
 
             // The choice of columns rests on the row's table, which the query itself need not read.
             if let Some(table) = table::of_row_type(self.row_type) {

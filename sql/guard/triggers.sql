@@ -1,0 +1,132 @@
+-- The guard's triggers. These functions run as their caller, and do nothing that it could not do by hand.
+
+CREATE FUNCTION freshness.guard_row() RETURNS trigger
+AS 'MODULE_PATHNAME', 'freshness_guard_row' LANGUAGE c;
+COMMENT ON FUNCTION freshness.guard_row IS 'internal: decides each write; its argument is the guard''s settings';
+
+CREATE FUNCTION freshness.guard_inserted() RETURNS trigger
+AS 'MODULE_PATHNAME', 'freshness_guard_inserted' LANGUAGE c;
+COMMENT ON FUNCTION freshness.guard_inserted IS 'internal: records a new row, and settles its race with a tombstone';
+
+CREATE FUNCTION freshness.guard_statement() RETURNS trigger
+AS 'MODULE_PATHNAME', 'freshness_guard_statement' LANGUAGE c;
+COMMENT ON FUNCTION freshness.guard_statement IS 'internal: appends a statement''s log and counts, and refuses TRUNCATE';
+
+CREATE FUNCTION freshness_internal.at_row(number bigint) RETURNS boolean
+AS 'MODULE_PATHNAME', 'freshness_at_row' LANGUAGE c STRICT;
+COMMENT ON FUNCTION freshness_internal.at_row IS 'internal: tells the triggers which row of a batch comes next';
+
+-- Triggers fire in name order, so the one that decides is named to come last. Partitions inherit the row triggers.
+CREATE VIEW freshness_internal.guard_trigger_kinds (name, function, events, for_each) AS VALUES
+    ('zz_freshness_guard'::name, 'guard_row', 'BEFORE INSERT OR UPDATE OR DELETE', 'ROW'),
+    ('freshness_guard_inserted', 'guard_inserted', 'AFTER INSERT', 'ROW'),
+    ('freshness_guard_flush', 'guard_statement', 'AFTER INSERT OR UPDATE OR DELETE', 'STATEMENT'),
+    ('freshness_guard_truncate', 'guard_statement', 'BEFORE TRUNCATE', 'STATEMENT');
+COMMENT ON VIEW freshness_internal.guard_trigger_kinds IS 'internal: the triggers that make up a guard';
+GRANT SELECT ON freshness_internal.guard_trigger_kinds TO PUBLIC;
+
+CREATE FUNCTION freshness_internal.with_partitions(target regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 3
+BEGIN ATOMIC
+    SELECT target UNION SELECT relid FROM pg_catalog.pg_partition_tree(target);
+END;
+COMMENT ON FUNCTION freshness_internal.with_partitions IS 'internal: a table and all of its partitions';
+
+CREATE FUNCTION freshness_internal.uses_inheritance(target regclass) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN EXISTS (SELECT FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid
+               WHERE target IN (i.inhparent, i.inhrelid) AND NOT c.relispartition);
+COMMENT ON FUNCTION freshness_internal.uses_inheritance IS 'internal: whether a table has a parent or a child, other than by partitioning';
+
+CREATE FUNCTION freshness_internal.check_guardable(target regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    other regclass;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = target AND c.relkind IN ('r', 'p')
+                                            AND c.relnamespace <> 'freshness'::regnamespace) THEN
+        RAISE EXCEPTION 'cannot guard %: it is not a table of yours', target
+            USING ERRCODE = 'wrong_object_type', HINT = 'Guard the table that holds the rows, on the server that holds it.';
+    END IF;
+    IF EXISTS (SELECT FROM freshness_internal.with_partitions(target) part JOIN pg_foreign_table f ON f.ftrelid = part) THEN
+        RAISE EXCEPTION 'cannot guard %: it has foreign partitions', target
+            USING ERRCODE = 'wrong_object_type', HINT = 'Guard each table that holds the rows, on the server that holds it.';
+    END IF;
+    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', target);
+    IF freshness_internal.uses_inheritance(target) THEN
+        RAISE EXCEPTION 'cannot guard %: it uses table inheritance', target
+            USING ERRCODE = 'invalid_table_definition', HINT = 'No key is unique across child tables. Use partitioning.';
+    END IF;
+    SELECT t.tgrelid INTO other FROM pg_trigger t
+    WHERE t.tgfoid = 'freshness.guard_row'::regproc AND t.tgparentid = 0 AND t.tgrelid <> target
+      AND t.tgrelid IN (SELECT freshness_internal.with_partitions(target) UNION SELECT pg_partition_ancestors(target));
+    IF FOUND THEN
+        RAISE EXCEPTION 'cannot guard %: % is already guarded', target, other
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'One guard covers a table and all of its partitions.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.check_guardable IS 'internal: locks a table, and refuses one that no guard could make safe';
+
+CREATE FUNCTION freshness_internal.create_guard_triggers(target regclass, settings text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s EXECUTE FUNCTION freshness.%I(%s)',
+                      k.name, k.events, part, k.for_each, k.function,
+                      CASE k.function WHEN 'guard_row' THEN quote_literal(settings) END)
+        FROM freshness_internal.with_partitions(target) part, freshness_internal.guard_trigger_kinds k
+        WHERE part = target OR k.for_each = 'STATEMENT'
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.create_guard_triggers IS 'internal: creates or replaces a guard''s triggers';
+
+CREATE FUNCTION freshness_internal.drop_guard_triggers(target regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('DROP TRIGGER %I ON %s', t.tgname, part)
+        FROM freshness_internal.with_partitions(target) part JOIN pg_trigger t ON t.tgrelid = part JOIN pg_proc p ON p.oid = t.tgfoid
+        WHERE p.pronamespace = 'freshness'::regnamespace AND (t.tgparentid = 0 OR part = target)
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.drop_guard_triggers IS 'internal: drops the extension''s triggers from a table';
+
+CREATE FUNCTION freshness_internal.unreferenced_condition(target regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reference record;
+    condition text := '';
+BEGIN
+    FOR reference IN
+        SELECT c.conrelid::regclass AS referrer,
+               string_agg(format('t.%I OPERATOR(%s.%s) r.%I', p.attname, o.oprnamespace::regnamespace, o.oprname, f.attname),
+                          ' AND ') AS matches
+        FROM pg_constraint c, unnest(c.confkey, c.conkey, c.conpfeqop) k (ours, theirs, equals), pg_attribute p,
+             pg_attribute f, pg_operator o
+        WHERE c.contype = 'f' AND c.conparentid = 0
+          AND c.confrelid IN (SELECT freshness_internal.with_partitions(target) UNION SELECT pg_partition_ancestors(target))
+          AND (p.attrelid, p.attnum) = (c.confrelid, k.ours) AND (f.attrelid, f.attnum) = (c.conrelid, k.theirs)
+          AND o.oid = k.equals
+        GROUP BY c.oid, c.conrelid
+    LOOP
+        IF row_security_active(reference.referrer) THEN
+            RAISE EXCEPTION 'row-level security may hide rows of % that refer to tombstones', reference.referrer
+                USING ERRCODE = 'insufficient_privilege', HINT = 'Purge as a role that can see all of that table.';
+        END IF;
+        condition := condition || format(' AND NOT EXISTS (SELECT FROM %s r WHERE %s)', reference.referrer, reference.matches);
+    END LOOP;
+    RETURN condition;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.unreferenced_condition IS 'internal: SQL that holds when no foreign key refers to row t';

@@ -1,0 +1,78 @@
+-- Upkeep of what guards keep. The guard calls these as the extension's owner.
+
+CREATE VIEW freshness_internal.live_claims AS
+SELECT k.guard_id, k.target FROM freshness.guard_claim k JOIN pg_catalog.pg_class c ON c.oid = k.target;
+COMMENT ON VIEW freshness_internal.live_claims IS 'internal: the claims whose tables still exist';
+
+CREATE FUNCTION freshness_internal.forget_guard(id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    records regclass;
+BEGIN
+    FOR records IN
+        SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'guard_id'
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r' ORDER BY c.relname
+    LOOP
+        EXECUTE format('DELETE FROM %s WHERE guard_id = $1', records) USING id;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.forget_guard IS 'internal: deletes a guard''s rows from every table that has a guard_id';
+
+-- A table that lost only its trigger keeps its records: a restore loads them first, and guard() takes them up again.
+CREATE FUNCTION freshness_internal.forget_orphans() RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT freshness_internal.forget_guard(guard_id) FROM freshness.guard_claim
+    WHERE guard_id NOT IN (SELECT guard_id FROM freshness_internal.live_claims);
+END;
+COMMENT ON FUNCTION freshness_internal.forget_orphans IS 'internal: forgets the guards of dropped tables';
+
+CREATE FUNCTION freshness_internal.forget_keys(id bigint, keys jsonb[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    records regclass;
+BEGIN
+    FOR records IN
+        SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+          AND (a.attname = 'guard_id' OR a.attname = 'key' AND a.atttypid = 'jsonb'::regtype)
+        GROUP BY c.oid HAVING count(*) = 2
+    LOOP
+        EXECUTE format('DELETE FROM %s WHERE guard_id = $1 AND key %s', records,
+                       CASE WHEN keys IS NULL THEN 'IS NOT NULL' ELSE 'IN (SELECT unnest($2))' END) USING id, keys;
+    END LOOP;
+    IF keys IS NULL THEN
+        DELETE FROM freshness.tombstone WHERE guard_id = id;
+        DELETE FROM freshness.stamp WHERE guard_id = id;
+        DELETE FROM freshness.snapshot_horizon WHERE guard_id = id;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.forget_keys IS 'internal: erases what is recorded of some keys, or with NULL of all';
+
+CREATE FUNCTION freshness_internal.rename_keys(id bigint, old_names text[], new_names text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    UPDATE freshness.change_entry
+    SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest(old_names, new_names) n (old, new))
+    WHERE guard_id = id;
+    UPDATE freshness.rejected_entry
+    SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest(old_names, new_names) n (old, new))
+    WHERE guard_id = id;
+END;
+COMMENT ON FUNCTION freshness_internal.rename_keys IS 'internal: respells logged keys after their columns were renamed';
+
+CREATE FUNCTION freshness_internal.note_snapshot(id bigint, of_source text, at timestamptz, taken timestamptz, held bigint,
+                                        live_before bigint, refusal text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    INSERT INTO freshness.snapshot_entry VALUES (id, at, taken, held, live_before, nullif(of_source, ''), refusal);
+    INSERT INTO freshness.snapshot_horizon SELECT id, of_source, taken WHERE refusal IS NULL
+    ON CONFLICT (guard_id, source) DO UPDATE SET as_of = excluded.as_of;
+    DELETE FROM freshness.stamp WHERE guard_id = id AND source = of_source AND stamped < taken AND refusal IS NULL;
+END;
+COMMENT ON FUNCTION freshness_internal.note_snapshot IS 'internal: logs a snapshot, and moves its source''s horizon unless it was refused';
+
+REVOKE ALL ON FUNCTION freshness_internal.forget_guard, freshness_internal.forget_orphans, freshness_internal.forget_keys, freshness_internal.rename_keys,
+    freshness_internal.note_snapshot FROM PUBLIC;

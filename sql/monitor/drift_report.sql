@@ -1,0 +1,84 @@
+-- Ten audits of one cached copy are one sample, not ten: if it is wrong, it is wrong each time. The latest stands
+-- for them all, with their weight.
+CREATE FUNCTION freshness_internal.audit_samples(since timestamptz, until timestamptz) RETURNS SETOF freshness.audit_entry
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 5000
+BEGIN ATOMIC
+    SELECT DISTINCT ON (copy, guard_id, field_class, stratum, in_budget)
+           guard_id, at, copy, p_wrong,
+           least(sum(weight) OVER (PARTITION BY copy, guard_id, field_class, stratum, in_budget), 1e15),
+           finding, in_budget, source, field_class, stratum, key, served, actual
+    FROM freshness.audit_entry
+    WHERE at > since AND at <= until
+    ORDER BY copy, guard_id, field_class, stratum, in_budget, at DESC, finding DESC;
+END;
+COMMENT ON FUNCTION freshness_internal.audit_samples IS 'internal: a period''s audit samples, one for each cached copy';
+
+CREATE FUNCTION freshness.drift_report_at(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
+RETURNS TABLE (target regclass, source text, field_class text, stratum text, samples bigint, in_budget_samples bigint,
+               drift_rate float8, low float8, high float8, expected float8, exceeds boolean, loss_rate float8,
+               transform_rate float8, summary freshness.drift_summary)
+LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    until timestamptz := freshness_internal.instant(at, statement_timestamp());
+    since timestamptz := until - freshness_internal.duration(coalesce(period, '7 days'), 'period');
+BEGIN
+    RETURN QUERY
+    SELECT g.target, nullif(a.source, '') COLLATE "default", a.field_class COLLATE "default", a.stratum COLLATE "default",
+           freshness.samples(a.summary), freshness.in_budget_samples(a.summary), freshness.drift_rate(a.summary),
+           b.low, b.high, freshness.expected_drift(a.summary), freshness.drift_exceeds(a.summary),
+           freshness.loss_rate(a.summary), freshness.transform_rate(a.summary), a.summary
+    FROM (SELECT s.guard_id, s.source, s.field_class, s.stratum,
+                 freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, s.weight) AS summary
+          FROM freshness_internal.audit_samples(since, until) s GROUP BY 1, 2, 3, 4) a
+    JOIN freshness.guards g USING (guard_id), LATERAL freshness.drift_bounds(a.summary) b
+    ORDER BY g.target::text, 2, 3, array_position('{hot,warm,recent,cold}', a.stratum), 4;
+END
+$$;
+COMMENT ON FUNCTION freshness.drift_report_at IS 'drift_report for any period';
+
+CREATE VIEW freshness.drift_report AS SELECT * FROM freshness.drift_report_at();
+COMMENT ON VIEW freshness.drift_report IS 'how often audited values were wrong inside their budget, over the last 7 days, by stratum';
+
+CREATE VIEW freshness.audit_log WITH (security_barrier) AS
+SELECT g.target, nullif(a.source, '') AS source, a.key, a.field_class, a.stratum, a.at, a.finding, a.in_budget, a.served, a.actual
+FROM freshness.audit_entry a JOIN freshness.guards g USING (guard_id)
+WHERE a.key IS NOT NULL AND freshness_internal.may_read(a.guard_id, a.key);
+COMMENT ON VIEW freshness.audit_log IS 'the wrong values that audits found, in rows that the reader may see';
+
+CREATE FUNCTION freshness_internal.judge_drift(audits freshness.drift_summary[],
+                                      OUT latest integer, OUT samples bigint, OUT rate float8, OUT expected float8)
+AS 'MODULE_PATHNAME', 'freshness_judge_drift' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000;
+COMMENT ON FUNCTION freshness_internal.judge_drift IS 'internal: the latest audits, given newest first, if they are above their forecast';
+
+CREATE FUNCTION freshness_internal.audit_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    -- Two days, so that a daily audit that runs late does not clear its own alarm. Weights would only blunt the test
+    -- of whether the model holds.
+    WITH slot AS (
+        SELECT s.guard_id, s.source, s.field_class, s.stratum, min(s.at) AS first, max(s.at) AS last,
+               freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, 1) AS summary, count(*) AS samples,
+               count(*) FILTER (WHERE s.finding = 'loss') AS lost, count(*) FILTER (WHERE s.finding = 'transform') AS garbled,
+               max(max(s.at)) OVER (PARTITION BY s.guard_id, s.source, s.field_class) AS last_audit
+        FROM freshness_internal.audit_samples($1 - interval '48 hours', $1) s
+        GROUP BY 1, 2, 3, 4, freshness_internal.slot_of(s.at))
+    SELECT 'drift', a.guard_id, a.source, a.field_class || ', ' || a.stratum, a.starts[b.latest],
+           format('%s of %s audited values were wrong inside their budget; the model expects %s.',
+                  freshness_internal.percent(b.rate), b.samples, freshness_internal.percent(b.expected))
+    FROM (SELECT guard_id, source, field_class, stratum,
+                 array_agg(first ORDER BY first DESC) AS starts, array_agg(summary ORDER BY first DESC) AS audits
+          FROM slot GROUP BY 1, 2, 3, 4) a,
+    LATERAL freshness_internal.judge_drift(a.audits) b
+    WHERE b.latest IS NOT NULL
+    UNION ALL
+    SELECT k.alarm, guard_id, source, field_class, min(first) FILTER (WHERE k.found > 0),
+           format(k.problem, sum(k.found), sum(samples))
+    FROM slot, LATERAL (VALUES
+        ('loss', lost, '%s of %s audited values missed an update that the stream has passed.'),
+        ('transform', garbled, '%s of %s audited values differ from the source at the same version.')) k (alarm, found, problem)
+    WHERE last > last_audit - interval '1 hour'
+    GROUP BY k.alarm, k.problem, guard_id, source, field_class
+    HAVING sum(k.found) > 0
+$$;
+COMMENT ON FUNCTION freshness_internal.audit_symptoms IS 'internal: the checks on drift, loss and transforms';
+
+SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.drift_report_at', 'TABLE freshness.drift_report', 'TABLE freshness.audit_log');

@@ -1,0 +1,62 @@
+CREATE FUNCTION freshness.log_read(field_class text, decision text, age interval, budget interval,
+                                   sample float8 DEFAULT 0.01, at timestamptz DEFAULT NULL)
+RETURNS void
+AS 'MODULE_PATHNAME', 'freshness_log_read' LANGUAGE c COST 5;
+COMMENT ON FUNCTION freshness.log_read IS
+    'records the age of a value as it was read, for a random share of calls; does nothing where writes are impossible';
+
+CREATE FUNCTION freshness.age_report_at(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
+RETURNS TABLE (field_class text, decision text, reads bigint, samples bigint, p50 interval, p90 interval, p99 interval,
+               min_budget interval, max_budget interval, violation_rate float8, summary freshness.age_summary)
+LANGUAGE plpgsql STABLE PARALLEL SAFE SECURITY DEFINER COST 10000 ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    until timestamptz := freshness_internal.instant(at, statement_timestamp());
+    since timestamptz := freshness_internal.slot_of(until - freshness_internal.duration(coalesce(period, '7 days'), 'period'));
+BEGIN
+    RETURN QUERY
+    SELECT r.field_class COLLATE "default", r.decision COLLATE "default", least(r.reads, 9e18)::bigint,
+           freshness.samples(r.summary), freshness.age_percentile(r.summary, 0.5),
+           freshness.age_percentile(r.summary, 0.9), freshness.age_percentile(r.summary, 0.99),
+           r.min_budget, r.max_budget, freshness.violation_rate(r.summary), r.summary
+    FROM (SELECT s.field_class, s.decision, sum(s.reads) AS reads, min(s.min_budget) AS min_budget,
+                 max(s.max_budget) AS max_budget, freshness.rollup(s.summary) AS summary
+          FROM freshness_internal.read_slots s WHERE s.slot BETWEEN since AND until GROUP BY 1, 2) r
+    ORDER BY 10 DESC, 1, 2;
+END
+$$;
+COMMENT ON FUNCTION freshness.age_report_at IS 'age_report for any period';
+
+CREATE VIEW freshness.age_report AS SELECT * FROM freshness.age_report_at();
+COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class and decision';
+
+CREATE FUNCTION freshness_internal.judge_rise(
+    slots timestamptz[], parts float8[], wholes float8[], known_from timestamptz, incidents timestamptz[],
+    is_share boolean, harmless float8, at timestamptz,
+    OUT since timestamptz, OUT seen float8, OUT usual float8)
+AS 'MODULE_PATHNAME', 'freshness_judge_rise' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000;
+COMMENT ON FUNCTION freshness_internal.judge_rise IS 'internal: the last hour''s level, if it is well above that of like hours';
+
+CREATE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_reads),
+    suspect AS (
+        SELECT s.field_class, s.decision, s.field_class || ' for ' || s.decision AS part
+        FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
+        WHERE s.slot BETWEEN at - interval '75 minutes' AND at AND s.violations > 0
+        GROUP BY 1, 2)
+    SELECT 'budget_violations', NULL::bigint, '', p.part, r.since,
+           format('%s of the last hour''s reads were over budget; %s is usual.',
+                  freshness_internal.percent(r.seen), freshness_internal.percent(r.usual))
+    FROM suspect p,
+    LATERAL freshness_internal.incidents('budget_violations', NULL, '', p.part, at) i,
+    LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples), min(s.slot)
+             FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
+             WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, i.open_since) AND at) h (slots, violations, samples, first),
+    LATERAL freshness_internal.judge_rise(h.slots, h.violations, h.samples, h.first, i.spans, true, 0.05, at) r
+    WHERE r.since IS NOT NULL
+$$;
+COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations';
+
+REVOKE ALL ON FUNCTION freshness_internal.judge_rise FROM PUBLIC;
+SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.log_read', 'FUNCTION freshness.age_report_at', 'TABLE freshness.age_report');

@@ -1,0 +1,175 @@
+-- What monitoring remembers. Counts are kept by the quarter hour, a "slot".
+
+-- A feed is listed here whether or not it has slots, so a dead one is still judged.
+CREATE TABLE freshness.feed (
+    guard_id   bigint,
+    source     text COLLATE "C",
+    first_seen timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.feed IS 'internal: each source of each guarded table';
+
+CREATE TABLE freshness.forgotten_feed (
+    guard_id      bigint,
+    source        text COLLATE "C",
+    last_snapshot timestamptz NOT NULL,  -- the alarms pass over this one and those before it
+    PRIMARY KEY (guard_id, source)
+);
+COMMENT ON TABLE freshness.forgotten_feed IS 'internal: the feeds that forget_feed was called on';
+
+CREATE TABLE freshness.feed_slot (
+    guard_id    bigint,
+    slot        timestamptz,
+    last_write  timestamptz NOT NULL,
+    last_change timestamptz,
+    writes      float8 NOT NULL,
+    changed     float8 NOT NULL,
+    confirmed   float8 NOT NULL,
+    dropped     float8 NOT NULL,  -- stale, conflict and future
+    clamped     float8 NOT NULL,
+    lagged      float8 NOT NULL,
+    lag         float8 NOT NULL,
+    source      text COLLATE "C",
+    PRIMARY KEY (guard_id, source, slot)
+);
+COMMENT ON TABLE freshness.feed_slot IS 'internal: each feed''s writes, as maintain rolled them up';
+
+-- maintain leaves two rows of a feed in write_count: its sums at -infinity, and zeros at the time of its last write.
+-- Any other row is not rolled up yet.
+CREATE VIEW freshness_internal.pending_slots AS
+SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at) AS last_write, max(at) FILTER (WHERE changed > 0) AS last_change,
+       sum(writes::float8) AS writes, sum(changed::float8) AS changed, sum(confirmed::float8) AS confirmed,
+       sum((stale + conflict + future)::float8) AS dropped, sum(clamped::float8) AS clamped,
+       sum(lagged::float8) AS lagged, sum(lag) AS lag, freshness_internal.source_key(source) COLLATE "C" AS source
+FROM freshness.write_count,
+LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
+WHERE isfinite(at) AND writes + repaired > 0
+GROUP BY 1, 2, 12;
+COMMENT ON VIEW freshness_internal.pending_slots IS 'internal: the writes since the last maintain, in the shape of feed_slot';
+
+CREATE TABLE freshness.read_entry (
+    at          timestamptz NOT NULL,
+    age         interval,
+    budget      interval NOT NULL,
+    sample      float8 NOT NULL,
+    field_class text COLLATE "C" NOT NULL,
+    decision    text COLLATE "C" NOT NULL
+);
+COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read sampled since the last maintain';
+
+CREATE TABLE freshness.read_slot (
+    slot        timestamptz,
+    reads       float8 NOT NULL,  -- what the samples stand for
+    samples     float8 NOT NULL,  -- this and the next repeat the summary, so that alarms need not unpack it
+    violations  float8 NOT NULL,
+    min_budget  interval NOT NULL,
+    max_budget  interval NOT NULL,
+    field_class text COLLATE "C",
+    decision    text COLLATE "C",
+    summary     freshness.age_summary NOT NULL,
+    PRIMARY KEY (field_class, decision, slot)
+);
+CREATE INDEX read_slot_time ON freshness.read_slot (slot);
+COMMENT ON TABLE freshness.read_slot IS 'internal: sampled reads, as maintain rolled them up';
+
+CREATE VIEW freshness_internal.pending_reads AS
+SELECT freshness_internal.slot_of(at) AS slot, sum(1 / sample) AS reads, count(*)::float8 AS samples,
+       round(freshness.violation_rate(freshness.age_agg(age, budget)) * count(*)) AS violations,
+       min(budget) AS min_budget, max(budget) AS max_budget, field_class, decision,
+       freshness.age_agg(age, budget) AS summary
+FROM freshness.read_entry
+GROUP BY 1, field_class, decision;
+COMMENT ON VIEW freshness_internal.pending_reads IS 'internal: the reads since the last maintain, in the shape of read_slot';
+
+CREATE VIEW freshness_internal.read_slots AS TABLE freshness.read_slot UNION ALL TABLE freshness_internal.pending_reads;
+COMMENT ON VIEW freshness_internal.read_slots IS 'internal: all sampled reads, rolled up or not';
+
+CREATE TABLE freshness.audit_entry (
+    guard_id    bigint NOT NULL,
+    at          timestamptz NOT NULL,
+    copy        bigint NOT NULL,  -- a hash of the key and its as_of: equal for two audits of one cached copy
+    p_wrong     float8,
+    weight      float8 NOT NULL,
+    finding     freshness.finding NOT NULL,
+    in_budget   boolean NOT NULL,
+    source      text COLLATE "C" NOT NULL,
+    field_class text COLLATE "C" NOT NULL,
+    stratum     text COLLATE "C" NOT NULL,
+    key         jsonb,  -- this and the values are kept for wrong samples only
+    served      jsonb,
+    actual      jsonb
+);
+CREATE INDEX audit_entry_time ON freshness.audit_entry (at);
+COMMENT ON TABLE freshness.audit_entry IS 'internal: the samples behind drift_report and audit_log';
+
+CREATE TABLE freshness.alarm_episode (
+    guard_id   bigint,  -- NULL for an alarm that is not about a guarded table
+    since      timestamptz NOT NULL,
+    raised_at  timestamptz NOT NULL,
+    cleared_at timestamptz NOT NULL DEFAULT 'infinity',
+    alarm      text COLLATE "C" NOT NULL,
+    source     text COLLATE "C" NOT NULL,
+    part       text COLLATE "C" NOT NULL,
+    problem    text NOT NULL
+);
+CREATE INDEX alarm_episode_subject ON freshness.alarm_episode (alarm, source, cleared_at);
+COMMENT ON TABLE freshness.alarm_episode IS 'internal: the episodes behind alarm_history';
+
+CREATE TABLE freshness.alarm_mute (
+    alarm   text COLLATE "C",
+    subject text COLLATE "C",  -- '' for every subject
+    until   timestamptz NOT NULL,
+    PRIMARY KEY (alarm, subject)
+);
+COMMENT ON TABLE freshness.alarm_mute IS 'internal: what mute_alarm hid';
+
+CREATE TABLE freshness.retention_edit (
+    log  text COLLATE "C" PRIMARY KEY,
+    keep interval NOT NULL
+);
+COMMENT ON TABLE freshness.retention_edit IS 'internal: how retention differs from the default';
+
+CREATE TABLE freshness.maintenance_run (
+    at       timestamptz NOT NULL,
+    problems text[] NOT NULL
+);
+CREATE INDEX maintenance_run_time ON freshness.maintenance_run (at);
+COMMENT ON TABLE freshness.maintenance_run IS 'internal: when maintain ran, and which of its steps failed';
+
+CREATE TABLE freshness.listed_guard (guard_id bigint PRIMARY KEY);
+COMMENT ON TABLE freshness.listed_guard IS 'internal: the guards whose sources maintain has listed';
+
+-- Any role could hold an advisory lock for ever, and autovacuum locks any table that has rows. This one stays empty.
+CREATE TABLE freshness.maintenance_lock ();
+COMMENT ON TABLE freshness.maintenance_lock IS 'internal: locked while maintain runs';
+
+CREATE TYPE freshness_internal.symptom AS (
+    alarm    text,
+    guard_id bigint,
+    source   text,  -- '' for none
+    part     text,  -- what else tells it from others of its kind; '' for nothing
+    since    timestamptz,
+    problem  text
+);
+COMMENT ON TYPE freshness_internal.symptom IS 'internal: what one check found wrong';
+
+-- A short incident that is over stays in the baseline: medians shrug it off, and if it was a false alarm, leaving
+-- it out would repeat it every week.
+CREATE FUNCTION freshness_internal.incidents(alarm text, guard_id bigint, source text, part text, at timestamptz,
+                                    OUT spans timestamptz[], OUT open_since timestamptz)
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 500 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT coalesce(array_agg(ARRAY[e.since, least(e.cleared_at, at)]), '{}'), min(e.since) FILTER (WHERE e.cleared_at > at)
+    INTO spans, open_since
+    FROM freshness.alarm_episode e
+    WHERE (e.alarm, e.source, e.part) = (incidents.alarm, incidents.source, incidents.part)
+      AND e.guard_id IS NOT DISTINCT FROM incidents.guard_id AND e.raised_at <= at
+      AND (e.cleared_at > at OR e.cleared_at > e.since + interval '24 hours');
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.incidents IS 'internal: the starts and ends of the periods that an alarm''s baseline leaves out';
+
+CREATE FUNCTION freshness_internal.baseline_start(at timestamptz, open_since timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN least(at, open_since) - interval '868 hours';  -- five weeks, a day and four hours
+COMMENT ON FUNCTION freshness_internal.baseline_start IS 'internal: how far back a baseline reaches';

@@ -1,0 +1,79 @@
+-- What learn found. Each run replaces its guard's rows. Users read them through the views and rate_row.
+
+CREATE TABLE freshness.learning (
+    guard_id  bigint PRIMARY KEY,
+    learnt_at timestamptz NOT NULL,
+    time_zone text  -- the last one that learn was given, for runs that name none
+);
+COMMENT ON TABLE freshness.learning IS 'internal: each guard''s last run of learn, whose lock keeps two runs apart';
+
+-- Rates are NULL if no item of the field class has been watched yet. A hash index takes sources of any length.
+CREATE TABLE freshness.learnt_bucket (
+    guard_id    bigint,
+    bucket      bigint,
+    items       bigint NOT NULL,
+    rate        float8,
+    low         float8,
+    high        float8,
+    source      text NOT NULL,  -- '' without a source_column
+    field_class text NOT NULL,
+    profile     freshness.profile NOT NULL,
+    PRIMARY KEY (guard_id, bucket)
+);
+CREATE INDEX learnt_bucket_source ON freshness.learnt_bucket USING hash (source);
+COMMENT ON TABLE freshness.learnt_bucket IS 'internal: the entries behind bucket_rates';
+
+-- Each run takes new bucket numbers and writes in the order of the hashes, so it only appends to the index.
+CREATE TABLE freshness.learnt_rate (
+    guard_id  bigint,
+    bucket    bigint,
+    key_hash  bigint,
+    item      bigint,  -- tells apart keys with one hash
+    rate      float8,
+    low       float8,
+    high      float8,
+    saturated boolean NOT NULL,
+    key       jsonb NOT NULL,
+    PRIMARY KEY (guard_id, bucket, key_hash, item)
+);
+COMMENT ON TABLE freshness.learnt_rate IS 'internal: the entries behind rates';
+
+CREATE FUNCTION freshness.learn(
+    target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL
+) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'freshness_learn' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION freshness.learn
+    IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
+
+CREATE FUNCTION freshness_internal.forget_rates(id bigint, classes text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    WITH gone AS (DELETE FROM freshness.learnt_bucket
+                  WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
+    DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
+END;
+COMMENT ON FUNCTION freshness_internal.forget_rates IS 'internal: forgets what was learnt of some field classes, or with NULL of all';
+REVOKE ALL ON FUNCTION freshness_internal.forget_rates FROM PUBLIC;
+
+CREATE VIEW freshness.rates WITH (security_barrier) AS
+SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, r.rate, r.low, r.high, r.saturated, b.profile
+FROM freshness.learnt_rate r JOIN freshness.learnt_bucket b USING (guard_id, bucket)
+     JOIN freshness.guard_claim k USING (guard_id)
+WHERE freshness_internal.may_read(r.guard_id, r.key);
+COMMENT ON VIEW freshness.rates IS 'the change rate of each item and field class, as learn last found it';
+
+CREATE VIEW freshness.bucket_rates WITH (security_barrier) AS
+SELECT k.target, nullif(b.source, '') AS source, b.field_class, b.items, b.rate, b.low, b.high, b.profile, l.learnt_at
+FROM freshness.learnt_bucket b JOIN freshness.learning l USING (guard_id) JOIN freshness.guard_claim k USING (guard_id)
+WHERE freshness_internal.may_read(b.guard_id, NULL);
+COMMENT ON VIEW freshness.bucket_rates IS 'the mean change rate and the rhythm of each source and field class';
+
+GRANT SELECT ON freshness.rates, freshness.bucket_rates TO PUBLIC;
+
+-- A condition on key cannot pass the view's security barrier to reach the index, so one row is looked up here.
+CREATE FUNCTION freshness.rate_row(
+    offer record, field_class text,
+    OUT rate float8, OUT low float8, OUT high float8, OUT saturated boolean, OUT profile freshness.profile
+) AS 'MODULE_PATHNAME', 'freshness_rate_row' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000;
+COMMENT ON FUNCTION freshness.rate_row
+    IS 'one guarded row''s learnt rate; its bucket''s, if the row is newer than the last learn';
