@@ -11,7 +11,6 @@ use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::cells::Cells;
 use crate::pg::sys::composite::Composite;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::jsonb::Json;
@@ -62,7 +61,7 @@ fn row_key(offer: Composite<'_>) -> Result<Json<'_>> {
 }
 
 pub fn key_of<'a>(guard: &Guard, offer: &Composite<'a>) -> Result<Json<'a>> {
-    offer.read(|row| guard.key_json(&Cells::from(row)).map(Json::copied))
+    offer.read(|row| guard.key_json(&row).map(Json::copied))
 }
 
 /// The table that a row is from.

@@ -10,7 +10,6 @@ use crate::pg::guard::access::{Sights, key_of, table_of_row};
 use crate::pg::guard::lookup;
 use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::cells::Cells;
 use crate::pg::sys::composite::Composite;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::Json;
@@ -40,7 +39,7 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: &str)
     let guard = lookup::required(&table_of_row(&offer)?)?;
     let classes: Vec<(&str, &str)> = guard.classes.iter().map(|(name, _)| (name.as_str(), name.as_str())).collect();
     let class = choose("field class", field_class, &classes)?;
-    let source = offer.read(|row| guard.source_of(&Cells::from(row)).map(|source| source.into_owned()))?;
+    let source = offer.read(|row| guard.source_of(&row).map(|source| source.into_owned()))?;
     let key = key_of(&guard, &offer)?;
 
     call.with_site(|(sights, places): &mut (Sights, Places)| {

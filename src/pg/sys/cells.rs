@@ -64,12 +64,16 @@ impl<'a> Cells<'a> {
 
 impl<'a> From<Row<'a>> for Cells<'a> {
     fn from(row: Row<'a>) -> Self {
+        // It checks a row value's version, and pgrx does not know that error's SQLSTATE.
+        unsafe extern "C-unwind" {
+            fn heap_deform_tuple(row: pg_sys::HeapTuple, shape: pg_sys::TupleDesc, into: *mut Datum, nulls: *mut bool);
+        }
         let len = row.shape.len();
         let datums = memory::allocate(len * (size_of::<Datum>() + 1)).cast::<Datum>();
         // SAFETY: there is room for a datum and a flag for each column.
         unsafe {
             let nulls = datums.add(len).cast::<bool>();
-            pg_sys::heap_deform_tuple(row.tuple, row.shape.desc, datums, nulls);
+            protect(|| heap_deform_tuple(row.tuple, row.shape.desc, datums, nulls));
             Self::from_arrays(row.shape, datums, nulls)
         }
     }

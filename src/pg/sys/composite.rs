@@ -1,12 +1,16 @@
 //! Arguments of type `record`: reading one, and having the planner pass a few of its columns instead.
 
+use std::ffi::{c_char, c_void};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
+use std::sync::LazyLock;
 
 use pgrx::pg_sys::{self, Datum, List, Node, NodeTag};
 
 use super::call::{Argument, Call, Output};
+use super::cells::Cells;
 use super::datum::{FromDatum, Oid};
+use super::error::protect;
 use super::rows::{Row, Shape};
 use super::{table, text};
 use crate::model::error::{Result, required};
@@ -20,10 +24,25 @@ impl FromDatum<'_> for Composite<'_> {
     }
 
     unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: a composite value is a varlena.
-        Ok(Self(unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) }.cast(), PhantomData))
+        // SAFETY: a composite value is a varlena, and is whole before its header is asked for.
+        unsafe {
+            let whole = pg_sys::pg_detoast_datum(datum.cast_mut_ptr());
+            Ok(Self(ROW_HEADER.map_or(whole.cast(), |header| protect(|| header(whole.into()))), PhantomData))
+        }
     }
 }
+
+type RowHeader = unsafe extern "C-unwind" fn(Datum) -> pg_sys::HeapTupleHeader;
+
+/// `DatumGetHeapTupleHeader`, which marks a row that was stored with no version. It is a function only in the minor
+/// releases that have such versions, and one build must load in all.
+static ROW_HEADER: LazyLock<Option<RowHeader>> = LazyLock::new(|| {
+    unsafe extern "C" {
+        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<RowHeader>;
+    }
+    // SAFETY: a null library is the program itself, in which that name has this type.
+    unsafe { dlsym(null_mut(), c"DatumGetHeapTupleHeader".as_ptr()) }
+});
 
 impl Composite<'_> {
     /// Its type, and the modifier that tells anonymous row types apart.
@@ -33,15 +52,15 @@ impl Composite<'_> {
         (fields.datum_typeid, fields.datum_typmod)
     }
 
-    /// Runs `body` on the row.
-    pub fn read<R>(&self, body: impl FnOnce(Row<'_>) -> R) -> R {
+    /// Runs `body` on the row's columns. PostgreSQL refuses a row that was made before its type was altered.
+    pub fn read<R>(&self, body: impl FnOnce(Cells<'_>) -> R) -> R {
         let (type_oid, typmod) = self.row_type();
         // SAFETY: the description is pinned while `body` runs; if that unwinds, the abort unpins it.
         unsafe {
             let desc = pg_sys::lookup_rowtype_tupdesc(type_oid, typmod);
             let t_len = pgrx::varsize(self.0.cast()) as u32;
             let mut tuple = pg_sys::HeapTupleData { t_len, t_data: self.0, ..Default::default() };
-            let result = body(Row::from_raw(&mut tuple, Shape::from_raw(desc)));
+            let result = body(Row::from_raw(&mut tuple, Shape::from_raw(desc)).into());
             if (*desc).tdrefcount >= 0 {
                 pg_sys::DecrTupleDescRefCount(desc);
             }

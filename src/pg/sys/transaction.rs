@@ -1,6 +1,7 @@
 //! Subtransactions, snapshots, and being told how a transaction ends.
 
 use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
 
@@ -22,21 +23,28 @@ pub fn level() -> i32 {
 
 /// Runs `body` in a subtransaction, which is kept only if `keep` approves of the result.
 ///
-/// An error from a query inside is given back, after the rollback.
+/// An error from a query inside is given back, after the rollback. Any other error or panic goes on unwinding, also
+/// after the rollback: a PL/pgSQL handler further out rolls back one level, and must find its own on top.
 pub fn attempt<T>(body: impl FnOnce() -> T, keep: impl FnOnce(&T) -> bool) -> Result<T, Caught> {
-    // SAFETY: the steps of a PL/pgSQL exception block. If a panic passes through, the abort unwinds every level.
+    // SAFETY: the steps of a PL/pgSQL exception block, in which a failure to commit is rolled back too.
     unsafe {
         let (memory, resources) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = memory;
-        let result = error::catch(body);
-        if result.as_ref().is_ok_and(keep) {
-            pg_sys::ReleaseCurrentSubTransaction();
-        } else {
+        let mut kept = false;
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let result = body();
+            if keep(&result) {
+                pg_sys::ReleaseCurrentSubTransaction();
+                kept = true;
+            }
+            result
+        }));
+        if !kept {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, resources);
-        result
+        error::catch(|| outcome.unwrap_or_else(|payload| resume_unwind(payload)))
     }
 }
 

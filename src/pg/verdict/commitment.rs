@@ -99,7 +99,7 @@ impl Reference {
     fn find(&self, sql: &str, row: Cells<'_>) -> Result<Option<Observation>> {
         let query =
             self.key.columns.iter().fold(Query::volatile(sql), |query, &(column, _)| query.bind(row.value(column)));
-        query.first(|offer| Layout::PLAIN.read(offer))
+        query.first(|offer| Layout::PLAIN.read(offer.into()))
     }
 
     /// Whether the current user could find out the offer's age by asking.

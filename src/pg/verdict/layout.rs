@@ -4,8 +4,9 @@ use crate::model::error::{Kind, Result};
 use crate::model::time::Timestamp;
 use crate::model::verdict::rule::Observation;
 use crate::pg::guard::lookup::guard_of;
+use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{IntoDatum, Oid, base_type, type_name};
-use crate::pg::sys::rows::{Row, Shape};
+use crate::pg::sys::rows::Shape;
 use crate::pg::sys::table::{Table, of_row_type};
 
 const USUAL_NAMES: [&str; 4] = ["observed_at", "source_as_of", "valid_until", "tombstoned"];
@@ -42,14 +43,14 @@ impl Layout {
         std::array::from_fn(|n| (self.0[n], types()[n]))
     }
 
-    pub fn read(self, row: Row<'_>) -> Result<Observation> {
-        let time = |column: Option<usize>| column.map_or(Ok(None), |column| row.get(column));
+    pub fn read(self, row: Cells<'_>) -> Result<Observation> {
+        let time = |column: Option<usize>| column.map_or(Ok(None), |column| row.value(column).get());
         let [observed_at, source_as_of, valid_until, tombstone] = self.0;
         Ok(Observation {
             observed_at: time(observed_at)?,
             source_as_of: time(source_as_of)?,
             valid_until: time(valid_until)?,
-            tombstoned: tombstone.map_or(Ok(None), |column| row.get(column))? == Some(true),
+            tombstoned: tombstone.map_or(Ok(None), |column| row.value(column).get())? == Some(true),
         })
     }
 }
