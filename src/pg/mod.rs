@@ -9,3 +9,6 @@ mod shards;
 #[allow(unsafe_code)]
 mod sys;
 mod verdict;
+
+// The SQL in `sql/`, for `cargo pgrx`: see build.rs.
+include!(concat!(env!("OUT_DIR"), "/install.rs"));
