@@ -6,7 +6,7 @@ import pytest
 OFFER = """
     create table offer (
         sku text primary key, price int, units int, source_version bigint not null, observed_at timestamptz not null,
-        synced_at timestamptz, tombstoned boolean not null default false, spare bigint default 0, more bigint default 0);
+        synced_at timestamptz, tombstoned boolean not null default false, x bigint default 0, y bigint default 0);
     select freshness.guard('offer', fields => '{"price": ["price", "units"]}');
 """
 STAGING = """
