@@ -1,6 +1,6 @@
 //! What one item's polls have shown. It is small and of fixed size, since every poll rewrites it, and old polls fade.
 
-use super::timing::{Rhythm, hours};
+use super::timing::{HourlyWeights, hours};
 use crate::model::error::{Kind, Result};
 use crate::model::rate::likelihood::Evidence;
 use crate::model::rate::local_time::{HOURS, WEEK};
@@ -64,7 +64,7 @@ pub struct History {
 
 impl History {
     /// Learns from a gap in an item that was thought to change at `rate`. Returns how many changes it likely held.
-    pub fn learn(&mut self, reading: Reading, rate: f64, rhythm: &Rhythm, half_life: f64) -> f64 {
+    pub fn learn(&mut self, reading: Reading, rate: f64, rhythm: &HourlyWeights, half_life: f64) -> f64 {
         let Reading { since, seconds, changed, prompted } = reading;
         let kept = (-seconds / half_life).exp2();
         // Whole weeks say nothing about the hour.
@@ -171,7 +171,7 @@ mod tests {
     use super::super::timing::{DAY, HOUR};
     use super::*;
 
-    const FLAT: Rhythm = Rhythm { week: &[1.0; HOURS], day: [1.0; 24] };
+    const FLAT: HourlyWeights = HourlyWeights { week: &[1.0; HOURS], day: [1.0; 24] };
     const PRIOR: Gamma = Gamma { mean: 1.0 / DAY, shape: 1.0 };
 
     fn watch(history: &mut History, hours: i32, mut changed: impl FnMut(i32) -> bool) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::plan::clear;
 use super::schedule::DITHER;
 use super::spread::Draws;
-use super::timing::{DAY, Rhythm, Terms};
+use super::timing::{DAY, HourlyWeights, Terms};
 use crate::model::error::{Result, check_not_negative};
 use crate::model::rate::local_time::{HOURS, WEEK, position};
 use crate::model::time::{Span, Timestamp};
@@ -46,7 +46,7 @@ impl Timetable {
         let key = (((gap / DAY).log2() * 32.0).round() as i32, (changes.log2() * 2.0).round() as i32);
         let (gap, changes) = (DAY * (f64::from(key.0) / 32.0).exp2(), (f64::from(key.1) / 2.0).exp2());
         let terms = Terms { rate: changes / gap, price: 0.0, shortest: gap / 8.0, longest: 8.0 * gap };
-        let rhythm = Rhythm { week: &self.week, day: [1.0; 24] };
+        let rhythm = HourlyWeights { week: &self.week, day: [1.0; 24] };
         let price = match self.prices.get(&key) {
             Some(&price) => price,
             None => {
@@ -61,7 +61,7 @@ impl Timetable {
 }
 
 /// One gap. A dithered price mixes, say, two polls a day with three.
-fn next_gap(terms: Terms, rhythm: &Rhythm, last: f64, draws: &mut Draws) -> f64 {
+fn next_gap(terms: Terms, rhythm: &HourlyWeights, last: f64, draws: &mut Draws) -> f64 {
     if !terms.needs_path() {
         return terms.paced_gap(rhythm, last);
     }
@@ -70,7 +70,7 @@ fn next_gap(terms: Terms, rhythm: &Rhythm, last: f64, draws: &mut Draws) -> f64 
 }
 
 /// The polls a second that these terms lead to.
-fn poll_rate(terms: Terms, rhythm: &Rhythm, gap: f64) -> f64 {
+fn poll_rate(terms: Terms, rhythm: &HourlyWeights, gap: f64) -> f64 {
     let week = WEEK.as_seconds();
     if !terms.needs_path() {
         return terms.paced_rate(rhythm, 0.0, week);

@@ -2,7 +2,7 @@
 
 use super::history::History;
 use super::settings::Settings;
-use super::timing::{DAY, Rhythm};
+use super::timing::{DAY, HourlyWeights};
 use crate::model::rate::local_time::{self, HOURS};
 use crate::model::rate::prior::Gamma;
 use crate::model::time::{Span, Timestamp};
@@ -72,8 +72,11 @@ impl Rules {
     }
 
     /// The rhythm that an item is thought to change by.
-    pub fn rhythm(&self, history: &History) -> Rhythm<'_> {
-        Rhythm { week: &self.feed.week, day: if self.feed.pinned { [1.0; 24] } else { history.day(&self.shares) } }
+    pub fn rhythm(&self, history: &History) -> HourlyWeights<'_> {
+        HourlyWeights {
+            week: &self.feed.week,
+            day: if self.feed.pinned { [1.0; 24] } else { history.day(&self.shares) },
+        }
     }
 
     /// The week to time polls by; `None` for even gaps.

@@ -5,7 +5,7 @@ use super::history::History;
 use super::item::Item;
 use super::rules::Rules;
 use super::spread::Draws;
-use super::timing::{DAY, Rhythm, Terms};
+use super::timing::{DAY, HourlyWeights, Terms};
 use crate::model::time::{Span, Timestamp};
 
 /// Each poll sees a price that is off by up to this share, so that like items do not all change their habits at
@@ -76,9 +76,9 @@ impl Bidder {
     }
 
     /// The rhythm to time its polls by. At no price and at any price alike, the limits leave no choice.
-    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<Rhythm<'a>> {
+    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<HourlyWeights<'a>> {
         let week = rules.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
-        Some(Rhythm { week, day: self.day })
+        Some(HourlyWeights { week, day: self.day })
     }
 }
 

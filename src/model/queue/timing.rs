@@ -32,13 +32,13 @@ pub struct Terms {
 
 /// How many times its mean rate an item changes at, by the hour.
 #[derive(Clone, Copy, Debug)]
-pub struct Rhythm<'a> {
+pub struct HourlyWeights<'a> {
     pub week: &'a [f64; HOURS],
     /// How the item departs from its feed.
     pub day: [f64; 24],
 }
 
-impl Rhythm<'_> {
+impl HourlyWeights<'_> {
     /// The weight of an hour, counted from the start of a week.
     #[inline]
     pub fn weight(&self, hour: usize) -> f64 {
@@ -87,7 +87,7 @@ impl Terms {
     }
 
     /// The gap after `last`, when each hour is polled as if its rate were steady.
-    pub fn paced_gap(&self, rhythm: &Rhythm, last: f64) -> f64 {
+    pub fn paced_gap(&self, rhythm: &HourlyWeights, last: f64) -> f64 {
         if self.typical_gap() >= RHYTHM_UP_TO {
             return self.even_gap();
         }
@@ -104,7 +104,7 @@ impl Terms {
     }
 
     /// The polls a second that [`Self::paced_gap`] makes between two times.
-    pub fn paced_rate(&self, rhythm: &Rhythm, from: f64, to: f64) -> f64 {
+    pub fn paced_rate(&self, rhythm: &HourlyWeights, from: f64, to: f64) -> f64 {
         if self.typical_gap() >= RHYTHM_UP_TO {
             return self.even_gap().recip();
         }
@@ -114,7 +114,7 @@ impl Terms {
 
     /// The gap after `last` on the path that gains the most freshness, less the price of its polls. The gap is at
     /// least `wait`. `phase`, from 0 to 1, shifts the places at which the item may be polled.
-    pub fn best_gap(&self, rhythm: &Rhythm, last: f64, wait: f64, phase: f64) -> f64 {
+    pub fn best_gap(&self, rhythm: &HourlyWeights, last: f64, wait: f64, phase: f64) -> f64 {
         let typical = self.typical_gap();
         let step = match STEPS.iter().rfind(|&&step| step * STOPS_IN_A_GAP <= typical) {
             _ if typical > 2.0 * DAY => 4.0 * HOUR,
@@ -167,7 +167,7 @@ impl Terms {
     }
 
     /// These terms at one hour's rate.
-    fn in_hour(&self, rhythm: &Rhythm, hour: usize) -> Self {
+    fn in_hour(&self, rhythm: &HourlyWeights, hour: usize) -> Self {
         Self { rate: self.rate * rhythm.weight(hour), ..*self }
     }
 }
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_daily_burst_is_polled_just_after_it() {
         let week = std::array::from_fn(|hour| if hour % 24 == 9 { 23.77 } else { 0.01 });
-        let rhythm = Rhythm { week: &week, day: [1.0; 24] };
+        let rhythm = HourlyWeights { week: &week, day: [1.0; 24] };
         let mut at = 0.0;
         for day in 0..10 {
             at += TERMS.best_gap(&rhythm, at, 0.0, 0.25);
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn with_no_rhythm_a_path_has_even_gaps() {
-        let rhythm = Rhythm { week: &[1.0; HOURS], day: [1.0; 24] };
+        let rhythm = HourlyWeights { week: &[1.0; HOURS], day: [1.0; 24] };
         for price in [10.0, 100.0, 1_000.0, 10_000.0, 50_000.0] {
             let terms = Terms { price, ..TERMS };
             let ratio = terms.best_gap(&rhythm, 0.0, 0.0, 0.0) / terms.even_gap();

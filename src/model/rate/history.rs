@@ -4,8 +4,8 @@
 
 use super::profile::HORIZON;
 use super::stream::Stream;
-use crate::model::error::{Kind, Result};
-use crate::model::time::{Span, Timestamp};
+pub use super::window::Window;
+use crate::model::time::Timestamp;
 
 /// What a log entry says of its item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,6 @@ pub struct Item {
     pub entries: Vec<Entry>,
 }
 
-/// The time to learn from.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub start: Timestamp,
-    pub end: Timestamp,
-}
-
 /// A field class, and since when the log has had its changes.
 #[derive(Clone, Copy, Debug)]
 pub struct Class {
@@ -60,32 +53,6 @@ pub struct Gap {
 pub fn key_hash(key: &str) -> i64 {
     key.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
         as i64
-}
-
-impl Window {
-    /// The `history` before `at`, up to 100 years of it.
-    pub fn new(history: Span, at: Timestamp) -> Result<Self> {
-        if history <= Span::ZERO {
-            return Err(Kind::InvalidParameter
-                .error(format!("history must be positive, not {} seconds", history.as_seconds()))
-                .hint("Pass how far back to look, such as '28 days'."));
-        }
-        if !(at - HORIZON - HORIZON).is_finite() {
-            return Err(Kind::DatetimeOverflow
-                .error(format!("at is out of range: {}", at.to_rfc3339()))
-                .hint("Pass the time at which the history ends."));
-        }
-        Ok(Self { start: at - history.min(HORIZON), end: at })
-    }
-
-    pub fn length(&self) -> Span {
-        self.end - self.start
-    }
-
-    /// Whether a change at this time is inside it.
-    fn holds(&self, time: Timestamp) -> bool {
-        self.start < time && time <= self.end
-    }
 }
 
 impl Item {
@@ -137,7 +104,7 @@ impl Feed {
     /// Appends an item's gaps for one field class. Only a changed gap can start before the window.
     pub fn add_gaps(&self, item: &Item, class: Class, gaps: &mut Vec<Gap>) {
         let (start, end) = (self.window.start.max(class.since), self.window.end);
-        // A polled item is known only up to its last look; silence about a pushed one is news.
+        // A polled item is known only up to its last look; silence about a pushed one is evidence.
         let pushed = item.changes(self.window).map(|change| change.last_seen.is_none()).max();
         let stream = self.stream.as_ref().filter(|_| pushed.unwrap_or(self.mostly_pushed));
         if pushed == Some(true) && stream.is_none() {

@@ -9,10 +9,11 @@ pub mod local_time;
 mod pace;
 pub mod prior;
 pub mod profile;
-mod rhythm;
 pub mod risk;
 pub mod samples;
 #[cfg(test)]
 mod simulations;
 mod stream;
 pub mod tally;
+mod weights;
+pub mod window;

@@ -2,7 +2,7 @@
 //!
 //! Every doubt is settled toward leaving time out, since a rate that is too high or unknown is the safe mistake.
 
-use super::history::Window;
+use super::window::Window;
 use crate::model::time::{Span, Timestamp};
 
 /// Fewer changes than this may be edits by hand.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::hazard::check_gap;
 use super::local_time::{HOURS, Stretch, Zone, position, stretches};
 use super::profile::{Profile, check_zone, pack_zone, unpack_zone};
-use super::rhythm::{self, CELLS, Cell};
+use super::weights::{self, CELLS, Cell};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::summary::{Flaw, Merge, Summary, Words, ensure};
 use crate::model::time::{Span, Timestamp};
@@ -101,7 +101,7 @@ impl<W: Deref<Target = [u64]>> Tally<W> {
             let [watched, changed_time, changes] = totals.map(|total| total as f64);
             Cell { watched, changed_time, changes: changes / CHANGE }
         });
-        let weights: [f64; HOURS] = rhythm::weights(&cells);
+        let weights: [f64; HOURS] = weights::fit(&cells);
         Some(Profile::new(&weights, &time_zone))
     }
 }

@@ -38,7 +38,7 @@ impl Count {
 }
 
 /// The weights of the week's hours, with a mean of 1.
-pub fn weights(cells: &[Cell; CELLS]) -> [f64; HOURS] {
+pub fn fit(cells: &[Cell; CELLS]) -> [f64; HOURS] {
     let cells = uncensored(cells);
     let mut weights = [1.0; HOURS];
     refine(&mut weights, &cells, |hour| hour % 24, false);
