@@ -33,12 +33,31 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
 COMMENT ON VIEW freshness.alarm_kinds IS 'every alarm that can be raised: how urgent it is, whose problem, and what to try';
 GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
 
+CREATE FUNCTION freshness_internal.check_stream(opened_at timestamptz[], first_missing bigint[], last_missing bigint[], at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_stream' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_stream IS 'internal: a stream''s gaps, if they have been open too long';
+
+CREATE FUNCTION freshness_internal.check_maintenance(needed_since timestamptz, last_run timestamptz, failures text[], at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_maintenance' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed or was too long ago';
+
+CREATE FUNCTION freshness_internal.alarm_is_routine(alarm text, is_of_feed boolean, since timestamptz, episodes timestamptz[], at timestamptz)
+RETURNS boolean
+AS 'MODULE_PATHNAME', 'freshness_alarm_is_routine' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.alarm_is_routine IS 'internal: whether a symptom is one that comes every week, and is not shown';
+
+CREATE FUNCTION freshness_internal.alarm_owner(alarm text, usual text, feed_is_silent boolean) RETURNS text
+AS 'MODULE_PATHNAME', 'freshness_alarm_owner' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.alarm_owner IS 'internal: whose problem a symptom is';
+
 CREATE FUNCTION freshness_internal.standing_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    -- A minute's grace, for messages that are merely out of order.
-    SELECT 'open_gap', NULL::bigint, freshness_internal.source_key(stream), '', min(opened_at),
-           format('Sequence numbers missing: %s, the first being %s.', sum(last_missing::numeric - first_missing + 1), min(first_missing))
-    FROM freshness.stream_gap WHERE opened_at <= at - interval '1 minute' GROUP BY 3
+    SELECT c.alarm, NULL::bigint, s.stream, '', c.since, c.problem
+    FROM (SELECT freshness_internal.source_key(stream), array_agg(opened_at), array_agg(first_missing), array_agg(last_missing)
+          FROM freshness.stream_gap GROUP BY 1) s (stream, opened_at, first_missing, last_missing),
+    LATERAL freshness_internal.check_stream(s.opened_at, s.first_missing, s.last_missing, at) c
     UNION ALL
     SELECT 'unwatched', guard_id, '', '', least(since, at), 'No alarm judges the feeds of a table that Citus distributes.'
     FROM freshness.guards WHERE freshness_internal.is_distributed(target)
@@ -49,28 +68,24 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
 $$;
 COMMENT ON FUNCTION freshness_internal.standing_symptoms IS 'internal: the checks on streams and guards, which keep no history';
 
-CREATE FUNCTION freshness_internal.upkeep_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+CREATE FUNCTION freshness_internal.maintenance_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT 'maintenance', NULL::bigint, '', 'maintain', coalesce(r.at, least(work.since, $1)),
-           CASE WHEN r.at IS NULL THEN 'maintain has never run.'
-                WHEN late THEN format('maintain last ran %s ago.', freshness_internal.spell($1 - r.at))
-                ELSE format('maintain failed to %s.', array_to_string(r.problems, '; to ')) END
+    SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem
     FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
                        (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (since)
     LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true,
-    LATERAL (SELECT work.since IS NOT NULL AND coalesce(r.at < $1 - interval '90 minutes', true)) l (late)
-    WHERE late OR r.problems <> '{}'
+    LATERAL freshness_internal.check_maintenance(work.since, r.at, r.problems, $1) c
 $$;
-COMMENT ON FUNCTION freshness_internal.upkeep_symptoms IS 'internal: the check that maintain runs, and succeeds';
+COMMENT ON FUNCTION freshness_internal.maintenance_symptoms IS 'internal: the check that maintain runs, and succeeds';
 
 CREATE FUNCTION freshness_internal.symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(i.open_since, s.since), s.problem
+    SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(e.open_since, s.since), s.problem
     FROM (SELECT * FROM freshness_internal.feed_symptoms(at) UNION ALL SELECT * FROM freshness_internal.audit_symptoms(at)
           UNION ALL SELECT * FROM freshness_internal.read_symptoms(at) UNION ALL SELECT * FROM freshness_internal.snapshot_symptoms(at)
           UNION ALL SELECT * FROM freshness_internal.queue_symptoms(at) UNION ALL SELECT * FROM freshness_internal.standing_symptoms(at)
-          UNION ALL SELECT * FROM freshness_internal.upkeep_symptoms(at)) s,
-    LATERAL freshness_internal.incidents(s.alarm, s.guard_id, s.source, s.part, at) i
+          UNION ALL SELECT * FROM freshness_internal.maintenance_symptoms(at)) s,
+    LATERAL freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, at) e
     WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)
 $$;
 COMMENT ON FUNCTION freshness_internal.symptoms IS 'internal: every check, each dated from the start of its episode';
@@ -80,19 +95,14 @@ RETURNS TABLE (alarm text, severity text, subject text, since timestamptz, probl
                target regclass, source text)
 LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT s.alarm, k.severity, n.subject, s.since, s.problem,
-           -- While a feed is silent, its drift is no fault of the policy.
-           CASE WHEN s.alarm = 'drift' AND s.is_silent THEN 'source' ELSE k.owner END,
-           k.advice, g.target, nullif(s.source, '')
+           freshness_internal.alarm_owner(s.alarm, k.owner, s.is_silent), k.advice, g.target, nullif(s.source, '')
     FROM freshness_internal.instant(at, statement_timestamp()) now,
     LATERAL (SELECT *, bool_or(alarm = 'silence') OVER (PARTITION BY guard_id, source) AS is_silent FROM freshness_internal.symptoms(now)) s
     JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
     LATERAL freshness_internal.subject(g.target, s.source, s.part) n (subject)
     WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
-      -- The queue keeps no counts by time. A run of 304s that also came a week ago, and ended by itself, is a weekend.
-      AND NOT (s.alarm = 'only_304s' AND s.guard_id IS NULL AND EXISTS (
-          SELECT FROM freshness.alarm_episode e
-          WHERE (e.alarm, e.source) = (s.alarm, s.source) AND e.guard_id IS NULL AND e.cleared_at < s.since
-            AND now - interval '168 hours' BETWEEN e.since AND e.cleared_at + interval '2 hours'))
+      AND NOT freshness_internal.alarm_is_routine(
+          s.alarm, s.guard_id IS NOT NULL, s.since, (freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, now)).episodes, now)
     ORDER BY k.severity, s.since, s.alarm, n.subject
 $$;
 COMMENT ON FUNCTION freshness.alarms_at IS 'alarms at any time';
@@ -107,4 +117,6 @@ FROM freshness.alarm_episode e JOIN freshness.alarm_kinds k USING (alarm) LEFT J
 WHERE e.guard_id IS NULL OR g.guard_id IS NOT NULL;
 COMMENT ON VIEW freshness.alarm_history IS 'each alarm that maintain saw, muted or not, and when it cleared';
 
+REVOKE ALL ON FUNCTION freshness_internal.check_stream, freshness_internal.check_maintenance,
+    freshness_internal.alarm_is_routine, freshness_internal.alarm_owner FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.alarms_at', 'TABLE freshness.alarms', 'TABLE freshness.alarm_history');

@@ -30,6 +30,10 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 500 ROWS 5 SET search_path = pg_catalog, 
 $$;
 COMMENT ON FUNCTION freshness_internal.column_types IS 'internal: how to declare some of a table''s columns';
 
+CREATE FUNCTION freshness_internal.stored_row(target regclass, OUT is_live text, OUT observed_at text)
+AS 'MODULE_PATHNAME', 'freshness_stored_row' LANGUAGE c STABLE STRICT COST 1000;
+COMMENT ON FUNCTION freshness_internal.stored_row IS 'internal: the SQL for the presence and the time of a guarded table''s row t';
+
 CREATE FUNCTION freshness.audit_sample(
     target regclass, size integer, reads_from regclass DEFAULT NULL, hot integer DEFAULT 50,
     recent interval DEFAULT '1 hour', at timestamptz DEFAULT statement_timestamp())
@@ -37,6 +41,7 @@ RETURNS TABLE (key jsonb, stratum text, reads float8, weight float8, ticket json
 LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     guard freshness.guards := freshness_internal.guard_of(target);
+    stored record := freshness_internal.stored_row(target);
     until timestamptz := freshness_internal.instant(at, statement_timestamp());
     since timestamptz := until - freshness_internal.duration(coalesce(recent, '1 hour'), 'recent');
     item  name[] := array_remove(guard.key, guard.source_column);
@@ -103,16 +108,31 @@ BEGIN
         $query$,
         keys.taken, keys.listed, keys.named, keys.typed, target, demand, keys.written_match,
         CASE WHEN guard.log_changes OR guard.polled THEN 'false'
-             ELSE format('(t.%I BETWEEN $4 AND $5) IS TRUE', guard.observed_at) END,
-        coalesce('t.' || quote_ident(guard.tombstone) || ' IS NOT TRUE', 'true'))
+             ELSE format('(%s BETWEEN $4 AND $5) IS TRUE', stored.observed_at) END,
+        stored.is_live)
     USING target, size, coalesce(hot, 50), since, until;
 END
 $$;
 COMMENT ON FUNCTION freshness.audit_sample IS 'picks rows to fetch afresh: the most read, the recently written, and the rest';
 
-CREATE FUNCTION freshness_internal.readings(target regclass, rows jsonb) RETURNS TABLE (number bigint, reading jsonb)
-AS 'MODULE_PATHNAME', 'freshness_readings' LANGUAGE c STABLE COST 10000 ROWS 100;
-COMMENT ON FUNCTION freshness_internal.readings IS 'internal: record_audit''s rows as the table spells them, or an error that names a bad one';
+CREATE FUNCTION freshness_internal.audit_readings(target regclass, rows jsonb) RETURNS TABLE (number bigint, reading jsonb, is_gone boolean)
+AS 'MODULE_PATHNAME', 'freshness_audit_readings' LANGUAGE c STABLE COST 10000 ROWS 100;
+COMMENT ON FUNCTION freshness_internal.audit_readings IS 'internal: record_audit''s rows as the table spells them, or an error that names a bad one';
+
+CREATE FUNCTION freshness_internal.has_high_water(target regclass) RETURNS boolean
+AS 'MODULE_PATHNAME', 'freshness_has_high_water' LANGUAGE c STABLE STRICT COST 1000;
+COMMENT ON FUNCTION freshness_internal.has_high_water IS 'internal: whether a source''s highest stored version is its stream''s high water';
+
+CREATE FUNCTION freshness_internal.audit_finding(
+    differs boolean, cached_epoch anyelement, true_epoch anyelement,
+    cached_version anycompatible, true_version anycompatible, high_water anycompatible)
+RETURNS freshness.finding
+AS 'MODULE_PATHNAME', 'freshness_audit_finding' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
+COMMENT ON FUNCTION freshness_internal.audit_finding IS 'internal: sorts an audit sample; NULL if the copy is newer than the reading';
+
+CREATE FUNCTION freshness_internal.audit_forecast(p_wrong float8, tolerance float8) RETURNS float8
+AS 'MODULE_PATHNAME', 'freshness_audit_forecast' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.audit_forecast IS 'internal: the chance of being wrong that an audit sample is held to';
 
 CREATE FUNCTION freshness_internal.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
 AS 'MODULE_PATHNAME', 'freshness_store_audit' LANGUAGE c STRICT COST 10000;
@@ -124,16 +144,18 @@ RETURNS TABLE (key jsonb, field_class text, finding freshness.finding, in_budget
 LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     guard    freshness.guards := freshness_internal.guard_of(target);
-    readings jsonb := (SELECT coalesce(jsonb_agg(r.reading ORDER BY r.number), '[]') FROM freshness_internal.readings(target, rows) r);
     columns  name[] := guard.key || guard.version || guard.epoch || guard.source_column
         || ARRAY(SELECT jsonb_array_elements_text(f.value)::name FROM jsonb_each(guard.fields) f);
     version_type text := (SELECT c.type FROM freshness_internal.column_types(target, ARRAY[guard.version]) c);
     stream   name[] := array_remove(ARRAY[guard.source_column, guard.epoch], NULL);  -- within which versions are ordered
+    readings jsonb[];
+    gone     boolean[];
     samples  jsonb;
 BEGIN
+    SELECT array_agg(r.reading ORDER BY r.number), array_agg(r.is_gone ORDER BY r.number) INTO readings, gone
+    FROM freshness_internal.audit_readings(target, rows) r;
     at := freshness_internal.instant(at, clock_timestamp());
-    -- Times and log positions are ordered across rows. A number may be each row's own counter, so it is not trusted.
-    IF high_water IS NULL AND NOT guard.polled AND version_type ~ '^(timestamp|pg_lsn)' THEN
+    IF high_water IS NULL AND freshness_internal.has_high_water(target) THEN
         high_water := 'stored';
     END IF;
 
@@ -145,29 +167,29 @@ BEGIN
             SELECT e.place, e.reading, to_jsonb(t.*) AS stored, to_jsonb(r.*) AS fresh, c.key AS field_class, c.value AS columns,
                    freshness.assess_row(t.*, c.key, $3, coalesce(e.reading #>> '{_audit,tier}', 'warm'),
                                         (e.reading #>> '{_audit,rate}')::float8, at => $4) AS assessment,
-                   (e.reading ->> $6)::boolean IS TRUE AS gone, %7$s AS epoch_step,
+                   e.gone, %9$s AS is_live, %7$s,
                    t.%4$I AS cached_version, r.%4$I AS true_version, ROW(%8$s)::text AS stream
-            FROM jsonb_array_elements($1) WITH ORDINALITY e (reading, place)
+            FROM unnest($1, $6) WITH ORDINALITY e (reading, gone, place)
             CROSS JOIN jsonb_to_record(e.reading) r (%2$s)
             LEFT JOIN %1$s t ON %3$s
             CROSS JOIN jsonb_each($2) c
-            WHERE (e.reading ->> $6)::boolean OR e.reading ?| ARRAY(SELECT jsonb_array_elements_text(c.value)))
+            WHERE e.gone OR e.reading ?| ARRAY(SELECT jsonb_array_elements_text(c.value)))
         SELECT jsonb_agg(jsonb_build_object(
             'key', k.key, 'copy', hashtextextended(k.key::text, (extract(epoch FROM (assessment).as_of) * 1e6)::bigint),
             'source', coalesce(stored, fresh) ->> $8, 'field_class', field_class,
             'stratum', coalesce(reading #>> '{_audit,stratum}', 'other'),
             'weight', coalesce((reading #>> '{_audit,weight}')::float8, 1),
-            'in_budget', (assessment).state = 'fresh', 'p_wrong', least((assessment).p_wrong, $10), 'served', served, 'actual', actual,
-            'finding', CASE
-                WHEN epoch_step < 0 OR epoch_step = 0 AND true_version < cached_version THEN NULL
-                WHEN served IS NOT DISTINCT FROM actual THEN 'correct'
-                WHEN epoch_step > 0 THEN 'drift'
-                ELSE freshness.classify(true, cached_version, true_version,
-                         (CASE WHEN lower($5) = 'stored' THEN (SELECT marks FROM mark) ->> stream ELSE $5 END)::%5$s) END)
+            'in_budget', (assessment).state = 'fresh', 'p_wrong', freshness_internal.audit_forecast((assessment).p_wrong, $9),
+            'served', served, 'actual', actual,
+            -- Finding the high water scans the table, so it waits for a wrong value.
+            'finding', freshness_internal.audit_finding(
+                served IS DISTINCT FROM actual, cached_epoch, true_epoch, cached_version, true_version,
+                (CASE WHEN served IS NOT DISTINCT FROM actual THEN NULL
+                      WHEN lower($5) = 'stored' THEN (SELECT marks FROM mark) ->> stream ELSE $5 END)::%5$s))
             ORDER BY place, field_class)
         FROM pair,
         LATERAL (SELECT jsonb_object_agg(k, coalesce(stored, fresh) -> k) FROM unnest($7) k) k (key),
-        LATERAL (SELECT jsonb_object_agg(c, stored -> c) FILTER (WHERE stored IS NOT NULL AND (stored ->> $9)::boolean IS NOT TRUE),
+        LATERAL (SELECT jsonb_object_agg(c, stored -> c) FILTER (WHERE stored IS NOT NULL AND is_live),
                         jsonb_object_agg(c, fresh -> c) FILTER (WHERE NOT gone)
                  FROM jsonb_array_elements_text(columns) c WHERE gone OR reading ? c) v (served, actual)
         $query$,
@@ -175,13 +197,12 @@ BEGIN
         (SELECT string_agg(format('%I %s', c.name, c.type), ', ') FROM freshness_internal.column_types(target, columns) c),
         (SELECT string_agg(format('t.%1$I::%2$s = r.%1$I', c.name, c.type), ' AND ') FROM freshness_internal.column_types(target, guard.key) c),
         guard.version, version_type, (SELECT string_agg(format('t.%I', c), ', ') FROM unnest(stream) c),
-        CASE WHEN guard.epoch IS NULL THEN '0'
-             ELSE format('CASE WHEN r.%1$I > t.%1$I THEN 1 WHEN r.%1$I < t.%1$I THEN -1 ELSE 0 END', guard.epoch) END,
-        (SELECT string_agg(format('coalesce(t.%1$I, r.%1$I)', c), ', ') FROM unnest(stream) c))
+        coalesce((SELECT format('t.%1$I::%2$s AS cached_epoch, r.%1$I AS true_epoch', c.name, c.type)
+                  FROM freshness_internal.column_types(target, ARRAY[guard.epoch]) c), '0 AS cached_epoch, 0 AS true_epoch'),
+        (SELECT string_agg(format('coalesce(t.%1$I, r.%1$I)', c), ', ') FROM unnest(stream) c),
+        (freshness_internal.stored_row(target)).is_live)
     INTO samples
-    USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, coalesce(guard.tombstone, 'tombstoned')::text,
-          guard.key::text[], guard.source_column::text, guard.tombstone::text,
-          -- A pinned budget can be so long that the model expects worse than the decision tolerates. That excuses nothing.
+    USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
           (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing')));
 
     PERFORM freshness_internal.store_audit(target, samples, at);

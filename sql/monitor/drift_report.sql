@@ -45,10 +45,16 @@ FROM freshness.audit_entry a JOIN freshness.guards g USING (guard_id)
 WHERE a.key IS NOT NULL AND freshness_internal.may_read(a.guard_id, a.key);
 COMMENT ON VIEW freshness.audit_log IS 'the wrong values that audits found, in rows that the reader may see';
 
-CREATE FUNCTION freshness_internal.judge_drift(audits freshness.drift_summary[],
-                                      OUT latest integer, OUT samples bigint, OUT rate float8, OUT expected float8)
-AS 'MODULE_PATHNAME', 'freshness_judge_drift' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000;
-COMMENT ON FUNCTION freshness_internal.judge_drift IS 'internal: the latest audits, given newest first, if they are above their forecast';
+CREATE FUNCTION freshness_internal.check_drift(starts timestamptz[], summaries freshness.drift_summary[])
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_drift' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_drift IS 'internal: the latest audits, given newest first, if they are above their forecast';
+
+CREATE FUNCTION freshness_internal.check_findings(
+    starts timestamptz[], ends timestamptz[], samples bigint[], losses bigint[], transforms bigint[])
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_findings' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_findings IS 'internal: the losses and transforms that the latest audits found';
 
 CREATE FUNCTION freshness_internal.audit_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -57,28 +63,22 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     WITH slot AS (
         SELECT s.guard_id, s.source, s.field_class, s.stratum, min(s.at) AS first, max(s.at) AS last,
                freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, 1) AS summary, count(*) AS samples,
-               count(*) FILTER (WHERE s.finding = 'loss') AS lost, count(*) FILTER (WHERE s.finding = 'transform') AS garbled,
-               max(max(s.at)) OVER (PARTITION BY s.guard_id, s.source, s.field_class) AS last_audit
+               count(*) FILTER (WHERE s.finding = 'loss') AS losses, count(*) FILTER (WHERE s.finding = 'transform') AS transforms
         FROM freshness_internal.audit_samples($1 - interval '48 hours', $1) s
         GROUP BY 1, 2, 3, 4, freshness_internal.slot_of(s.at))
-    SELECT 'drift', a.guard_id, a.source, a.field_class || ', ' || a.stratum, a.starts[b.latest],
-           format('%s of %s audited values were wrong inside their budget; the model expects %s.',
-                  freshness_internal.percent(b.rate), b.samples, freshness_internal.percent(b.expected))
+    SELECT c.alarm, a.guard_id, a.source, a.field_class || ', ' || a.stratum, c.since, c.problem
     FROM (SELECT guard_id, source, field_class, stratum,
-                 array_agg(first ORDER BY first DESC) AS starts, array_agg(summary ORDER BY first DESC) AS audits
+                 array_agg(first ORDER BY first DESC) AS starts, array_agg(summary ORDER BY first DESC) AS summaries
           FROM slot GROUP BY 1, 2, 3, 4) a,
-    LATERAL freshness_internal.judge_drift(a.audits) b
-    WHERE b.latest IS NOT NULL
+    LATERAL freshness_internal.check_drift(a.starts, a.summaries) c
     UNION ALL
-    SELECT k.alarm, guard_id, source, field_class, min(first) FILTER (WHERE k.found > 0),
-           format(k.problem, sum(k.found), sum(samples))
-    FROM slot, LATERAL (VALUES
-        ('loss', lost, '%s of %s audited values missed an update that the stream has passed.'),
-        ('transform', garbled, '%s of %s audited values differ from the source at the same version.')) k (alarm, found, problem)
-    WHERE last > last_audit - interval '1 hour'
-    GROUP BY k.alarm, k.problem, guard_id, source, field_class
-    HAVING sum(k.found) > 0
+    SELECT c.alarm, a.guard_id, a.source, a.field_class, c.since, c.problem
+    FROM (SELECT guard_id, source, field_class, array_agg(first) AS starts, array_agg(last) AS ends,
+                 array_agg(samples) AS samples, array_agg(losses) AS losses, array_agg(transforms) AS transforms
+          FROM slot GROUP BY 1, 2, 3) a,
+    LATERAL freshness_internal.check_findings(a.starts, a.ends, a.samples, a.losses, a.transforms) c
 $$;
 COMMENT ON FUNCTION freshness_internal.audit_symptoms IS 'internal: the checks on drift, loss and transforms';
 
+REVOKE ALL ON FUNCTION freshness_internal.check_drift, freshness_internal.check_findings FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.drift_report_at', 'TABLE freshness.drift_report', 'TABLE freshness.audit_log');

@@ -5,18 +5,30 @@ CREATE FUNCTION freshness.silence(seen bigint, history bigint[], confidence floa
 AS 'MODULE_PATHNAME', 'freshness_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
 COMMENT ON FUNCTION freshness.silence IS 'whether a count of changes is too low, given those of like periods';
 
-CREATE FUNCTION freshness_internal.judge_silence(
-    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[],
-    judged_at timestamptz, raised_at timestamptz, cleared_at timestamptz, at timestamptz,
-    OUT state text, OUT since timestamptz, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8)
-AS 'MODULE_PATHNAME', 'freshness_judge_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
-COMMENT ON FUNCTION freshness_internal.judge_silence IS 'internal: a feed''s latest changes against those of like times';
+-- In these, feed is a row of feed_histories, and checked_at is when maintain last recorded the alarms.
+CREATE FUNCTION freshness_internal.judge_feed(
+    feed record, checked_at timestamptz, at timestamptz,
+    OUT state text, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8, OUT usual_day float8)
+AS 'MODULE_PATHNAME', 'freshness_judge_feed' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
+COMMENT ON FUNCTION freshness_internal.judge_feed IS 'internal: a feed''s latest changes against those of like times';
 
-CREATE FUNCTION freshness_internal.like_periods(
-    slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[], starts timestamptz[], hours integer)
-RETURNS TABLE (start timestamptz, seen float8, usual float8)
-AS 'MODULE_PATHNAME', 'freshness_like_periods' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 10;
-COMMENT ON FUNCTION freshness_internal.like_periods IS 'internal: a feed''s changes in some periods, beside those of like periods';
+CREATE FUNCTION freshness_internal.check_feed(feed record, confirmed float8, changed float8, checked_at timestamptz, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_feed' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_feed IS 'internal: a feed''s silence, or its day of confirmations and no change';
+
+CREATE FUNCTION freshness_internal.feed_hours(feed record, since timestamptz, until timestamptz)
+RETURNS TABLE (hour timestamptz, seen float8, usual float8)
+AS 'MODULE_PATHNAME', 'freshness_feed_hours' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 100;
+COMMENT ON FUNCTION freshness_internal.feed_hours IS 'internal: a feed''s changes in each hour, beside those of like hours';
+
+CREATE FUNCTION freshness_internal.feed_dead_since(last_change timestamptz, at timestamptz) RETURNS timestamptz
+AS 'MODULE_PATHNAME', 'freshness_feed_dead_since' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.feed_dead_since IS 'internal: when a feed died, if it has long been dead';
+
+CREATE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
+AS 'MODULE_PATHNAME', 'freshness_level_is_suspect' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
 
 CREATE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
@@ -36,11 +48,11 @@ COMMENT ON FUNCTION freshness_internal.slots_of IS 'internal: a feed''s slots in
 -- Starts from the guards and the feeds that are known, not from the writes: a dead feed has none.
 CREATE FUNCTION freshness_internal.feed_histories(since timestamptz, until timestamptz)
 RETURNS TABLE (guard_id bigint, target regclass, source text, first_seen timestamptz, last_change timestamptz,
-               slots timestamptz[], changed float8[], known_from timestamptz, incidents timestamptz[],
-               open_since timestamptz, pending freshness.feed_slot[])
+               slots timestamptz[], changed float8[], known_from timestamptz, episodes timestamptz[],
+               pending freshness.feed_slot[])
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    dead_since timestamptz;
+    open_since timestamptz;
 BEGIN
     FOR guard_id, target, source, first_seen, last_change, pending IN
         SELECT g.guard_id, g.target, coalesce(f.source, ''), coalesce(f.first_seen, g.since), f.last_change, f.pending
@@ -60,13 +72,9 @@ BEGIN
             SELECT s.last_change FROM freshness.feed_slot s
             WHERE (s.guard_id, s.source) = (feed_histories.guard_id, feed_histories.source) AND s.slot <= until AND s.changed > 0
             ORDER BY s.slot DESC LIMIT 1));
-        SELECT * INTO incidents, open_since FROM freshness_internal.incidents('silence', guard_id, source, '', until);
-        -- A week with no change stays out of the baseline even if maintain was not there to see it.
-        dead_since := CASE WHEN last_change < until - interval '168 hours' THEN last_change + interval '2 hours' END;
-        IF dead_since IS NOT NULL THEN
-            incidents := incidents || ARRAY[[dead_since, until]];
-        END IF;
-        known_from := greatest(first_seen, freshness_internal.baseline_start(since, least(open_since, dead_since)));
+        SELECT * INTO episodes, open_since FROM freshness_internal.episodes('silence', guard_id, source, '', until);
+        open_since := least(open_since, freshness_internal.feed_dead_since(last_change, until));
+        known_from := greatest(first_seen, freshness_internal.baseline_start(since, open_since));
         SELECT coalesce(array_agg(s.slot), '{}'), coalesce(array_agg(s.changed), '{}') INTO slots, changed
         FROM freshness_internal.slots_of(guard_id, source, pending, known_from, until) s;
         RETURN NEXT;
@@ -75,44 +83,36 @@ END
 $$;
 COMMENT ON FUNCTION freshness_internal.feed_histories IS 'internal: each feed''s changes by slot, with the baseline for a period';
 
-CREATE FUNCTION freshness_internal.feed_states(at timestamptz)
-RETURNS TABLE (guard_id bigint, target regclass, source text, first_seen timestamptz, last_change timestamptz,
-               pending freshness.feed_slot[], state text, since timestamptz, window_start timestamptz, seen float8,
-               expected float8, floor float8, stillborn boolean, usual_day float8, day freshness.feed_slot)
-LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT h.guard_id, h.target, h.source, h.first_seen, h.last_change, h.pending,
-           CASE WHEN stillborn THEN 'silent' ELSE j.state END,
-           CASE WHEN stillborn OR j.state = 'silent' AND h.last_change < at - interval '168 hours'
-                THEN coalesce(h.last_change, h.first_seen) ELSE coalesce(h.open_since, j.since) END,
-           j.window_start, j.seen, j.expected, j.floor, stillborn, l.usual, d.day
-    FROM freshness_internal.feed_histories(at, at) h,
-    (SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1) run (judged_at),
-    LATERAL (SELECT min(e.raised_at) FILTER (WHERE e.cleared_at > at), max(e.cleared_at) FILTER (WHERE e.cleared_at <= at)
-             FROM freshness.alarm_episode e
-             WHERE (e.alarm, e.source, e.guard_id) = ('silence', h.source, h.guard_id) AND e.raised_at <= at
-            ) e (raised_at, cleared_at),
-    LATERAL freshness_internal.judge_silence(h.slots, h.changed, h.known_from, h.incidents, run.judged_at, e.raised_at, e.cleared_at, at) j,
-    LATERAL freshness_internal.like_periods(h.slots, h.changed, h.known_from, h.incidents, ARRAY[at - interval '24 hours'], 24) l,
-    -- A feed that never got going has no rhythm to fall short of. One loaded on a Friday gets the weekend's grace.
-    LATERAL (SELECT CASE WHEN h.last_change IS NULL THEN at > h.first_seen + interval '24 hours'
-                         ELSE h.last_change < h.first_seen + interval '24 hours' AND at > h.last_change + interval '84 hours'
-                    END) s (stillborn),
-    LATERAL (SELECT ROW(h.guard_id, min(s.slot), max(s.last_write), max(s.last_change), sum(s.writes), sum(s.changed),
-                        sum(s.confirmed), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag), h.source)::freshness.feed_slot
-             FROM freshness_internal.slots_of(h.guard_id, h.source, h.pending, freshness_internal.slot_of(at) - interval '24 hours', at) s) d (day)
-$$;
-COMMENT ON FUNCTION freshness_internal.feed_states IS 'internal: each feed''s pulse, and its last day as one slot';
+CREATE FUNCTION freshness_internal.feed_day(guard_id bigint, source text, pending freshness.feed_slot[], at timestamptz)
+RETURNS TABLE (writes float8, changed float8, confirmed float8, dropped float8, clamped float8, lag float8)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT coalesce(sum(s.writes), 0), coalesce(sum(s.changed), 0), coalesce(sum(s.confirmed), 0),
+           coalesce(sum(s.dropped), 0), coalesce(sum(s.clamped), 0), sum(s.lag) / nullif(sum(s.lagged), 0)
+    FROM freshness_internal.slots_of(guard_id, source, pending, freshness_internal.slot_of(at) - interval '24 hours', at) s;
+END;
+COMMENT ON FUNCTION freshness_internal.feed_day IS 'internal: a feed''s writes in the last day, and their mean lag';
+
+CREATE FUNCTION freshness_internal.last_checked(at timestamptz) RETURNS TABLE (checked_at timestamptz)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1;
+END;
+COMMENT ON FUNCTION freshness_internal.last_checked IS 'internal: when maintain last recorded the alarms, as of a time';
 
 CREATE FUNCTION freshness.feed_health_at(at timestamptz DEFAULT statement_timestamp())
 RETURNS TABLE (target regclass, source text, state text, last_change timestamptz, window_start timestamptz, seen bigint,
                expected bigint, floor bigint, writes bigint, changes bigint, usual_changes bigint, confirmed bigint,
                dropped bigint, clamped bigint, lag interval)
 LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT target, nullif(source, ''), state, last_change, window_start, seen, expected, floor,
-           coalesce((day).writes, 0), coalesce((day).changed, 0), usual_day, coalesce((day).confirmed, 0),
-           coalesce((day).dropped, 0), coalesce((day).clamped, 0), freshness_internal.mean_lag((day).lag / nullif((day).lagged, 0))
-    FROM freshness_internal.feed_states(freshness_internal.instant(at, statement_timestamp()))
-    ORDER BY state <> 'silent', target::text, source
+    SELECT h.target, nullif(h.source, ''), j.state, h.last_change, j.window_start, j.seen, j.expected, j.floor,
+           d.writes, d.changed, j.usual_day, d.confirmed, d.dropped, d.clamped, freshness_internal.mean_lag(d.lag)
+    FROM freshness_internal.instant(at, statement_timestamp()) now,
+    LATERAL freshness_internal.last_checked(now) m,
+    LATERAL freshness_internal.feed_histories(now, now) h,
+    LATERAL freshness_internal.judge_feed(h, m.checked_at, now) j,
+    LATERAL freshness_internal.feed_day(h.guard_id, h.source, h.pending, now) d
+    ORDER BY j.state <> 'silent', h.target::text, h.source
 $$;
 COMMENT ON FUNCTION freshness.feed_health_at IS 'feed_health at any time';
 
@@ -127,57 +127,39 @@ DECLARE
     since timestamptz := date_trunc('hour', until - freshness_internal.duration(coalesce(period, '7 days'), 'period'), 'UTC');
 BEGIN
     RETURN QUERY
-    SELECT h.target, nullif(h.source, ''), l.start, l.seen::bigint, l.usual::bigint
-    FROM freshness_internal.feed_histories(since, until) h,
-    LATERAL freshness_internal.like_periods(h.slots, h.changed, h.known_from, h.incidents,
-        ARRAY(SELECT generate_series(greatest(since, date_trunc('hour', h.first_seen, 'UTC')), until - interval '1 hour', '1 hour')), 1) l;
+    SELECT h.target, nullif(h.source, ''), l.hour, l.seen::bigint, l.usual::bigint
+    FROM freshness_internal.feed_histories(since, until) h, LATERAL freshness_internal.feed_hours(h, since, until) l;
 END
 $$;
 COMMENT ON FUNCTION freshness.feed_rhythm IS 'each feed''s changes in each whole hour of a period, beside the usual number';
 
 CREATE FUNCTION freshness_internal.feed_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    WITH f AS MATERIALIZED (SELECT * FROM freshness_internal.feed_states(at)),
+    WITH feed AS MATERIALIZED (SELECT * FROM freshness_internal.feed_histories(at, at)),
     -- Only a feed that is past the harmless level has its history read.
     suspect AS MATERIALIZED (
-        SELECT f.guard_id, f.source, f.first_seen, f.pending, k.alarm, k.harmless
-        FROM f, LATERAL freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s,
-        LATERAL (VALUES ('stale_writes', s.dropped, s.writes, 0.02), ('clamps', s.clamped, s.writes, 0.001),
-                        ('pipeline_lag', s.lag, s.lagged, 60)) k (alarm, part, whole, harmless)
-        GROUP BY 1, 2, 3, 4, 5, 6 HAVING sum(k.part) > k.harmless * sum(k.whole))
-    SELECT 'silence', guard_id, source, '', since,
-           CASE WHEN stillborn AND last_change IS NULL THEN 'The feed has never brought a change.'
-                WHEN stillborn THEN 'The feed has brought no change since its first day.'
-                ELSE format('%s %s in the last %s, where like times had about %s.', seen,
-                            CASE WHEN seen = 1 THEN 'change' ELSE 'changes' END,
-                            freshness_internal.spell(at - window_start), round(expected))
-                     || CASE WHEN last_change < window_start
-                             THEN format(' The last change was %s ago.', freshness_internal.spell(at - last_change)) ELSE '' END END
-    FROM f WHERE state = 'silent'
+        SELECT f.guard_id, f.source, f.pending, k.alarm
+        FROM feed f, LATERAL freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s,
+        LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
+                        ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
+        GROUP BY 1, 2, 3, 4 HAVING freshness_internal.level_is_suspect(k.alarm, sum(k.part), sum(k.whole)))
+    SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem
+    FROM freshness_internal.last_checked(at) m, feed f,
+    LATERAL freshness_internal.feed_day(f.guard_id, f.source, f.pending, at) d,
+    LATERAL freshness_internal.check_feed(f, d.confirmed, d.changed, m.checked_at, at) c
     UNION ALL
-    SELECT 'only_304s', guard_id, source, '', coalesce(last_change, first_seen),
-           format('%s confirmations and no change in the last day.', (day).confirmed)
-    FROM f
-    WHERE (day).confirmed >= 10 AND (day).changed = 0 AND first_seen <= at - interval '24 hours' AND coalesce(usual_day >= 10, true)
-    UNION ALL
-    SELECT p.alarm, p.guard_id, p.source, '', r.since,
-           CASE p.alarm
-           WHEN 'pipeline_lag' THEN format('Messages took %s to arrive in the last hour; %s is usual.',
-                                           freshness_internal.spell(freshness_internal.mean_lag(r.seen)), freshness_internal.spell(freshness_internal.mean_lag(r.usual)))
-           ELSE format('%s of the last hour''s writes %s; %s is usual.', freshness_internal.percent(r.seen),
-                       CASE p.alarm WHEN 'clamps' THEN 'were dated in the future' ELSE 'were dropped as stale, conflicting or future' END,
-                       freshness_internal.percent(r.usual)) END
+    SELECT c.alarm, p.guard_id, p.source, '', c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.incidents(p.alarm, p.guard_id, p.source, '', at) i,
+    LATERAL freshness_internal.episodes(p.alarm, p.guard_id, p.source, '', at) e,
     LATERAL (SELECT array_agg(s.slot),
                     array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END),
-                    array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END), min(s.slot)
-             FROM freshness_internal.slots_of(p.guard_id, p.source, p.pending, freshness_internal.baseline_start(at, i.open_since), at) s
-            ) h (slots, parts, wholes, first),
-    LATERAL freshness_internal.judge_rise(h.slots, h.parts, h.wholes, h.first, i.spans, p.alarm <> 'pipeline_lag', p.harmless, at) r
-    WHERE r.since IS NOT NULL
+                    array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END)
+             FROM freshness_internal.slots_of(p.guard_id, p.source, p.pending, freshness_internal.baseline_start(at, e.open_since), at) s
+            ) h (slots, parts, wholes),
+    LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, e.episodes, at) c
 $$;
 COMMENT ON FUNCTION freshness_internal.feed_symptoms IS 'internal: the checks on silence, 304s, stale writes, clamps and lag';
 
-REVOKE ALL ON FUNCTION freshness_internal.judge_silence, freshness_internal.like_periods FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.judge_feed, freshness_internal.check_feed, freshness_internal.feed_hours,
+    freshness_internal.level_is_suspect FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.feed_health_at', 'TABLE freshness.feed_health', 'FUNCTION freshness.feed_rhythm');

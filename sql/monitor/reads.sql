@@ -29,12 +29,11 @@ COMMENT ON FUNCTION freshness.age_report_at IS 'age_report for any period';
 CREATE VIEW freshness.age_report AS SELECT * FROM freshness.age_report_at();
 COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class and decision';
 
-CREATE FUNCTION freshness_internal.judge_rise(
-    slots timestamptz[], parts float8[], wholes float8[], known_from timestamptz, incidents timestamptz[],
-    is_share boolean, harmless float8, at timestamptz,
-    OUT since timestamptz, OUT seen float8, OUT usual float8)
-AS 'MODULE_PATHNAME', 'freshness_judge_rise' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000;
-COMMENT ON FUNCTION freshness_internal.judge_rise IS 'internal: the last hour''s level, if it is well above that of like hours';
+CREATE FUNCTION freshness_internal.check_level(
+    alarm text, slots timestamptz[], parts float8[], wholes float8[], episodes timestamptz[], at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_level' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''s level, if it is well above that of like hours';
 
 CREATE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -44,19 +43,16 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
         FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
         WHERE s.slot BETWEEN at - interval '75 minutes' AND at AND s.violations > 0
         GROUP BY 1, 2)
-    SELECT 'budget_violations', NULL::bigint, '', p.part, r.since,
-           format('%s of the last hour''s reads were over budget; %s is usual.',
-                  freshness_internal.percent(r.seen), freshness_internal.percent(r.usual))
+    SELECT c.alarm, NULL::bigint, '', p.part, c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.incidents('budget_violations', NULL, '', p.part, at) i,
-    LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples), min(s.slot)
+    LATERAL freshness_internal.episodes('budget_violations', NULL, '', p.part, at) e,
+    LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
              FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
              WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
-               AND s.slot BETWEEN freshness_internal.baseline_start(at, i.open_since) AND at) h (slots, violations, samples, first),
-    LATERAL freshness_internal.judge_rise(h.slots, h.violations, h.samples, h.first, i.spans, true, 0.05, at) r
-    WHERE r.since IS NOT NULL
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
+    LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
 $$;
 COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations';
 
-REVOKE ALL ON FUNCTION freshness_internal.judge_rise FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.check_level FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.log_read', 'FUNCTION freshness.age_report_at', 'TABLE freshness.age_report');

@@ -1,4 +1,4 @@
--- How monitoring checks its arguments, and spells times, shares and names.
+-- How monitoring checks its arguments, and spells times and names.
 
 CREATE FUNCTION freshness_internal.slot_of(at timestamptz) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -34,15 +34,6 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.duration IS 'internal: checks an interval, and gives it in hours: a day is 24, a month 720';
-
-CREATE FUNCTION freshness_internal.percent(share float8) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN round(100 * share::numeric, 1)::text || '%';
-COMMENT ON FUNCTION freshness_internal.percent IS 'internal: a share as an alarm spells it';
-
-CREATE FUNCTION freshness_internal.spell(span interval) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_spell' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
-COMMENT ON FUNCTION freshness_internal.spell IS 'internal: a duration as an alarm spells it';
 
 CREATE FUNCTION freshness_internal.subject(target regclass, source text, part text) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified

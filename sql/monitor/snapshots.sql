@@ -15,40 +15,53 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION freshness_internal.promoted_snapshots IS 'internal: a feed''s latest promoted snapshots in a period';
 
+CREATE FUNCTION freshness_internal.snapshots_around(guard_id bigint, source text, instant timestamptz)
+RETURNS TABLE (before timestamptz, after timestamptz)
+LANGUAGE sql STABLE STRICT PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT (SELECT max(p.at) FROM freshness_internal.promoted_snapshots($1, $2, '-infinity', instant - interval '1 microsecond', 1) p),
+           coalesce((SELECT e.at FROM freshness.snapshot_entry e
+                     WHERE e.guard_id = $1 AND e.source = $2 COLLATE "default" AND e.at >= instant AND e.refusal IS NULL
+                     ORDER BY e.at LIMIT 1),
+                    (SELECT e.at FROM freshness.snapshot_entry e
+                     WHERE e.guard_id = $1 AND e.source IS NULL AND $2 = '' AND e.at >= instant AND e.refusal IS NULL
+                     ORDER BY e.source, e.at LIMIT 1));
+END;
+COMMENT ON FUNCTION freshness_internal.snapshots_around IS 'internal: a feed''s last promoted snapshot before an instant, and its next';
+
+CREATE FUNCTION freshness_internal.snapshot_last_week(times timestamptz[], at timestamptz) RETURNS timestamptz
+AS 'MODULE_PATHNAME', 'freshness_snapshot_last_week' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.snapshot_last_week IS 'internal: if a snapshot is late, an instant that the same pause would have held last week';
+
+CREATE FUNCTION freshness_internal.check_snapshots(
+    times timestamptz[], rows bigint, live_rows bigint, paused_at timestamptz, resumed_at timestamptz, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'freshness_check_snapshots' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_snapshots IS 'internal: a feed''s latest snapshot, if it is round or the next is overdue';
+
 CREATE FUNCTION freshness_internal.snapshot_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH feed AS (
         SELECT h.guard_id, h.source, s.*
         FROM freshness.snapshot_horizon h
         LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (h.guard_id, freshness_internal.source_key(h.source)),
-        LATERAL (SELECT max(p.at), (array_agg(p.rows ORDER BY p.at DESC))[1], (array_agg(p.live_rows ORDER BY p.at DESC))[1],
-                        count(p.gap), percentile_disc(0.5) WITHIN GROUP (ORDER BY p.gap DESC)
-                 FROM (SELECT *, e.at - lag(e.at) OVER (ORDER BY e.at) AS gap
-                       FROM freshness_internal.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) e
-                       WHERE e.at > coalesce(o.last_snapshot, '-infinity')) p
-                ) s (last, rows, live_rows, gaps, gap))
+        LATERAL (SELECT array_agg(p.at ORDER BY p.at DESC), (array_agg(p.rows ORDER BY p.at DESC))[1],
+                        (array_agg(p.live_rows ORDER BY p.at DESC))[1]
+                 FROM freshness_internal.promoted_snapshots(h.guard_id, h.source, '-infinity', $1, 21) p
+                 WHERE p.at > coalesce(o.last_snapshot, '-infinity')) s (times, rows, live_rows)
+        WHERE s.times IS NOT NULL)
     SELECT 'snapshot_refused', r.guard_id, freshness_internal.source_key(r.source), '', min(r.at),
            'The latest snapshot was refused: ' || rtrim((array_agg(r.refusal ORDER BY r.at DESC))[1], '.') || '.'
     FROM freshness.snapshot_entry r LEFT JOIN feed f ON (f.guard_id, f.source) = (r.guard_id, coalesce(r.source, ''))
     LEFT JOIN freshness.forgotten_feed o ON (o.guard_id, o.source) = (r.guard_id, freshness_internal.source_key(r.source))
-    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > greatest(f.last, o.last_snapshot, '-infinity')
+    WHERE r.refusal IS NOT NULL AND r.at <= $1 AND r.at > greatest(f.times[1], o.last_snapshot, '-infinity')
     GROUP BY 2, 3
     UNION ALL
-    -- Page sizes and export limits: thousands, and powers of two give or take a header. Hundreds, if the count fell.
-    SELECT 'round_snapshot', guard_id, freshness_internal.source_key(source), '', last,
-           format('The latest snapshot had exactly %s rows.', rows)
-    FROM feed
-    WHERE rows >= 1000 AND (rows % 1000 = 0 OR rows & (rows - 1) = 0 OR rows & (rows + 1) = 0)
-       OR rows IN (100, 200, 250, 500) AND live_rows > rows
-    UNION ALL
-    -- A pause that came at the same time last week, such as a weekend's, is part of the timetable.
-    SELECT 'snapshot_overdue', guard_id, freshness_internal.source_key(source), '', last + gap,
-           format('The last snapshot came %s ago; they usually come every %s.', freshness_internal.spell(at - last), freshness_internal.spell(gap))
-    FROM feed, LATERAL (SELECT greatest(gap / 2, '1 hour'), last - interval '168 hours') g (grace, week_before)
-    WHERE gaps >= 2 AND at - last > gap + grace
-      AND (NOT EXISTS (SELECT FROM freshness_internal.promoted_snapshots(guard_id, source, '-infinity', week_before + grace, 1))
-           OR EXISTS (SELECT FROM freshness_internal.promoted_snapshots(
-               guard_id, source, week_before + grace, at - interval '168 hours' - grace / 2, 1))
-           OR at - last > interval '168 hours')
+    SELECT c.alarm, f.guard_id, freshness_internal.source_key(f.source), '', c.since, c.problem
+    FROM feed f, LATERAL freshness_internal.snapshot_last_week(f.times, $1) last_week
+    LEFT JOIN LATERAL freshness_internal.snapshots_around(f.guard_id, f.source, last_week) w ON true,
+    LATERAL freshness_internal.check_snapshots(f.times, f.rows, f.live_rows, w.before, w.after, $1) c
 $$;
 COMMENT ON FUNCTION freshness_internal.snapshot_symptoms IS 'internal: the checks on refused, round and overdue snapshots';
+
+REVOKE ALL ON FUNCTION freshness_internal.snapshot_last_week, freshness_internal.check_snapshots FROM PUBLIC;

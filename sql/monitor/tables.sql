@@ -153,23 +153,18 @@ CREATE TYPE freshness_internal.symptom AS (
 );
 COMMENT ON TYPE freshness_internal.symptom IS 'internal: what one check found wrong';
 
--- A short incident that is over stays in the baseline: medians shrug it off, and if it was a false alarm, leaving
--- it out would repeat it every week.
-CREATE FUNCTION freshness_internal.incidents(alarm text, guard_id bigint, source text, part text, at timestamptz,
-                                    OUT spans timestamptz[], OUT open_since timestamptz)
+CREATE FUNCTION freshness_internal.episodes(alarm text, guard_id bigint, source text, part text, at timestamptz,
+                                            OUT episodes timestamptz[], OUT open_since timestamptz)
 LANGUAGE plpgsql STABLE PARALLEL SAFE COST 500 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT coalesce(array_agg(ARRAY[e.since, least(e.cleared_at, at)]), '{}'), min(e.since) FILTER (WHERE e.cleared_at > at)
-    INTO spans, open_since
+    SELECT coalesce(array_agg(ARRAY[e.since, e.raised_at, e.cleared_at]), '{}'), min(e.since) FILTER (WHERE e.cleared_at > at)
+    INTO episodes, open_since
     FROM freshness.alarm_episode e
-    WHERE (e.alarm, e.source, e.part) = (incidents.alarm, incidents.source, incidents.part)
-      AND e.guard_id IS NOT DISTINCT FROM incidents.guard_id AND e.raised_at <= at
-      AND (e.cleared_at > at OR e.cleared_at > e.since + interval '24 hours');
+    WHERE (e.alarm, e.source, e.part) = ($1, $3, $4) AND e.guard_id IS NOT DISTINCT FROM $2 AND e.raised_at <= at;
 END
 $$;
-COMMENT ON FUNCTION freshness_internal.incidents IS 'internal: the starts and ends of the periods that an alarm''s baseline leaves out';
+COMMENT ON FUNCTION freshness_internal.episodes IS 'internal: when an alarm began, was raised and was cleared, each time so far';
 
 CREATE FUNCTION freshness_internal.baseline_start(at timestamptz, open_since timestamptz) RETURNS timestamptz
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN least(at, open_since) - interval '868 hours';  -- five weeks, a day and four hours
+AS 'MODULE_PATHNAME', 'freshness_baseline_start' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.baseline_start IS 'internal: how far back a baseline reaches';

@@ -154,7 +154,7 @@ def test_text_and_binary_forms_lose_nothing(data, aggregate, name):
             dump = b"".join(out)
         with data.connection.cursor().copy(f"copy {name} from stdin (format {form})") as into:
             into.write(dump)
-    assert data.row(f"select count(*), count(distinct freshness.{name}_send(s)) from {name}") == (3, 1)
+    assert data.row(f"select count(*), count(distinct freshness_internal.{name}_send(s)) from {name}") == (3, 1)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ pub struct Breach {
 }
 
 /// The latest audits, when they are no breach.
-struct Lull {
+struct Recovery {
     samples: f64,
     wrong: f64,
     /// The rate that they are surely under.
@@ -28,19 +28,20 @@ struct Lull {
 /// A breach is over once the audits since are clearly better than the rest of it.
 pub fn breach<'a>(audits: impl IntoIterator<Item = &'a [u64]>) -> Result<Option<Breach>> {
     let (mut run, mut worst, mut widest) = (Drift::default(), None, 0.0);
-    let mut lulls: Vec<Lull> = Vec::new();
+    let mut recoveries: Vec<Recovery> = Vec::new();
     for (older, audit) in audits.into_iter().enumerate() {
         Drift::merge(&mut run.0, audit)?;
         let (Some(rate), Some(expected)) = (run.rate(), run.expected()) else { continue };
         let (limit, samples) = (MARGIN * expected, run.in_budget_samples() as f64);
         if rate <= limit {
             let ceiling = run.bounds(Confidence::ALL_CLEAR).map_or(1.0, |(_, high)| high);
-            lulls.push(Lull { samples, wrong: rate * samples, ceiling });
+            recoveries.push(Recovery { samples, wrong: rate * samples, ceiling });
             continue;
         }
         let gap = run.bounds(Confidence::ALARM).map_or(0.0, |(low, _)| low - limit);
-        let ends_it = |lull: &Lull| rate * samples - lull.wrong > lull.ceiling * (samples - lull.samples);
-        if gap > widest && !lulls.iter().any(ends_it) {
+        let ends_it =
+            |recovery: &Recovery| rate * samples - recovery.wrong > recovery.ceiling * (samples - recovery.samples);
+        if gap > widest && !recoveries.iter().any(ends_it) {
             (worst, widest) = (Some(Breach { audits: older + 1, summary: run.clone() }), gap);
         }
     }

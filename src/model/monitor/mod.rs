@@ -1,14 +1,17 @@
-//! Checking the copy against reality: drift, age at read time, silence, and the report.
+//! Checking the copy against reality: audits, age at read time, the alarms and the report.
 
 pub mod age;
+pub mod alarms;
+pub mod audit;
 pub mod bounds;
-pub mod breach;
+mod breach;
 pub mod drift;
 mod exact;
 pub mod report;
-pub mod rhythm;
-pub mod rise;
+mod rhythm;
+mod rise;
 pub mod series;
 pub mod silence;
 #[cfg(test)]
 mod tests;
+mod words;

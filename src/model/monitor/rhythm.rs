@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS, earlier};
+use super::series::{BaselinePeriods, DAY, HOUR, Series, Slot, WEEK, WEEKS, earlier};
 use super::silence::{Baseline, median};
 use crate::model::confidence::Confidence;
 
@@ -25,7 +25,7 @@ const WEEKEND: Range<Slot> = -14 * HOUR..2 * DAY + 12 * HOUR;
 
 /// One trailing period against its like periods.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reading {
+pub struct WindowCount {
     pub from: Slot,
     pub seen: f64,
     pub expected: f64,
@@ -33,18 +33,18 @@ pub struct Reading {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pulse {
+pub enum FeedState {
     /// There is no like period yet.
     Learning,
     /// Too few changes are expected for their absence to mean anything.
-    Quiet(Reading),
-    Alive(Reading),
-    Silent(Reading),
+    Quiet(WindowCount),
+    Alive(WindowCount),
+    Silent(WindowCount),
 }
 
 /// How a feed stood when its alarm was last recorded.
 #[derive(Clone, Copy, Debug)]
-pub struct Judged {
+pub struct LastCheck {
     pub at: Slot,
     /// When the open alarm was raised, if there is one.
     pub raised: Option<Slot>,
@@ -53,81 +53,81 @@ pub struct Judged {
 }
 
 /// A feed's changes, and which of them are its baseline.
-pub struct Rhythm<'a> {
+pub struct SilenceTest<'a> {
     pub changes: &'a Series,
-    pub past: &'a Past,
+    pub baseline: &'a BaselinePeriods,
 }
 
-impl Rhythm<'_> {
+impl SilenceTest<'_> {
     /// The verdict at `now` had the feed been judged in every slot since `last`, and the start of the silence if
     /// it began meanwhile. So a stall is one alarm however seldom it is recorded.
-    pub fn follow(&self, last: Judged, now: Slot) -> (Pulse, Option<Slot>) {
-        let Judged { at, mut raised, mut cleared } = last;
-        let (mut past, mut since, mut pulse) = (self.past.clone(), None, Pulse::Learning);
+    pub fn follow(&self, last: LastCheck, now: Slot) -> (FeedState, Option<Slot>) {
+        let LastCheck { at, mut raised, mut cleared } = last;
+        let (mut baseline, mut since, mut state) = (self.baseline.clone(), None, FeedState::Learning);
         let mut first = (at + 1).clamp(now - LONGEST_REPLAY, now);
         // Life in a window ends any silence from before it.
-        if let (None, Pulse::Alive(reading)) = (raised, self.pulse(now, None)) {
-            first = first.max(reading.from);
+        if let (None, FeedState::Alive(window)) = (raised, self.state(now, None)) {
+            first = first.max(window.from);
         }
         for slot in first..=now {
-            let rhythm = Rhythm { changes: self.changes, past: &past };
-            pulse = rhythm.pulse(slot, raised);
-            match (pulse, raised) {
-                (Pulse::Silent(_), Some(_)) => {}
+            let test = SilenceTest { changes: self.changes, baseline: &baseline };
+            state = test.state(slot, raised);
+            match (state, raised) {
+                (FeedState::Silent(_), Some(_)) => {}
                 // The long windows still hold a stall that is over.
-                (Pulse::Silent(reading), None) if reading.from < cleared => pulse = Pulse::Quiet(reading),
-                (Pulse::Silent(_), None) => {
-                    let start = rhythm.silent_since(slot);
-                    past.incidents.push(start..now + 1);
+                (FeedState::Silent(window), None) if window.from < cleared => state = FeedState::Quiet(window),
+                (FeedState::Silent(_), None) => {
+                    let start = test.silent_since(slot);
+                    baseline.incidents.push(start..now + 1);
                     (raised, since) = (Some(slot), Some(start));
                 }
                 (_, Some(_)) => (raised, since, cleared) = (None, None, slot),
                 (_, None) => {}
             }
         }
-        (pulse, since)
+        (state, since)
     }
 
     /// The verdict of the shortest window that has one, so that recovery shows as soon as a stall does.
     /// Once an alarm is `raised`, only the changes from then on can end it: neither night nor a lack of history does.
-    pub fn pulse(&self, now: Slot, raised: Option<Slot>) -> Pulse {
-        let is_lively = |reading: Reading| {
-            let from = reading.from.max(raised.unwrap_or(Slot::MIN)).min(now);
-            self.changes.sum(&(from..now + 1)) > RECOVERED * reading.expected
+    pub fn state(&self, now: Slot, raised: Option<Slot>) -> FeedState {
+        let has_recovered = |window: WindowCount| {
+            let from = window.from.max(raised.unwrap_or(Slot::MIN)).min(now);
+            self.changes.sum(&(from..now + 1)) > RECOVERED * window.expected
         };
         let mut longest = None;
-        for reading in WINDOWS.iter().filter_map(|window| self.read(now - window..now)) {
-            if reading.seen < reading.floor {
-                return Pulse::Silent(reading);
+        for window in WINDOWS.iter().filter_map(|length| self.count(now - length..now)) {
+            if window.seen < window.floor {
+                return FeedState::Silent(window);
             }
-            if reading.floor > 0.0 && is_lively(reading) {
-                return Pulse::Alive(reading);
+            if window.floor > 0.0 && has_recovered(window) {
+                return FeedState::Alive(window);
             }
-            longest = Some(reading);
+            longest = Some(window);
         }
-        match raised.map(|raised| self.read_stall(raised, now)) {
-            Some(reading) if !is_lively(reading) => Pulse::Silent(reading),
-            _ => longest.map_or(Pulse::Learning, Pulse::Quiet),
+        match raised.map(|raised| self.count_stall(raised, now)) {
+            Some(window) if !has_recovered(window) => FeedState::Silent(window),
+            _ => longest.map_or(FeedState::Learning, FeedState::Quiet),
         }
     }
 
     /// The last week of the incident that holds `raised`. If that has no like period, as in a feed's first week,
     /// its last day is held to the pace of the leanest day before it.
-    fn read_stall(&self, raised: Slot, now: Slot) -> Reading {
-        let incidents = self.past.incidents.iter().filter(|incident| incident.contains(&raised));
+    fn count_stall(&self, raised: Slot, now: Slot) -> WindowCount {
+        let incidents = self.baseline.incidents.iter().filter(|incident| incident.contains(&raised));
         let since = incidents.map(|incident| incident.start).fold(raised, Slot::min);
-        self.read(since.clamp(now - WEEK, now)..now).unwrap_or_else(|| {
+        self.count(since.clamp(now - WEEK, now)..now).unwrap_or_else(|| {
             let from = since.clamp(now - DAY, now);
-            let days = self.past.like(since..since + DAY, DAY).take(7).map(|day| self.changes.sum(&day));
+            let days = self.baseline.like(since..since + DAY, DAY).take(7).map(|day| self.changes.sum(&day));
             let expected = days.reduce(f64::min).unwrap_or(0.0) * (now - from) as f64 / DAY as f64;
-            Reading { from, seen: self.changes.sum(&(from..now + 1)), expected, floor: 0.0 }
+            WindowCount { from, seen: self.changes.sum(&(from..now + 1)), expected, floor: 0.0 }
         })
     }
 
     /// When the silence that holds at `now` began: the start of the run that falls furthest short of a recovery.
     pub fn silent_since(&self, now: Slot) -> Slot {
         let (mut shortfall, mut worst, mut since) = (0.0, 0.0, now);
-        for slot in ((now - WEEK).max(self.past.known_from)..=now).rev() {
+        for slot in ((now - WEEK).max(self.baseline.known_from)..=now).rev() {
             shortfall += RECOVERED * self.usual(slot..slot + 1).unwrap_or(0.0) - self.changes.sum(&(slot..slot + 1));
             if shortfall > worst {
                 (worst, since) = (shortfall, slot);
@@ -142,18 +142,23 @@ impl Rhythm<'_> {
     }
 
     /// Tests one period of whole slots. What the running slot has seen so far counts in the feed's favour.
-    fn read(&self, period: Range<Slot>) -> Option<Reading> {
+    fn count(&self, period: Range<Slot>) -> Option<WindowCount> {
         let padded = period.start - SLACK..period.end + SLACK;
         let like = self.like(padded.clone());
         let (mut expected, mut floor) = self.limits(&like)?;
         // A week or two may have had a burst by chance, so the days between must bear them out.
         if like.len() < ENOUGH_WEEKS {
-            let days: Vec<_> = self.past.like(padded, DAY).filter(|day| day.end <= period.start).take(7).collect();
+            let days: Vec<_> = self.baseline.like(padded, DAY).filter(|day| day.end <= period.start).take(7).collect();
             let (daily, daily_floor) = self.limits(&days).unwrap_or((expected, floor));
             (expected, floor) = (expected.min(daily), floor.min(daily_floor));
             floor = (floor * like.len() as f64 / ENOUGH_WEEKS as f64).round();
         }
-        Some(Reading { from: period.start, seen: self.changes.sum(&(period.start..period.end + 1)), expected, floor })
+        Some(WindowCount {
+            from: period.start,
+            seen: self.changes.sum(&(period.start..period.end + 1)),
+            expected,
+            floor,
+        })
     }
 
     /// The expected count and the floor that some periods, padded with the slack, give.
@@ -169,14 +174,14 @@ impl Rhythm<'_> {
 
     /// The same period in earlier weeks. In a feed's first week, earlier days serve for a working day's hours.
     fn like(&self, period: Range<Slot>) -> Vec<Range<Slot>> {
-        let weeks: Vec<_> = self.past.like(period.clone(), WEEK).take(WEEKS).collect();
+        let weeks: Vec<_> = self.baseline.like(period.clone(), WEEK).take(WEEKS).collect();
         let into_week = (period.start - WEEKEND.start).rem_euclid(WEEK) + WEEKEND.start;
         let length = period.end - period.start;
         let working_day = into_week >= WEEKEND.end && into_week + length <= WEEK + WEEKEND.start;
         if !weeks.is_empty() || length > DAY || !working_day {
             return weeks;
         }
-        let days: Vec<_> = self.past.like(period, DAY).take(WEEKS).collect();
+        let days: Vec<_> = self.baseline.like(period, DAY).take(WEEKS).collect();
         if days.len() < 2 { Vec::new() } else { days }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bounds::share_bounds;
-use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, WEEKS};
+use super::series::{BaselinePeriods, DAY, HOUR, Series, Slot, WEEK, WEEKS};
 use super::silence::median;
 use crate::model::confidence::Confidence;
 
@@ -32,16 +32,16 @@ pub struct Rise {
 }
 
 /// A measure's history.
-pub struct Gauge<'a> {
+pub struct RiseTest<'a> {
     pub measure: Measure,
     pub parts: &'a Series,
     pub wholes: &'a Series,
-    pub past: &'a Past,
+    pub baseline: &'a BaselinePeriods,
     /// No level up to this is a rise, however low the usual one.
     pub harmless: f64,
 }
 
-impl Gauge<'_> {
+impl RiseTest<'_> {
     /// `None` unless the last hour is over the limit.
     pub fn rise(&self, now: Slot) -> Option<Rise> {
         let hour = now - HOUR..now + 1;
@@ -63,7 +63,7 @@ impl Gauge<'_> {
         (count >= LEAST_COUNT && at_least > limit).then(|| Rise { since: self.since(now, limit), seen, usual })
     }
 
-    /// The level at this time of day or at this time of the week, whichever is higher: a weekly replay is no news.
+    /// The level at this time of day or at this time of the week, whichever is higher: a weekly replay is routine.
     fn usual(&self, hour: &Range<Slot>) -> Option<f64> {
         let at_like_times = |step: Slot, periods: usize| {
             // The worst of three hours, in case the replay slipped by one.
@@ -72,11 +72,13 @@ impl Gauge<'_> {
                     .filter_map(|start| self.level(&(start..start + HOUR)))
                     .reduce(f64::max)
             };
-            median(self.past.like(hour.start - HOUR..hour.end + HOUR, step).take(periods).filter_map(worst).collect())
+            median(
+                self.baseline.like(hour.start - HOUR..hour.end + HOUR, step).take(periods).filter_map(worst).collect(),
+            )
         };
         // With no clean like period, a level that has always been there becomes the usual one after a day.
         let before_today = || {
-            let level = self.level(&(self.past.known_from.min(hour.end - DAY)..hour.end - DAY))?;
+            let level = self.level(&(self.baseline.known_from.min(hour.end - DAY)..hour.end - DAY))?;
             (matches!(self.measure, Measure::Mean) || level <= LARGEST_HABIT).then_some(level)
         };
         let levels = [at_like_times(DAY, 7), at_like_times(WEEK, WEEKS)];

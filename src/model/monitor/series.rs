@@ -31,6 +31,12 @@ pub fn earlier(period: &Range<Slot>, slots: Slot) -> Range<Slot> {
     period.start - slots..period.end - slots
 }
 
+/// How far back the like periods of `at` reach: five weeks, the longest window's extra day, and some slack.
+/// An incident that is still open is no baseline, so they are counted from its start.
+pub fn baseline_start(at: Timestamp, open_since: Option<Timestamp>) -> Timestamp {
+    open_since.map_or(at, |since| since.min(at)) - Span(SLOT.0 * (WEEKS as Slot * WEEK + DAY + 4 * HOUR))
+}
+
 /// Amounts over time, summed over any period in logarithmic time. A slot with no entry counts as zero.
 pub struct Series {
     slots: Vec<Slot>,
@@ -60,14 +66,20 @@ impl Series {
 
 /// The part of the past that may serve as a baseline.
 #[derive(Clone)]
-pub struct Past {
+pub struct BaselinePeriods {
     /// The first slot that is known in full.
     pub known_from: Slot,
     /// When the alarm in question was raised. A bad day must not be part of its own baseline, nor of the next one's.
     pub incidents: Vec<Range<Slot>>,
 }
 
-impl Past {
+impl BaselinePeriods {
+    /// The first slot may have been seen only in part.
+    pub fn new(known_from: Timestamp, incidents: impl IntoIterator<Item = Range<Timestamp>>) -> Self {
+        let incidents = incidents.into_iter().map(|period| slot(period.start)..slot(period.end) + 1).collect();
+        Self { known_from: slot(known_from) + 1, incidents }
+    }
+
     /// Whether a period is known and free of incidents.
     pub fn is_clean(&self, period: &Range<Slot>) -> bool {
         period.start >= self.known_from

@@ -6,9 +6,9 @@ use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 use super::age::Ages;
 use super::breach::breach;
 use super::drift::{Drift, Finding};
-use super::rhythm::{Pulse, Rhythm};
-use super::rise::{Gauge, Measure};
-use super::series::{DAY, HOUR, Past, Series, Slot, WEEK, start};
+use super::rhythm::{FeedState, SilenceTest};
+use super::rise::{Measure, RiseTest};
+use super::series::{BaselinePeriods, DAY, HOUR, Series, Slot, WEEK, start};
 use crate::model::confidence::Confidence;
 use crate::model::summary::{Merge, decode, encode, parse, print};
 use crate::model::time::Span;
@@ -148,10 +148,11 @@ fn office_hours(slot: Slot) -> f64 {
 fn silent_slots(end: Slot, changes: impl Fn(Slot) -> f64) -> Vec<Slot> {
     let (mut since, mut silent) = (None, Vec::new());
     for now in 0..end {
-        let past = Past { known_from: 0, incidents: since.map(|since| since..now + 1).into_iter().collect() };
-        let rhythm = Rhythm { changes: &series(now, &changes), past: &past };
-        let is_silent = matches!(rhythm.pulse(now, since), Pulse::Silent(_));
-        since = is_silent.then(|| since.unwrap_or_else(|| rhythm.silent_since(now)));
+        let baseline =
+            BaselinePeriods { known_from: 0, incidents: since.map(|since| since..now + 1).into_iter().collect() };
+        let test = SilenceTest { changes: &series(now, &changes), baseline: &baseline };
+        let is_silent = matches!(test.state(now, since), FeedState::Silent(_));
+        since = is_silent.then(|| since.unwrap_or_else(|| test.silent_since(now)));
         silent.extend(is_silent.then_some(now));
     }
     silent
@@ -190,8 +191,8 @@ fn a_rise_is_judged_against_the_same_time_of_the_week() {
     let replay = |slot: Slot| if slot % WEEK < 2 * HOUR { 60.0 } else { 1.0 };
     let rise = |now: Slot, parts: &dyn Fn(Slot) -> f64| {
         let (parts, wholes) = (&series(now, parts), &series(now, |_| 100.0));
-        let past = &Past { known_from: 0, incidents: Vec::new() };
-        Gauge { measure: Measure::Share, parts, wholes, past, harmless: 0.02 }.rise(now).map(|rise| rise.since)
+        let baseline = &BaselinePeriods { known_from: 0, incidents: Vec::new() };
+        RiseTest { measure: Measure::Share, parts, wholes, baseline, harmless: 0.02 }.rise(now).map(|rise| rise.since)
     };
     assert_eq!(rise(3 * WEEK + 2 * HOUR, &replay), None);
     let tuesday = 3 * WEEK + 3 * DAY;

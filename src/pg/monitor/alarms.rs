@@ -1,125 +1,179 @@
-//! `silence`, and the judgements behind the alarms. SQL gathers each history into arrays.
+//! The checks behind the alarms, but for a feed's silence. Each `check_` function returns a row for each symptom.
 
-use crate::model::confidence::Confidence;
+use super::facts::{self, Facts, symptom_rows};
 use crate::model::error::Result;
-use crate::model::monitor::breach::breach;
+use crate::model::monitor::alarms::audits::{self, AuditCounts};
+use crate::model::monitor::alarms::levels::Level;
+use crate::model::monitor::alarms::queue::{self, Backlog, Outage};
+use crate::model::monitor::alarms::snapshots::{self, Delay};
+use crate::model::monitor::alarms::{self, Symptom, maintenance, stream};
 use crate::model::monitor::drift::Drift;
-use crate::model::monitor::rhythm::{Judged, Pulse, Rhythm};
-use crate::model::monitor::rise::{Gauge, Measure};
-use crate::model::monitor::series::{HOUR, Past, Series, Slot, slot, start};
-use crate::model::monitor::silence::{Baseline, check_count};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::rows::{Record, Rows};
+use crate::pg::sys::composite::Composite;
+use crate::pg::sys::rows::Rows;
 use crate::pg::sys::summary::Stored;
 
-export!(silence, judge_silence, like_periods, judge_rise, judge_drift);
+export!(level_is_suspect, check_level, check_drift, check_findings, snapshot_last_week, check_snapshots);
+export!(check_source, check_stream, check_maintenance, alarm_is_routine, alarm_owner);
 
-/// `(expected, floor, silent)`. A NULL `seen` is what a sum over no rows gives, so it is zero: the deadest of feeds.
-fn silence<'a>(seen: Option<i64>, history: Option<Vec<Option<i64>>>, confidence: Option<f64>) -> Result<Record<'a, 3>> {
-    let confidence = confidence.map_or(Ok(Confidence::ALARM), Confidence::new)?;
-    let seen = check_count(seen.unwrap_or(0), "seen")?;
-    let history = history.into_iter().flatten().flatten().map(|count| check_count(count, "history"));
-    let baseline = Baseline::of(&history.collect::<Result<Vec<_>>>()?);
-    let (expected, floor) = baseline.map(|baseline| (baseline.expected, baseline.floor(confidence))).unzip();
-    Ok(Record([
-        expected.into(),
-        floor.map(|floor| floor as i64).into(),
-        floor.is_some_and(|floor| seen < floor).into(),
-    ]))
+/// Whether a level's history is worth gathering.
+fn level_is_suspect(alarm: &str, part: f64, whole: f64) -> Result<bool> {
+    Ok(Level::of(alarm)?.is_suspect(part, whole))
 }
 
-/// Pairs each slot with its amount.
-fn series(slots: &[Timestamp], amounts: Vec<f64>) -> Series {
-    Series::new(slots.iter().copied().zip(amounts))
-}
-
-/// `incidents` holds a start and an end for each. The first slot may have been seen only in part.
-fn past(known_from: Timestamp, incidents: &[Timestamp]) -> Past {
-    let incidents = incidents.as_chunks().0.iter().map(|&[from, to]| slot(from)..slot(to) + 1).collect();
-    Past { known_from: slot(known_from) + 1, incidents }
-}
-
-/// `(state, since, window_start, seen, expected, floor)`. `since` is NULL for an alarm that was already open.
-#[expect(clippy::too_many_arguments, reason = "they are the SQL function's")]
-fn judge_silence<'a>(
-    slots: Vec<Timestamp>,
-    changed: Vec<f64>,
-    known_from: Timestamp,
-    incidents: Vec<Timestamp>,
-    judged_at: Option<Timestamp>,
-    raised_at: Option<Timestamp>,
-    cleared_at: Option<Timestamp>,
-    at: Timestamp,
-) -> Result<Record<'a, 6>> {
-    let rhythm = Rhythm { changes: &series(&slots, changed), past: &past(known_from, &incidents) };
-    let [judged, cleared] = [judged_at, cleared_at].map(|time| time.map_or(Slot::MIN, slot));
-    let (pulse, since) = rhythm.follow(Judged { at: judged, raised: raised_at.map(slot), cleared }, slot(at));
-    let (state, reading) = match pulse {
-        Pulse::Learning => ("learning", None),
-        Pulse::Quiet(reading) => ("quiet", Some(reading)),
-        Pulse::Alive(reading) => ("alive", Some(reading)),
-        Pulse::Silent(reading) => ("silent", Some(reading)),
-    };
-    Ok(Record([
-        state.into(),
-        since.map(start).into(),
-        reading.map(|reading| start(reading.from)).into(),
-        reading.map(|reading| reading.seen).into(),
-        reading.map(|reading| reading.expected).into(),
-        reading.map(|reading| reading.floor).into(),
-    ]))
-}
-
-/// A row of `(start, seen, usual)` for the `hours` from each of `starts`.
-fn like_periods(
-    call: Call,
-    slots: Vec<Timestamp>,
-    changed: Vec<f64>,
-    known_from: Timestamp,
-    incidents: Vec<Timestamp>,
-    starts: Vec<Timestamp>,
-    hours: i32,
-) -> Result<Rows> {
-    let rhythm = Rhythm { changes: &series(&slots, changed), past: &past(known_from, &incidents) };
-    let mut rows = Rows::new(call);
-    for from in starts {
-        check_for_interrupts();
-        let period = slot(from)..slot(from) + i64::from(hours) * HOUR;
-        rows.push(&[from.into(), rhythm.changes.sum(&period).into(), rhythm.usual(period).into()]);
-    }
-    Ok(rows)
-}
-
-/// `(since, seen, usual)`, or NULL if all is well.
-#[expect(clippy::too_many_arguments, reason = "they are the SQL function's")]
-fn judge_rise<'a>(
+/// A rise in `parts` over `wholes`.
+fn check_level<'a>(
+    call: Call<'a>,
+    alarm: &str,
     slots: Vec<Timestamp>,
     parts: Vec<f64>,
     wholes: Vec<f64>,
-    known_from: Timestamp,
-    incidents: Vec<Timestamp>,
-    is_share: bool,
-    harmless: f64,
+    episodes: Vec<Timestamp>,
     at: Timestamp,
-) -> Result<Option<Record<'a, 3>>> {
-    let gauge = Gauge {
-        measure: if is_share { Measure::Share } else { Measure::Mean },
-        parts: &series(&slots, parts),
-        wholes: &series(&slots, wholes),
-        past: &past(known_from, &incidents),
-        harmless,
-    };
-    Ok(gauge.rise(slot(at)).map(|rise| Record([start(rise.since).into(), rise.seen.into(), rise.usual.into()])))
+) -> Result<Rows<'a>> {
+    symptom_rows(call, Level::of(alarm)?.check(&triples(slots, parts, wholes), &facts::episodes(episodes), at))
 }
 
-/// `(latest, samples, rate, expected)`, or NULL if all is well.
-fn judge_drift(audits: Vec<Stored<Drift>>) -> Result<Option<Record<4>>> {
-    let audits = audits.iter().inspect(|_| check_for_interrupts()).map(|audit| &audit[..]);
-    Ok(breach(audits)?.map(|breach| {
-        let (summary, latest) = (breach.summary, breach.audits as i32);
-        let samples = summary.in_budget_samples() as i64;
-        Record([latest.into(), samples.into(), summary.rate().into(), summary.expected().into()])
-    }))
+/// One stratum's audits, newest first.
+fn check_drift<'a>(call: Call<'a>, starts: Vec<Timestamp>, summaries: Vec<Stored<'a, Drift>>) -> Result<Rows<'a>> {
+    let summaries = summaries.iter().inspect(|_| check_for_interrupts()).map(|summary| &summary[..]);
+    symptom_rows(call, audits::check_drift(&starts, summaries)?)
+}
+
+/// One field class's audits.
+fn check_findings(
+    call: Call<'_>,
+    starts: Vec<Timestamp>,
+    ends: Vec<Timestamp>,
+    samples: Vec<i64>,
+    losses: Vec<i64>,
+    transforms: Vec<i64>,
+) -> Result<Rows<'_>> {
+    let counts = starts.into_iter().zip(ends).zip(triples(samples, losses, transforms));
+    let counts = counts.map(|((first, last), (samples, losses, transforms))| AuditCounts {
+        first,
+        last,
+        samples,
+        losses,
+        transforms,
+    });
+    symptom_rows(call, audits::check_findings(&Vec::from_iter(counts)))
+}
+
+/// The instant around which `check_snapshots` needs last week's snapshots; NULL if it needs none.
+fn snapshot_last_week(times: Vec<Timestamp>, at: Timestamp) -> Result<Option<Timestamp>> {
+    Ok(Delay::find(&times, at).map(|delay| delay.last_week()))
+}
+
+/// `times` are newest first, and the counts are the newest's.
+fn check_snapshots(
+    call: Call<'_>,
+    times: Vec<Timestamp>,
+    rows: i64,
+    live_rows: i64,
+    paused_at: Option<Timestamp>,
+    resumed_at: Option<Timestamp>,
+    at: Timestamp,
+) -> Result<Rows<'_>> {
+    let last_week = paused_at.zip(resumed_at).map(|(start, end)| start..end);
+    let round = times.first().and_then(|&last| snapshots::check_size(last, rows, live_rows));
+    symptom_rows(call, round.into_iter().chain(Delay::find(&times, at).and_then(|delay| delay.check(last_week))))
+}
+
+/// One source of the queue.
+fn check_source<'a>(call: Call<'a>, source: Composite<'a>, at: Timestamp) -> Result<Rows<'a>> {
+    symptom_rows(call, source.read(|row| source_symptoms(Facts(row), at))?)
+}
+
+fn source_symptoms(facts: Facts<'_>, at: Timestamp) -> Result<Vec<Symptom>> {
+    let mut found = Vec::new();
+    let has_items = facts.get::<i64>("items")? > 0;
+    if let Some(since) = facts.get("down_since")? {
+        let outage = Outage {
+            since,
+            breaker: facts.get("breaker")?,
+            last_status: facts.get("last_failure_status")?,
+            next_probe_at: facts.get("next_probe_at")?,
+            paused_until: facts.get("paused_until")?,
+        };
+        found.extend(outage.check(at));
+    } else if has_items {
+        found.extend(backlog(facts)?.check(at));
+    }
+    if let Some(since) = facts.get("short_since")? {
+        found.push(queue::shortfall(since, facts.get("needed_per_day")?, facts.get("allowance_per_day")?, at));
+    }
+    if let Some(since) = facts.get("not_modified_since")? {
+        found.extend(queue::check_304s(since, facts.get("not_modified")?, at));
+    }
+    if let (true, Some(first), Some(latest)) = (has_items, facts.get("lapsed_since")?, facts.get("lapsed_at")?) {
+        found.extend(queue::check_leases(first, latest, at));
+    }
+    Ok(found)
+}
+
+fn backlog(facts: Facts<'_>) -> Result<Backlog> {
+    Ok(Backlog {
+        due_at: facts.get("due_at")?,
+        claimed_at: facts.get("claimed_at")?,
+        open_since: facts.get("stopped_since")?,
+        set_at: facts.get("set_at")?,
+        paused_until: facts.get("paused_until")?,
+        max_interval: facts.get("max_interval")?,
+        cost: facts.get("cost")?,
+        requests_per_second: facts.get("requests_per_second")?,
+        requests_per_day: facts.get("requests_per_day")?,
+        burst: facts.get("burst")?,
+        reserve: facts.get("reserve")?,
+        tokens: facts.get("tokens")?,
+        refilled_at: facts.get("refilled_at")?,
+        day_ends_at: facts.get::<Option<_>>("day_ends_at")?.unwrap_or(Timestamp::NEG_INFINITY),
+        spent_today: facts.get("spent_today")?,
+        claimed_today: facts.get("claimed_today")?,
+    })
+}
+
+/// One stream's gaps.
+fn check_stream(
+    call: Call<'_>,
+    opened_at: Vec<Timestamp>,
+    first_missing: Vec<i64>,
+    last_missing: Vec<i64>,
+    at: Timestamp,
+) -> Result<Rows<'_>> {
+    symptom_rows(call, stream::check(&triples(opened_at, first_missing, last_missing), at))
+}
+
+/// The last run of `maintain`, if there was one.
+fn check_maintenance(
+    call: Call<'_>,
+    needed_since: Option<Timestamp>,
+    last_run: Option<Timestamp>,
+    failures: Option<Vec<String>>,
+    at: Timestamp,
+) -> Result<Rows<'_>> {
+    symptom_rows(call, maintenance::check(needed_since, last_run, &failures.unwrap_or_default(), at))
+}
+
+/// Whether `alarms` leaves a symptom out.
+fn alarm_is_routine(
+    alarm: &str,
+    is_of_feed: bool,
+    since: Timestamp,
+    episodes: Vec<Timestamp>,
+    at: Timestamp,
+) -> Result<bool> {
+    Ok(alarms::is_routine(alarm, is_of_feed, since, &facts::episodes(episodes), at))
+}
+
+/// Whose problem a symptom is.
+fn alarm_owner(alarm: &str, usual: &str, feed_is_silent: bool) -> Result<String> {
+    Ok(alarms::owner(alarm, usual, feed_is_silent).to_owned())
+}
+
+/// Three columns as rows.
+fn triples<A, B, C>(first: Vec<A>, second: Vec<B>, third: Vec<C>) -> Vec<(A, B, C)> {
+    first.into_iter().zip(second).zip(third).map(|((first, second), third)| (first, second, third)).collect()
 }

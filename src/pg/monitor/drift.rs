@@ -15,19 +15,25 @@ export!(classify, drift_step, finding_step, drift_rate, expected_drift, loss_rat
 export!(drift_samples, in_budget_samples, drift_bounds, drift_exceeds);
 
 /// The labels of `finding`, in the order of [`Finding::ALL`].
-fn findings() -> Labels<4> {
+pub fn findings() -> Labels<4> {
     Labels::look_up("finding", ["correct", "drift", "loss", "transform"])
+}
+
+/// Refuses versions that cannot be compared.
+pub fn require_order(order: Order, version: Any) -> Result<()> {
+    if order.is_defined() {
+        return Ok(());
+    }
+    Err(Kind::DatatypeMismatch
+        .error(format!("versions of type {} have no order", type_name(version.type_oid())))
+        .hint("Pass integers, numerics, timestamps or pg_lsn values."))
 }
 
 /// Why a sample was wrong, by its versions.
 fn classify(call: Call, wrong: Option<bool>, cached: Any, truth: Any, high_water: Any) -> Result<Option<Label>> {
     call.with_site(|site: &mut Option<(Labels<4>, Order)>| {
         let (labels, order) = site.get_or_insert_with(|| (findings(), Order::of(truth)));
-        if !order.is_defined() {
-            return Err(Kind::DatatypeMismatch
-                .error(format!("versions of type {} have no order", type_name(truth.type_oid())))
-                .hint("Pass integers, numerics, timestamps or pg_lsn values."));
-        }
+        require_order(*order, truth)?;
         let cause = || Finding::of_wrong_value(order.between(truth, cached), order.between(truth, high_water));
         let finding = |wrong| if wrong { cause() } else { Finding::Correct };
         Ok(wrong.map(|wrong| labels.label(finding(wrong) as usize)))

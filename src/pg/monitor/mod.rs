@@ -1,9 +1,14 @@
-//! The monitoring functions that need Rust. The views, the audit and `maintain` are in `sql/monitor/`.
+//! Monitoring. The queries in `sql/monitor/` gather rows, and these functions pass them to the model's rules.
 
 mod age;
 mod alarms;
+mod audit;
 mod drift;
+mod facts;
+mod feeds;
 mod logs;
 mod readings;
 mod report;
+mod retired;
 mod sources;
+mod stored_row;

@@ -1,8 +1,9 @@
 //! The rows that `record_audit` is given, read as `ingest` reads its own. A reading may lack any column but the key.
 
+use super::stored_row::{is_tombstone, tombstone_column};
 use crate::model::error::{Kind, Result};
 use crate::pg::guard::field::{Field, Objects, is_empty_row};
-use crate::pg::guard::layout::{Column, Guard};
+use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::call::{Call, export};
@@ -12,13 +13,13 @@ use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::table::Table;
 
-export!(readings);
+export!(audit_readings);
 
-/// Each row with its names and values spelled as the table spells them.
-fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>> {
+/// `(number, reading, is_gone)` for each row, with its names and values spelled as the table spells them.
+fn audit_readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>> {
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
-    let gone = guard.tombstone.clone().unwrap_or_else(|| Column::flag("tombstoned"));
+    let gone = tombstone_column(&guard);
     let columns = guard.key.iter().chain(guard.ordering_columns()).chain([&gone]).chain(&guard.values);
     // What the source says is worth recording even if a domain would refuse it.
     let mut fields: Vec<Field> = columns.map(|column| Field::new(&column.without_domain())).collect();
@@ -34,8 +35,9 @@ fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>>
                         members.push((field.column.name.as_str(), field.column.kind.json(value)?));
                     }
                 }
-                check(&guard, &gone.name, number, object, &members)?;
-                output.push(&[number.into(), Json::object(members).into()]);
+                let is_gone = members.iter().any(|&(name, value)| name == gone.name && is_tombstone(value));
+                check(&guard, is_gone, number, object, &members)?;
+                output.push(&[number.into(), Json::object(members).into(), is_gone.into()]);
             }
             Ok(())
         })?;
@@ -44,15 +46,8 @@ fn readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>>
 }
 
 /// Refuses a reading that names no row, or says nothing of it.
-fn check(
-    guard: &Guard,
-    tombstone: &str,
-    number: i64,
-    object: Container<'_>,
-    members: &[(&str, Json<'_>)],
-) -> Result<()> {
+fn check(guard: &Guard, is_gone: bool, number: i64, object: Container<'_>, members: &[(&str, Json<'_>)]) -> Result<()> {
     let member = |name: &str| members.iter().find(|member| member.0 == name).map(|member| member.1);
-    let is_gone = member(tombstone).and_then(Json::unquoted) == Some("true");
     let mut feed_columns = guard.classes.iter().flat_map(|(_, columns)| columns);
     let flaw = if guard.key.iter().any(|column| matches!(member(&column.name), None | Some(Json::Null))) {
         "lacks its key"
@@ -65,7 +60,8 @@ fn check(
     let shown: String = Json::Object(object).text().chars().take(200).collect();
     let error = Kind::InvalidParameter.error(format!("audit row {number} {flaw}")).detail(format!("It is {shown}."));
     Err(error.hint(format!(
-        "Pass objects with {} and the values that the source gave, or \"{tombstone}\": true.",
-        key.join(", ")
+        "Pass objects with {} and the values that the source gave, or \"{}\": true.",
+        key.join(", "),
+        tombstone_column(guard).name
     )))
 }

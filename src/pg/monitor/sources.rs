@@ -1,5 +1,6 @@
 //! The sources that a guarded table holds.
 
+use super::stored_row::is_live;
 use crate::model::error::Result;
 use crate::pg::guard::layout::source_text;
 use crate::pg::guard::lookup;
@@ -16,7 +17,6 @@ fn live_sources(target: Oid) -> Result<Vec<String>> {
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
     let Some(source) = &guard.source else { return Ok(Vec::new()) };
-    let dead = guard.tombstone.as_ref().map_or_else(|| "false".to_owned(), |tombstone| tombstone.sql_name());
-    let sql = format!("SELECT DISTINCT {} FROM {} WHERE {dead} IS NOT TRUE", source.sql_name(), table.sql_name());
+    let sql = format!("SELECT DISTINCT {} FROM {} t WHERE {}", source.sql_name(), table.sql_name(), is_live(&guard));
     as_maintenance(&table, || Query::stable(&sql).map(|row| Ok(source_text(source, row.value(0))?.into_owned())))
 }

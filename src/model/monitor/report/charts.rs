@@ -1,8 +1,9 @@
 //! The report's pictures, as inline SVG. They hold numbers only, never users' text.
 
-use super::html::{count, day, duration, percent, time};
+use super::html::{count, day, time};
 use super::{Hour, Reads, Stratum};
 use crate::model::monitor::rhythm::RECOVERED;
+use crate::model::monitor::words::{duration, percent};
 
 /// The marks on an axis of ages, in seconds.
 const AGE_TICKS: [(f64, &str); 8] = [

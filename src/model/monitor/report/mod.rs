@@ -1,15 +1,16 @@
 //! The report: one HTML page with its styles and pictures inside it, and no script.
 
 mod charts;
-pub mod html;
+mod html;
 
 use serde::Deserialize;
 
-use self::html::{Escaped, count, duration, percent, time};
+use self::html::{Escaped, count, time};
+use super::words::{counted, duration, percent};
 
 /// Everything on the page. Times are Unix seconds and durations seconds.
 #[derive(Deserialize)]
-pub struct Report {
+pub struct ReportPage {
     database: String,
     at: f64,
     period: f64,
@@ -19,14 +20,14 @@ pub struct Report {
     /// The queue's sources.
     #[serde(default)]
     sources: usize,
-    alarms: Vec<Alarm>,
-    feeds: Vec<Feed>,
+    alarms: Vec<AlarmRow>,
+    feeds: Vec<FeedRow>,
     drift: Vec<Stratum>,
     ages: Vec<Reads>,
 }
 
 #[derive(Deserialize)]
-struct Alarm {
+struct AlarmRow {
     alarm: String,
     severity: String,
     subject: String,
@@ -37,7 +38,7 @@ struct Alarm {
 }
 
 #[derive(Deserialize)]
-struct Feed {
+struct FeedRow {
     name: String,
     state: String,
     last_change: Option<f64>,
@@ -80,7 +81,7 @@ struct Reads {
 /// A section shows this many entries. They come worst first, and the views have the rest.
 const MOST_SHOWN: usize = 60;
 
-impl Report {
+impl ReportPage {
     /// The page.
     pub fn to_html(&self) -> String {
         let (database, style) = (Escaped(&self.database), include_str!("style.css"));
@@ -118,11 +119,6 @@ impl Report {
 "#
         )
     }
-}
-
-/// Such as `1 alarm` or `2 alarms`.
-fn counted(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The fixed words of a section.
@@ -167,7 +163,7 @@ fn section<T>(heading: Heading, entries: &[T], to_html: impl Fn(&T) -> String) -
     format!("<section id=\"{view}\"><h2>{title}</h2><p>{note}</p><div class=\"list\">\n{shown}</div></section>\n")
 }
 
-impl Alarm {
+impl AlarmRow {
     fn to_html(&self, at: f64) -> String {
         let [severity, alarm, subject, problem, owner, advice] =
             [&self.severity, &self.alarm, &self.subject, &self.problem, &self.owner, &self.advice]
@@ -182,7 +178,7 @@ impl Alarm {
     }
 }
 
-impl Feed {
+impl FeedRow {
     fn to_html(&self, at: f64) -> String {
         let (name, state, chart) = (Escaped(&self.name), Escaped(&self.state), charts::rhythm(&self.hours));
         let last = self.last_change.map(|last| format!("last change {} ago", duration(at - last)));

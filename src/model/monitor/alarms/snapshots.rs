@@ -1,0 +1,68 @@
+//! `round_snapshot` and `snapshot_overdue`, for one feed.
+
+use std::ops::Range;
+
+use super::{Symptom, WEEK, came_last_week};
+use crate::model::monitor::words::span;
+use crate::model::time::{Span, Timestamp};
+
+/// Whether the latest snapshot, taken at `at` with `live_rows` in the table, looks cut short. Page sizes and export
+/// limits are thousands, or powers of two give or take a header. Hundreds are too, if the count fell.
+pub fn check_size(at: Timestamp, rows: i64, live_rows: i64) -> Option<Symptom> {
+    let is_binary = [0, 1].iter().any(|header| (rows.unsigned_abs() + header).is_power_of_two());
+    let is_round = if rows >= 1000 {
+        rows % 1000 == 0 || is_binary
+    } else {
+        [100, 200, 250, 500].contains(&rows) && live_rows > rows
+    };
+    is_round.then(|| Symptom {
+        alarm: "round_snapshot",
+        since: at,
+        problem: format!("The latest snapshot had exactly {rows} rows."),
+    })
+}
+
+/// A wait for a snapshot that is well over the usual one.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay {
+    last: Timestamp,
+    usual: Span,
+    grace: Span,
+    at: Timestamp,
+}
+
+impl Delay {
+    /// `times` are those of the latest snapshots, newest first. It takes three to set a timetable.
+    pub fn find(times: &[Timestamp], at: Timestamp) -> Option<Self> {
+        let mut waits: Vec<Span> = times.windows(2).map(|pair| pair[0] - pair[1]).collect();
+        if waits.len() < 2 {
+            return None;
+        }
+        waits.sort_unstable();
+        // Of two middle ones the longer, so that a short wait after the first load sets no timetable.
+        let (last, usual) = (times[0], waits[waits.len() / 2]);
+        let grace = Span(usual.0 / 2).max(Span::HOUR);
+        (at > last + usual + grace).then_some(Self { last, usual, grace, at })
+    }
+
+    /// An instant that the same pause would have held, had it come last week.
+    pub fn last_week(&self) -> Timestamp {
+        self.last + self.grace - WEEK
+    }
+
+    /// `last_week` runs from the snapshot before [`Self::last_week`] to the next one.
+    pub fn check(&self, last_week: Option<Range<Timestamp>>) -> Option<Symptom> {
+        let Self { last, usual, grace, at } = *self;
+        let is_routine = at - last <= WEEK
+            && last_week.is_some_and(|pause| came_last_week(&pause, last + grace, at - Span(grace.0 / 2)));
+        (!is_routine).then(|| Symptom {
+            alarm: "snapshot_overdue",
+            since: last + usual,
+            problem: format!(
+                "The last snapshot came {} ago; they usually come every {}.",
+                span(at - last),
+                span(usual)
+            ),
+        })
+    }
+}
