@@ -1,19 +1,24 @@
-"""Installed away from the checkout, from each package and from a clone, the extension runs the demo's SQL."""
+"""Each way to install, from a clone of the last commit, gives the same catalog and runs the demo's SQL."""
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.cluster import ROOT, running
+from tests.cluster import ROOT, SCRIPT, running
 from tests.production.releases import VERSION
+from tests.production.test_releases import catalog
 
-CARGO_DIRECTORY = os.environ["BUILD_TARGET_DIR"]
+PG_CONFIG = os.environ["PG_CONFIG"]
+COMPILED = ROOT / os.environ["BUILD_TARGET_DIR"]
+# No build may call these.
+INSTALLERS = ["apt", "apt-cache", "apt-get", "dpkg-query", "micromamba", "pip", "sudo"]
 
 
 def run(*command, **options):
@@ -22,26 +27,48 @@ def run(*command, **options):
     return done.stdout
 
 
+class Clone:
+    """To save minutes, its builds use the dev profile and share a copy of the compiled dependencies."""
+
+    def __init__(self, directory):
+        self.path, self.calls = directory / "clone", directory / "calls"
+        run("git", "clone", "--quiet", ROOT.as_uri(), self.path)
+        ours = shutil.ignore_patterns("incremental", "*pg_freshness*", "allocation-*", "*.d")
+        newer_major = COMPILED.name if COMPILED.name.startswith("pg") else ""
+        shutil.copytree(COMPILED / "debug", directory / "cargo" / newer_major / "debug", ignore=ours)
+        for name in INSTALLERS:
+            (directory / name).write_text(f'#!/bin/sh\necho "$0 $*" >>"{self.calls}"\nexit 1\n')
+            (directory / name).chmod(0o755)
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")} | {
+            "PATH": f"{directory}:{os.environ['PATH']}",
+            "CARGO_TARGET_DIR": str(directory / "cargo"),
+            "PROFILE": "dev",
+        }
+
+    def run(self, *command, **settings):
+        try:
+            return run(*command, cwd=self.path, env=self.environment | settings)
+        finally:
+            assert not self.calls.exists(), self.calls.read_text()
+
+    def pgrx(self, *arguments):
+        """PGRX_PG_CONFIG_PATH stands in for `cargo pgrx init`. pgrx's linker flag would recompile every dependency."""
+        program = shutil.which("cargo-pgrx", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        settings = {"PGRX_PG_CONFIG_PATH": PG_CONFIG, "CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND": "1"}
+        self.run(program, "pgrx", *arguments, **settings)
+
+    def package(self, pattern):
+        (found,) = (self.path / "target" / "package").glob(pattern)
+        return found
+
+
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """A clone of the last commit after `make package`. To save minutes, it is lent the compiled dependencies."""
-    clone = tmp_path_factory.mktemp("install") / "clone"
-    run("git", "clone", "--quiet", ROOT.as_uri(), clone)
-    ours = shutil.ignore_patterns("incremental", "*pg_freshness*", "allocation-*")
-    shutil.copytree(ROOT / CARGO_DIRECTORY / "debug", clone / CARGO_DIRECTORY / "debug", ignore=ours)
-    make(clone, "package", f"PG_CONFIG={os.environ['PG_CONFIG']}")
+    """After `make package`."""
+    clone = Clone(tmp_path_factory.mktemp("install"))
+    clone.run("make", "package")
     yield clone
-    shutil.rmtree(clone)
-
-
-def make(clone, *arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    run("make", "-C", clone, "PROFILE=dev", *arguments, env=environment)
-
-
-def package(clone, pattern):
-    (found,) = (clone / "target" / "package").glob(pattern)
-    return found
+    shutil.rmtree(clone.path.parent)
 
 
 @pytest.fixture
@@ -52,44 +79,115 @@ def bare():
         yield db
 
 
-def runs_the_demo(db):
-    path = f"{db.cluster.directory / 'bin'}:{os.environ['PATH']}"
-    settings = {"PATH": path, "PGDATABASE": db.name, "REPORT": str(db.cluster.directory / "report.html")}
-    run(ROOT / "examples" / "demo" / "run", env=db.cluster.environment | settings)
-    assert db.value("select extversion from pg_extension where extname = 'pg_freshness'") == VERSION
-    assert db.value("select count(*) from freshness.change_log") > 0
+def root(db):
+    """What stands for / in the server's private copy of the installation."""
+    return db.cluster.directory / "root"
 
 
-def test_from_a_clone(clone, bare):
-    make(clone, "install", f"PG_CONFIG={os.environ['PG_CONFIG']}", f"DESTDIR={bare.cluster.directory / 'root'}")
-    runs_the_demo(bare)
+def pg_config(db):
+    return db.cluster.directory / "bin" / "pg_config"
 
 
-def test_from_the_tarball(clone, bare, tmp_path):
-    run("tar", "-xf", package(clone, "*.tar.gz"), "-C", tmp_path, "--strip-components=1")
-    run(tmp_path / "install", bare.cluster.directory / "bin" / "pg_config")
-    runs_the_demo(bare)
+def installation(db):
+    """The control file, the update scripts, and the catalog of a new database that has the extension."""
+    directory = Path(run(pg_config(db), "--sharedir").strip()) / "extension"
+    files = [directory / "pg_freshness.control", *directory.glob("pg_freshness--*--*.sql")]
+    db.run("create database fresh template template0")
+    with closing(db.cluster.connect("fresh")) as fresh:
+        fresh.run("create extension pg_freshness")
+        return {file.name: file.read_text() for file in files}, catalog(fresh)
 
-    (tmp_path / "PG_VERSION").write_text("14\n")
+
+@pytest.fixture(scope="module")
+def works(clone):
+    """Checks a server against one that `make install` served, then runs the demo there."""
+    with running(environment={"EXTENSION_DIR": ""}) as cluster, closing(cluster.connect()) as db:
+        clone.run("make", "install", f"DESTDIR={root(db)}")
+        expected = installation(db)
+    assert expected[0].keys() == {"pg_freshness.control", *(file.name for file in clone.path.glob("sql/*--*--*.sql"))}
+
+    def check(db):
+        assert installation(db) == expected
+        path = f"{db.cluster.directory / 'bin'}:{os.environ['PATH']}"
+        settings = {"PATH": path, "PGDATABASE": db.name, "REPORT": str(db.cluster.directory / "report.html")}
+        run(ROOT / "examples" / "demo" / "run", env=db.cluster.environment | settings)
+        assert db.value("select extversion from pg_extension where extname = 'pg_freshness'") == VERSION
+        assert db.value("select count(*) from freshness.change_log") > 0
+
+    return check
+
+
+def test_make_install_needs_cargo_only_if_the_sources_have_changed(clone, bare, works):
+    install = ["make", "install", f"DESTDIR={root(bare)}", "CARGO=absent"]
+    (clone.path / "sql" / "order").touch()
+    with pytest.raises(AssertionError, match="cargo: install Rust"):
+        clone.run(*install)
+    clone.run("make")
+    clone.run(*install)
+    works(bare)
+    clone.run("make", "uninstall", f"DESTDIR={root(bare)}")
+    assert list(root(bare).rglob("pg_freshness*")) == []
+
+
+@pytest.mark.parametrize("goal", [[], ["install"], ["package"]])
+@pytest.mark.parametrize(("server", "named"), [("PG_CONFIG=/absent", "/absent"), ("PG=99", "/99/bin/pg_config")])
+def test_a_build_names_what_it_lacks_and_installs_nothing(clone, tmp_path, goal, server, named):
+    with pytest.raises(AssertionError, match=f"The build lacks:\n.*{named}: .*postgresql-server-dev"):
+        clone.run("make", *goal, server, f"DESTDIR={tmp_path}")
+
+
+def test_from_the_tarball(clone, bare, works):
+    files, libraries = bare.cluster.directory / "unpacked", Path(run(pg_config(bare), "--pkglibdir").strip())
+    files.mkdir()
+    run("tar", "-xf", clone.package("*.tar.gz"), "-C", files, "--strip-components=1")
+    libraries.chmod(0o555)
+    with pytest.raises(AssertionError, match=f"{libraries} is not writable"):
+        clone.run(SCRIPT, "as", files / "install", pg_config(bare))
+    libraries.chmod(0o755)
+    clone.run(files / "install", pg_config(bare))
+    works(bare)
+
+    (files / "PG_VERSION").write_text("14\n")
     with pytest.raises(AssertionError, match="This build is for PostgreSQL 14"):
-        run(tmp_path / "install", bare.cluster.directory / "bin" / "pg_config")
+        clone.run(files / "install", pg_config(bare))
 
 
 @pytest.mark.debian_modules
-def test_from_the_deb(clone, bare):
-    deb, root = package(clone, "*.deb"), bare.cluster.directory / "root"
-    major = bare.connection.info.server_version // 10000
+def test_from_the_deb(clone, bare, works):
+    deb, major = clone.package("*.deb"), bare.connection.info.server_version // 10000
+    run("lintian", "--fail-on", "error,warning", deb)
     assert run("dpkg-deb", "--field", deb, "Depends").startswith(f"postgresql-{major}, libc6 (>= 2.")
-    (root / "var/lib/dpkg").mkdir(parents=True)
-    dpkg = ["dpkg", f"--root={root}", f"--log={root}/dpkg.log", "--force-not-root,depends,bad-path"]
+    (root(bare) / "var/lib/dpkg").mkdir(parents=True)
+    dpkg = ["dpkg", f"--root={root(bare)}", f"--log={root(bare)}/dpkg.log", "--force-not-root,depends,bad-path"]
     run(*dpkg, "--install", deb)
-    runs_the_demo(bare)
+    works(bare)
     run(*dpkg, "--purge", f"postgresql-{major}-pg-freshness")
-    assert list(root.rglob("pg_freshness*")) == []
+    assert list(root(bare).rglob("pg_freshness*")) == []
+
+
+@pytest.mark.debian_modules
+def test_cargo_pgrx_install(clone, bare, works):
+    clone.pgrx("install", "--pg-config", pg_config(bare))
+    works(bare)
+
+
+@pytest.mark.debian_modules
+def test_cargo_pgrx_package(clone, bare, works):
+    clone.pgrx("package", "--debug", "--pg-config", PG_CONFIG, "--out-dir", root(bare))
+    works(bare)
+
+
+@pytest.mark.debian_modules
+def test_pgxn_install(clone, bare, works):
+    """pgxn asks a user who is not root for a program to gain privileges with, though DESTDIR needs none."""
+    assert f" {root(bare)}\n" in clone.run("make", "--dry-run", "install", DESTDIR=str(root(bare)))
+    pgxn = ["pgxn", "install", "--pg_config", PG_CONFIG, "--sudo", "env", "--", clone.package("*.zip")]
+    clone.run(*pgxn, DESTDIR=str(root(bare)))
+    works(bare)
 
 
 def test_the_pgxn_archive(clone):
-    with zipfile.ZipFile(package(clone, "*.zip")) as archive:
+    with zipfile.ZipFile(clone.package("*.zip")) as archive:
         top, names = f"pg_freshness-{VERSION}/", archive.namelist()
         meta = json.loads(archive.read(f"{top}META.json"))
     assert len(names) == len(set(names))
@@ -100,7 +198,8 @@ def test_the_pgxn_archive(clone):
 
 
 def test_the_version_is_written_in_one_place():
-    """Lock files, the changelog and frozen releases only record it."""
-    records = [":!*Cargo.lock", ":!CHANGELOG.md", ":!sql/releases", ":!sql/updates", ":!examples/*/Cargo.toml"]
+    """Lock files, the changelog, frozen releases and update scripts only record it."""
+    records = [":!*Cargo.lock", ":!CHANGELOG.md", ":!sql/releases", ":!sql/updates", ":!sql/*--*--*.sql"]
+    records += [":!examples/*/Cargo.toml", ":!tests/clients/requirements.txt"]
     naming = run("git", "-C", ROOT, "grep", "-lwF", VERSION, "--", *records)
     assert [Path(name) for name in naming.split()] == [Path("Cargo.toml")]
