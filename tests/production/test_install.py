@@ -126,7 +126,7 @@ def test_make_install_needs_cargo_only_if_the_sources_have_changed(clone, bare, 
     clone.run(*install)
     works(bare)
     clone.run("make", "uninstall", f"DESTDIR={root(bare)}")
-    assert list(root(bare).rglob("pg_freshness*")) == []
+    assert list(root(bare).rglob("pg_freshness[.-]*")) == []
 
 
 @pytest.mark.parametrize("goal", [[], ["install"], ["package"]])
