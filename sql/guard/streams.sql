@@ -1,7 +1,7 @@
 -- Sequence numbers of delta streams. A stream is the range seen so far, less its gaps.
 
 CREATE FUNCTION freshness.note_sequence(stream text, sequence bigint, at timestamptz DEFAULT NULL) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_note_sequence' LANGUAGE c COST 1000;
+AS 'MODULE_PATHNAME', 'note_sequence_wrapper' LANGUAGE c COST 1000;
 COMMENT ON FUNCTION freshness.note_sequence IS 'notes a stream''s sequence number, and says next, gap, late or duplicate';
 
 CREATE FUNCTION freshness.forget_stream(stream text) RETURNS void

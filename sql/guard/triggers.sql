@@ -1,19 +1,19 @@
 -- The guard's triggers. These functions run as their caller, and do nothing that it could not do by hand.
 
 CREATE FUNCTION freshness.guard_row() RETURNS trigger
-AS 'MODULE_PATHNAME', 'freshness_guard_row' LANGUAGE c;
+AS 'MODULE_PATHNAME', 'guard_row_wrapper' LANGUAGE c;
 COMMENT ON FUNCTION freshness.guard_row IS 'internal: decides each write; its argument is the guard''s settings';
 
 CREATE FUNCTION freshness.guard_inserted() RETURNS trigger
-AS 'MODULE_PATHNAME', 'freshness_guard_inserted' LANGUAGE c;
+AS 'MODULE_PATHNAME', 'guard_inserted_wrapper' LANGUAGE c;
 COMMENT ON FUNCTION freshness.guard_inserted IS 'internal: records a new row, and settles its race with a tombstone';
 
 CREATE FUNCTION freshness.guard_statement() RETURNS trigger
-AS 'MODULE_PATHNAME', 'freshness_guard_statement' LANGUAGE c;
+AS 'MODULE_PATHNAME', 'guard_statement_wrapper' LANGUAGE c;
 COMMENT ON FUNCTION freshness.guard_statement IS 'internal: appends a statement''s log and counts, and refuses TRUNCATE';
 
 CREATE FUNCTION freshness_internal.at_row(number bigint) RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_at_row' LANGUAGE c STRICT;
+AS 'MODULE_PATHNAME', 'at_row_wrapper' LANGUAGE c STRICT;
 COMMENT ON FUNCTION freshness_internal.at_row IS 'internal: tells the triggers which row of a batch comes next';
 
 -- Triggers fire in name order, so the one that decides is named to come last. Partitions inherit the row triggers.

@@ -3,11 +3,11 @@
 
 CREATE FUNCTION freshness_internal.guard_list()
 RETURNS TABLE (guard_id bigint, target oid, since timestamptz, settings jsonb, problem text, fix text)
-AS 'MODULE_PATHNAME', 'freshness_guard_list' LANGUAGE c STABLE PARALLEL RESTRICTED COST 1000 ROWS 5;
+AS 'MODULE_PATHNAME', 'guard_list_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 1000 ROWS 5;
 COMMENT ON FUNCTION freshness_internal.guard_list IS 'internal: each guard''s settings, read from its trigger';
 
 CREATE FUNCTION freshness_internal.may_read(guard_id bigint, key jsonb) RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_may_read' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
+AS 'MODULE_PATHNAME', 'may_read_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
 COMMENT ON FUNCTION freshness_internal.may_read IS 'internal: whether the current user could read that row, or with NULL every row';
 
 CREATE FUNCTION freshness_internal.may_read_totals(guard_id bigint) RETURNS boolean

@@ -35,21 +35,21 @@ GRANT SELECT ON freshness.alarm_kinds TO PUBLIC;
 
 CREATE FUNCTION freshness_internal.check_stream(opened_at timestamptz[], first_missing bigint[], last_missing bigint[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_stream' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_stream_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_stream IS 'internal: a stream''s gaps, if they have been open too long';
 
 CREATE FUNCTION freshness_internal.check_maintenance(needed_since timestamptz, last_run timestamptz, failures text[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_maintenance' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_maintenance_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed or was too long ago';
 
 CREATE FUNCTION freshness_internal.alarm_is_routine(alarm text, is_of_feed boolean, since timestamptz, episodes timestamptz[], at timestamptz)
 RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_alarm_is_routine' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'alarm_is_routine_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.alarm_is_routine IS 'internal: whether a symptom is one that comes every week, and is not shown';
 
 CREATE FUNCTION freshness_internal.alarm_owner(alarm text, usual text, feed_is_silent boolean) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_alarm_owner' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'alarm_owner_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.alarm_owner IS 'internal: whose problem a symptom is';
 
 CREATE FUNCTION freshness_internal.standing_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom

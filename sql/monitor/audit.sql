@@ -31,7 +31,7 @@ $$;
 COMMENT ON FUNCTION freshness_internal.column_types IS 'internal: how to declare some of a table''s columns';
 
 CREATE FUNCTION freshness_internal.stored_row(target regclass, OUT is_live text, OUT observed_at text)
-AS 'MODULE_PATHNAME', 'freshness_stored_row' LANGUAGE c STABLE STRICT COST 1000;
+AS 'MODULE_PATHNAME', 'stored_row_wrapper' LANGUAGE c STABLE STRICT COST 1000;
 COMMENT ON FUNCTION freshness_internal.stored_row IS 'internal: the SQL for the presence and the time of a guarded table''s row t';
 
 CREATE FUNCTION freshness.audit_sample(
@@ -116,26 +116,26 @@ $$;
 COMMENT ON FUNCTION freshness.audit_sample IS 'picks rows to fetch afresh: the most read, the recently written, and the rest';
 
 CREATE FUNCTION freshness_internal.audit_readings(target regclass, rows jsonb) RETURNS TABLE (number bigint, reading jsonb, is_gone boolean)
-AS 'MODULE_PATHNAME', 'freshness_audit_readings' LANGUAGE c STABLE COST 10000 ROWS 100;
+AS 'MODULE_PATHNAME', 'audit_readings_wrapper' LANGUAGE c STABLE COST 10000 ROWS 100;
 COMMENT ON FUNCTION freshness_internal.audit_readings IS 'internal: record_audit''s rows as the table spells them, or an error that names a bad one';
 
 CREATE FUNCTION freshness_internal.has_high_water(target regclass) RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_has_high_water' LANGUAGE c STABLE STRICT COST 1000;
+AS 'MODULE_PATHNAME', 'has_high_water_wrapper' LANGUAGE c STABLE STRICT COST 1000;
 COMMENT ON FUNCTION freshness_internal.has_high_water IS 'internal: whether a source''s highest stored version is its stream''s high water';
 
 CREATE FUNCTION freshness_internal.audit_finding(
     differs boolean, cached_epoch anyelement, true_epoch anyelement,
     cached_version anycompatible, true_version anycompatible, high_water anycompatible)
 RETURNS freshness.finding
-AS 'MODULE_PATHNAME', 'freshness_audit_finding' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
+AS 'MODULE_PATHNAME', 'audit_finding_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
 COMMENT ON FUNCTION freshness_internal.audit_finding IS 'internal: sorts an audit sample; NULL if the copy is newer than the reading';
 
 CREATE FUNCTION freshness_internal.audit_forecast(p_wrong float8, tolerance float8) RETURNS float8
-AS 'MODULE_PATHNAME', 'freshness_audit_forecast' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'audit_forecast_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.audit_forecast IS 'internal: the chance of being wrong that an audit sample is held to';
 
 CREATE FUNCTION freshness_internal.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
-AS 'MODULE_PATHNAME', 'freshness_store_audit' LANGUAGE c STRICT COST 10000;
+AS 'MODULE_PATHNAME', 'store_audit_wrapper' LANGUAGE c STRICT COST 10000;
 COMMENT ON FUNCTION freshness_internal.store_audit IS 'internal: keeps record_audit''s findings, for a caller who may read the table';
 
 CREATE FUNCTION freshness.record_audit(

@@ -47,13 +47,13 @@ COMMENT ON VIEW freshness.audit_log IS 'the wrong values that audits found, in r
 
 CREATE FUNCTION freshness_internal.check_drift(starts timestamptz[], summaries freshness.drift_summary[])
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_drift' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_drift_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_drift IS 'internal: the latest audits, given newest first, if they are above their forecast';
 
 CREATE FUNCTION freshness_internal.check_findings(
     starts timestamptz[], ends timestamptz[], samples bigint[], losses bigint[], transforms bigint[])
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_findings' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_findings_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_findings IS 'internal: the losses and transforms that the latest audits found';
 
 CREATE FUNCTION freshness_internal.audit_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom

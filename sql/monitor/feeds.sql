@@ -2,32 +2,32 @@
 
 CREATE FUNCTION freshness.silence(seen bigint, history bigint[], confidence float8 DEFAULT 0.999,
                                   OUT expected float8, OUT floor bigint, OUT silent boolean)
-AS 'MODULE_PATHNAME', 'freshness_silence' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
+AS 'MODULE_PATHNAME', 'silence_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
 COMMENT ON FUNCTION freshness.silence IS 'whether a count of changes is too low, given those of like periods';
 
 -- In these, feed is a row of feed_histories, and checked_at is when maintain last recorded the alarms.
 CREATE FUNCTION freshness_internal.judge_feed(
     feed record, checked_at timestamptz, at timestamptz,
     OUT state text, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8, OUT usual_day float8)
-AS 'MODULE_PATHNAME', 'freshness_judge_feed' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
+AS 'MODULE_PATHNAME', 'judge_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
 COMMENT ON FUNCTION freshness_internal.judge_feed IS 'internal: a feed''s latest changes against those of like times';
 
 CREATE FUNCTION freshness_internal.check_feed(feed record, confirmed float8, changed float8, checked_at timestamptz, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_feed' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_feed IS 'internal: a feed''s silence, or its day of confirmations and no change';
 
 CREATE FUNCTION freshness_internal.feed_hours(feed record, since timestamptz, until timestamptz)
 RETURNS TABLE (hour timestamptz, seen float8, usual float8)
-AS 'MODULE_PATHNAME', 'freshness_feed_hours' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 100;
+AS 'MODULE_PATHNAME', 'feed_hours_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 100;
 COMMENT ON FUNCTION freshness_internal.feed_hours IS 'internal: a feed''s changes in each hour, beside those of like hours';
 
 CREATE FUNCTION freshness_internal.feed_dead_since(last_change timestamptz, at timestamptz) RETURNS timestamptz
-AS 'MODULE_PATHNAME', 'freshness_feed_dead_since' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'feed_dead_since_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.feed_dead_since IS 'internal: when a feed died, if it has long been dead';
 
 CREATE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_level_is_suspect' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
 
 CREATE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval

@@ -43,7 +43,7 @@ $$;
 COMMENT ON FUNCTION freshness_internal.roll_up_reads IS 'internal: moves sampled reads into their slots';
 
 CREATE FUNCTION freshness_internal.live_sources(target regclass) RETURNS text[]
-AS 'MODULE_PATHNAME', 'freshness_live_sources' LANGUAGE c STABLE STRICT COST 1000000;
+AS 'MODULE_PATHNAME', 'live_sources_wrapper' LANGUAGE c STABLE STRICT COST 1000000;
 COMMENT ON FUNCTION freshness_internal.live_sources IS 'internal: the sources of a table''s live rows, read as its owner';
 
 -- A source whose rows are older than the guard, and which never writes again, would otherwise not be known to exist.

@@ -2,7 +2,7 @@
 
 CREATE FUNCTION freshness_internal.check_source(source record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_source' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_source_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_source IS 'internal: what is wrong with a source, given the row that queue_symptoms gathers';
 
 CREATE FUNCTION freshness_internal.queue_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom

@@ -1,7 +1,7 @@
 CREATE FUNCTION freshness.log_read(field_class text, decision text, age interval, budget interval,
                                    sample float8 DEFAULT 0.01, at timestamptz DEFAULT NULL)
 RETURNS void
-AS 'MODULE_PATHNAME', 'freshness_log_read' LANGUAGE c COST 5;
+AS 'MODULE_PATHNAME', 'log_read_wrapper' LANGUAGE c COST 5;
 COMMENT ON FUNCTION freshness.log_read IS
     'records the age of a value as it was read, for a random share of calls; does nothing where writes are impossible';
 
@@ -32,7 +32,7 @@ COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the
 CREATE FUNCTION freshness_internal.check_level(
     alarm text, slots timestamptz[], parts float8[], wholes float8[], episodes timestamptz[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_level' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_level_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''s level, if it is well above that of like hours';
 
 CREATE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom

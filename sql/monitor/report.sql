@@ -1,5 +1,5 @@
 CREATE FUNCTION freshness_internal.draw_report(facts text) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_draw_report' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10000;
+AS 'MODULE_PATHNAME', 'draw_report_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10000;
 COMMENT ON FUNCTION freshness_internal.draw_report IS 'internal: report''s facts, given as JSON, as a page';
 
 CREATE FUNCTION freshness.report(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days') RETURNS text

@@ -30,13 +30,13 @@ END;
 COMMENT ON FUNCTION freshness_internal.snapshots_around IS 'internal: a feed''s last promoted snapshot before an instant, and its next';
 
 CREATE FUNCTION freshness_internal.snapshot_last_week(times timestamptz[], at timestamptz) RETURNS timestamptz
-AS 'MODULE_PATHNAME', 'freshness_snapshot_last_week' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'snapshot_last_week_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.snapshot_last_week IS 'internal: if a snapshot is late, an instant that the same pause would have held last week';
 
 CREATE FUNCTION freshness_internal.check_snapshots(
     times timestamptz[], rows bigint, live_rows bigint, paused_at timestamptz, resumed_at timestamptz, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'freshness_check_snapshots' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
+AS 'MODULE_PATHNAME', 'check_snapshots_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_snapshots IS 'internal: a feed''s latest snapshot, if it is round or the next is overdue';
 
 CREATE FUNCTION freshness_internal.snapshot_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom

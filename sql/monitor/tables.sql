@@ -166,5 +166,5 @@ $$;
 COMMENT ON FUNCTION freshness_internal.episodes IS 'internal: when an alarm began, was raised and was cleared, each time so far';
 
 CREATE FUNCTION freshness_internal.baseline_start(at timestamptz, open_since timestamptz) RETURNS timestamptz
-AS 'MODULE_PATHNAME', 'freshness_baseline_start' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+AS 'MODULE_PATHNAME', 'baseline_start_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.baseline_start IS 'internal: how far back a baseline reaches';

@@ -1,7 +1,7 @@
 -- Declaring, resetting and dropping a source.
 
 CREATE FUNCTION freshness_internal.queue_check(name text, at timestamptz) RETURNS void
-    AS 'MODULE_PATHNAME', 'freshness_queue_check' LANGUAGE c COST 200;
+    AS 'MODULE_PATHNAME', 'queue_check_wrapper' LANGUAGE c COST 200;
 REVOKE ALL ON FUNCTION freshness_internal.queue_check FROM PUBLIC;
 COMMENT ON FUNCTION freshness_internal.queue_check IS 'internal: checks a time, and that a source exists and can be worked';
 
@@ -99,7 +99,7 @@ $$;
 COMMENT ON FUNCTION freshness.set_source IS 'declares a supplier and its allowance, or replaces all its settings';
 
 CREATE FUNCTION freshness.reset_source(name text, at timestamptz DEFAULT NULL) RETURNS void
-    AS 'MODULE_PATHNAME', 'freshness_reset_source' LANGUAGE c COST 500;
+    AS 'MODULE_PATHNAME', 'reset_source_wrapper' LANGUAGE c COST 500;
 COMMENT ON FUNCTION freshness.reset_source
     IS 'closes a source''s breaker, lifts its pause, and sets its bucket''s clock back to at';
 

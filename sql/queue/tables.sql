@@ -1,5 +1,5 @@
 -- The queue's state. Each table has one kind of writer, so that workers seldom wait for each other. src/pg/queue/
--- reads and writes most of these directly, by column position: add columns at the end.
+-- reads and writes most of these directly, by column name, with no defaults or triggers.
 
 -- Written by set_source, and by replan, which holds the row's lock.
 CREATE TABLE freshness.queue_source (

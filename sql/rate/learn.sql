@@ -41,7 +41,7 @@ COMMENT ON TABLE freshness.learnt_rate IS 'internal: the entries behind rates';
 CREATE FUNCTION freshness.learn(
     target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL
 ) RETURNS bigint
-    AS 'MODULE_PATHNAME', 'freshness_learn' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
+    AS 'MODULE_PATHNAME', 'learn_wrapper' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
 COMMENT ON FUNCTION freshness.learn
     IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
 
@@ -74,6 +74,6 @@ GRANT SELECT ON freshness.rates, freshness.bucket_rates TO PUBLIC;
 CREATE FUNCTION freshness.rate_row(
     offer record, field_class text,
     OUT rate float8, OUT low float8, OUT high float8, OUT saturated boolean, OUT profile freshness.profile
-) AS 'MODULE_PATHNAME', 'freshness_rate_row' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000;
+) AS 'MODULE_PATHNAME', 'rate_row_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000;
 COMMENT ON FUNCTION freshness.rate_row
     IS 'one guarded row''s learnt rate; its bucket''s, if the row is newer than the last learn';

@@ -1,15 +1,15 @@
 -- Citus's nodes. Its catalog is named only in PL/pgSQL, which looks nothing up until it runs.
 
 CREATE FUNCTION freshness_internal.is_distributed(target regclass) RETURNS boolean
-AS 'MODULE_PATHNAME', 'freshness_is_distributed' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'is_distributed_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
 COMMENT ON FUNCTION freshness_internal.is_distributed IS 'internal: whether Citus keeps a table''s rows in shards';
 
 CREATE FUNCTION freshness_internal.require_undistributed(target regclass, action text) RETURNS void
-AS 'MODULE_PATHNAME', 'freshness_require_undistributed' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'require_undistributed_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
 COMMENT ON FUNCTION freshness_internal.require_undistributed IS 'internal: refuses an action that does not work on a Citus table';
 
 CREATE FUNCTION freshness_internal.require_coordinator(action text) RETURNS void
-AS 'MODULE_PATHNAME', 'freshness_require_coordinator' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'require_coordinator_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
 COMMENT ON FUNCTION freshness_internal.require_coordinator IS 'internal: refuses an action on a Citus worker';
 
 -- Each command runs as the current user, in a transaction of its own.

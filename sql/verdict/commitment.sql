@@ -1,9 +1,9 @@
 CREATE FUNCTION freshness.check_commitment() RETURNS trigger
-AS 'MODULE_PATHNAME', 'freshness_check_commitment' LANGUAGE c;
+AS 'MODULE_PATHNAME', 'check_commitment_wrapper' LANGUAGE c;
 COMMENT ON FUNCTION freshness.check_commitment IS 'internal: the trigger that guard_commitment installs';
 
 CREATE FUNCTION freshness_internal.fold_name(name text) RETURNS text
-AS 'MODULE_PATHNAME', 'freshness_fold_name' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'fold_name_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
 COMMENT ON FUNCTION freshness_internal.fold_name IS 'internal: a name as the policy spells it, whatever the locale';
 
 -- The check is a constraint trigger because that kind can name a second table. PostgreSQL then keeps the link

@@ -2,7 +2,7 @@
 
 CREATE FUNCTION freshness_internal.list_field_classes()
 RETURNS TABLE (name text, ten_percent_age interval, rate float8, shipped boolean)
-AS 'MODULE_PATHNAME', 'freshness_list_field_classes' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
+AS 'MODULE_PATHNAME', 'list_field_classes_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
 COMMENT ON FUNCTION freshness_internal.list_field_classes IS 'internal: the rows of field_classes';
 
 CREATE VIEW freshness.field_classes AS SELECT * FROM freshness_internal.list_field_classes();
@@ -10,7 +10,7 @@ COMMENT ON VIEW freshness.field_classes IS 'the field classes, and how fast each
 
 CREATE FUNCTION freshness_internal.list_decisions()
 RETURNS TABLE (name text, tolerance float8, binding boolean, cliff float8, shipped boolean)
-AS 'MODULE_PATHNAME', 'freshness_list_decisions' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
+AS 'MODULE_PATHNAME', 'list_decisions_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
 COMMENT ON FUNCTION freshness_internal.list_decisions IS 'internal: the rows of decisions';
 
 CREATE VIEW freshness.decisions AS SELECT * FROM freshness_internal.list_decisions();
@@ -18,7 +18,7 @@ COMMENT ON VIEW freshness.decisions IS 'the decisions, and the risk that each ac
 
 CREATE FUNCTION freshness_internal.list_tiers()
 RETURNS TABLE (name text, multiplier float8, shipped boolean)
-AS 'MODULE_PATHNAME', 'freshness_list_tiers' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
+AS 'MODULE_PATHNAME', 'list_tiers_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
 COMMENT ON FUNCTION freshness_internal.list_tiers IS 'internal: the rows of tiers';
 
 CREATE VIEW freshness.tiers AS SELECT * FROM freshness_internal.list_tiers();
@@ -26,7 +26,7 @@ COMMENT ON VIEW freshness.tiers IS 'the tiers, and what each does to a budget';
 
 CREATE FUNCTION freshness_internal.list_surges()
 RETURNS TABLE (field_class text, since timestamptz, until timestamptz, factor float8)
-AS 'MODULE_PATHNAME', 'freshness_list_surges' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
+AS 'MODULE_PATHNAME', 'list_surges_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
 COMMENT ON FUNCTION freshness_internal.list_surges IS 'internal: the rows of surges';
 
 CREATE VIEW freshness.surges AS
@@ -40,7 +40,7 @@ CREATE FUNCTION freshness_internal.list_budgets()
 RETURNS TABLE (
     field_class text, decision text, budget interval, origin text, binding boolean, cliff float8, tolerance float8,
     rate float8)
-AS 'MODULE_PATHNAME', 'freshness_list_budgets' LANGUAGE c STABLE PARALLEL SAFE ROWS 100;
+AS 'MODULE_PATHNAME', 'list_budgets_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 100;
 COMMENT ON FUNCTION freshness_internal.list_budgets IS 'internal: the rows of budgets';
 
 CREATE VIEW freshness.budgets AS SELECT * FROM freshness_internal.list_budgets();

@@ -113,9 +113,13 @@ impl std::error::Error for Error {}
 /// Unwraps an argument that has no default.
 #[inline]
 pub fn required<T>(value: Option<T>, name: &str) -> Result<T> {
-    value.ok_or_else(|| {
-        Kind::NullValue.error(format!("{name} must not be null")).hint(format!("Pass a value for {name}."))
-    })
+    value.ok_or_else(|| missing(name))
+}
+
+/// The error for a NULL where there must be a value.
+#[cold]
+pub fn missing(name: &str) -> Error {
+    Kind::NullValue.error(format!("{name} must not be null")).hint(format!("Pass a value for {name}."))
 }
 
 /// The error for an argument that breaks its `rule`.

@@ -6,6 +6,7 @@ mod monitor;
 mod queue;
 mod rate;
 mod shards;
+mod summaries;
 #[allow(unsafe_code)]
 mod sys;
 mod verdict;

@@ -59,17 +59,17 @@ FUNCTIONS = """
            array(select array[coalesce(proargnames[n], ''), typnamespace::regnamespace::text, typname, typtype::text]
                  from unnest(proargtypes) with ordinality a (type, n) join pg_type t on t.oid = a.type order by n)
     from pg_proc p
-    where pronamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
+    where pronamespace in ('freshness'::regnamespace, to_regnamespace('freshness_internal'))
       and prorettype <> 'trigger'::regtype
       and not proargtypes::oid[] && '{internal,cstring}'::regtype[]::oid[]
     order by 2
 """
 VIEWS = """select oid, oid::regclass::text, relname, obj_description(oid, 'pg_class') like 'internal:%' from pg_class
-           where relnamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
+           where relnamespace in ('freshness'::regnamespace, to_regnamespace('freshness_internal'))
              and relkind in ('r', 'v') order by 2"""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Call:
     oid: int
     signature: str

@@ -1,26 +1,28 @@
 //! `allocate` and `shadow_price`: solve a partition at its first row, then read the plan out.
 
+use pgrx::pg_extern;
+
 use super::{agree, interrupt};
 use crate::model::allocation::{Item, Objective, Plan, Problem, check_capacity};
 use crate::model::error::{Result, required, show};
-use crate::pg::sys::call::export;
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::window::Window;
-
-export!(allocate, shadow_price);
 
 const ARGUMENTS: usize = 7;
 const CAPACITY: usize = 1;
 const OBJECTIVE: usize = 3;
 
 /// The current row's refresh rate.
-fn allocate(window: Window<ARGUMENTS>) -> Result<Option<f64>> {
+#[pg_extern(sql = false)]
+fn allocate(window: Window<ARGUMENTS>) -> SqlResult<Option<f64>> {
     let (solved, row) = window.per_partition(solve)?;
     Ok(solved.is_known(row).then(|| solved.plan.refresh_rates[row]))
 }
 
 /// The partition's gain from one more unit of capacity.
-fn shadow_price(window: Window<ARGUMENTS>) -> Result<Option<f64>> {
+#[pg_extern(sql = false)]
+fn shadow_price(window: Window<ARGUMENTS>) -> SqlResult<Option<f64>> {
     let (solved, row) = window.per_partition(solve)?;
     Ok(solved.plan.shadow_price.filter(|_| solved.is_known(row)))
 }

@@ -3,24 +3,30 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::rc::Rc;
 
+use pgrx::pg_extern;
+
 use super::layout::Guard;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
 use crate::pg::shards;
-use crate::pg::sys::backend::{as_extension_owner, current_user, statement_time};
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::backend::statement_time;
+use crate::pg::sys::call::Call;
 use crate::pg::sys::composite::Composite;
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::{self, Memory};
+use crate::pg::sys::role::{as_extension_owner, current_user};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{self, Table};
 use crate::pg::sys::types::Input;
 
 /// A row for each guarded table, with its settings. A broken guard has a `problem`; a copied one has no id.
-fn guard_list(call: Call<'_>) -> Result<Rows<'_>> {
+#[pg_extern(sql = false)]
+fn guard_list(call: Call<'_>) -> SqlResult<Rows<'_>> {
     let sql = "SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'freshness.guard_row'::regproc AND tgparentid = 0 GROUP BY 1 ORDER BY 1";
     let mut output = Rows::new(call);
     for oid in as_extension_owner(|| Query::stable(sql).map(|row| row.get::<Oid>(0)))? {
@@ -42,9 +48,9 @@ fn guard_list(call: Call<'_>) -> Result<Rows<'_>> {
             id = None;
         }
         let since = settings.as_ref().map(Settings::log_began);
-        let settings = settings.map(|settings| Json::parse(&settings.to_json())).transpose()?;
+        let settings = settings.map(|settings| Json::parse(call.memory(), &settings.to_json())).transpose()?;
         let (problem, fix) = problem.map(|error| (error.to_string(), error.report().hint.clone())).unzip();
-        output.push(&[id.into(), oid.into(), since.into(), settings.into(), problem.into(), fix.flatten().into()]);
+        output.push(&[&id, &oid, &since, &settings, &problem, &fix.flatten()]);
     }
     Ok(output)
 }
@@ -56,12 +62,13 @@ fn claimed_by(id: i64) -> Result<Option<Oid>> {
 }
 
 /// A guarded row's key, as the change log spells it.
-fn row_key(offer: Composite<'_>) -> Result<Json<'_>> {
-    key_of(&*lookup::required_anywhere(&table_of_row(&offer)?)?, &offer)
+#[pg_extern(sql = false)]
+fn row_key<'a>(call: Call<'a>, offer: Composite<'a>) -> SqlResult<Json<'a>> {
+    Ok(key_of(call.memory(), &*lookup::required_anywhere(&table_of_row(&offer)?)?, &offer)?)
 }
 
-pub fn key_of<'a>(guard: &Guard, offer: &Composite<'a>) -> Result<Json<'a>> {
-    offer.read(|row| guard.key_json(&row).map(Json::copied))
+pub fn key_of<'a>(memory: Memory<'a>, guard: &Guard, offer: &Composite<'a>) -> Result<Json<'a>> {
+    offer.read(|row| guard.key_json(memory, &row))
 }
 
 /// The table that a row is from.
@@ -87,8 +94,9 @@ pub struct Sights {
 }
 
 /// Whether the current user could read the row with this key; with no key, every row.
-fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> Result<bool> {
-    id.map_or(Ok(false), |id| call.with_site(|sights: &mut Sights| sights.may_read(id, key)))
+#[pg_extern(sql = false)]
+fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> SqlResult<bool> {
+    Ok(id.map_or(Ok(false), |id| call.with_site(|sights: &mut Sights| sights.may_read(id, key)))?)
 }
 
 impl Sights {
@@ -103,15 +111,16 @@ impl Sights {
         };
         match (&*sight, key) {
             (Sight::Everything, _) => Ok(true),
-            (Sight::Policies(guard, sql), Some(Json::Object(key))) => {
+            (Sight::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
                 let mut query = Query::stable(sql);
                 for column in &guard.key {
                     let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(false) };
-                    query =
-                        query.bind(Input::new(column.kind).read(Some(text)).unwrap_or_else(|error| error.rethrow()));
+                    query = query.bind(
+                        Input::new(column.kind).read(memory, Some(&text)).unwrap_or_else(|error| error.rethrow()),
+                    );
                 }
                 Ok(query.run() > 0)
-            }
+            }),
             _ => Ok(false),
         }
     }
@@ -140,5 +149,3 @@ fn sight(id: i64) -> Result<Sight> {
         _ => Sight::Nothing,
     })
 }
-
-export!(guard_list, row_key, may_read);

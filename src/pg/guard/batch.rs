@@ -10,9 +10,9 @@ use super::layout::{Column, Columns, Guard};
 use crate::model::error::Result;
 use crate::pg::sys::array::array_of;
 use crate::pg::sys::backend::check_for_interrupts;
-use crate::pg::sys::datum::{IntoDatum, Oid, Value};
+use crate::pg::sys::datum::{IntoDatum, Oid, ToValue, Value};
 use crate::pg::sys::error;
-use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::memory::{self, Memory, Scratch};
 use crate::pg::sys::sort::Sorter;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
@@ -54,21 +54,23 @@ struct Entry<'a> {
 impl<'t> Sorted<'t> {
     pub fn new(table: &'t Table, guard: &'t Guard, mode: Mode, action: Action) -> Self {
         let rest = [i64::type_oid(), <&[u8]>::type_oid(), bool::type_oid(), table.row_type()];
-        let types: Vec<Oid> = guard.key.iter().map(|column| column.kind.oid).chain(rest).collect();
+        let types: Vec<Oid> = guard.key.iter().map(|column| column.kind.oid()).chain(rest).collect();
         Self { table, guard, mode, action, sorter: Sorter::new(&types, guard.key.len() + 1) }
     }
 
     pub fn add(&mut self, number: i64, row: &Parsed<'_>) -> Result<()> {
         let keeps: Vec<u8> = row.keeps.iter().flat_map(|&column| (column as u16).to_le_bytes()).collect();
         let keeps = Some(keeps.as_slice()).filter(|keeps| !keeps.is_empty());
-        let rest = [
-            number.into(),
-            keeps.into(),
-            self.guard.is_live(row)?.into(),
-            self.table.shape().form(&row.values).into_value(),
-        ];
-        self.sorter.push(&self.guard.key.iter().map(|column| row.get(column)).chain(rest).collect::<Vec<_>>());
-        Ok(())
+        memory::with_current(|memory| {
+            let rest = [
+                number.into(),
+                keeps.to_value(memory),
+                self.guard.is_live(row)?.into(),
+                self.table.shape().form(memory, row.values.iter().copied()),
+            ];
+            self.sorter.push(&self.guard.key.iter().map(|column| row.get(column)).chain(rest).collect::<Vec<_>>());
+            Ok(())
+        })
     }
 
     /// Writes every row, and tells `done` of each in key order.
@@ -76,9 +78,9 @@ impl<'t> Sorted<'t> {
         let rest = self.guard.upsert.get_or_init(|| self.upsert());
         let (sql, mut scratch) = (["INSERT INTO ", &self.table.sql_name(), rest].concat(), Scratch::new());
         self.sorter.sort();
-        while scratch.run(|| {
-            let mut chunk = self.next_chunk()?;
-            self.write(&sql, &mut chunk)?;
+        while scratch.run(|memory| -> Result<bool> {
+            let mut chunk = self.next_chunk(memory)?;
+            self.write(memory, &sql, &mut chunk)?;
             let more = !chunk.is_empty();
             chunk.into_iter().for_each(|entry| done(entry.done));
             Ok(more)
@@ -87,9 +89,9 @@ impl<'t> Sorted<'t> {
     }
 
     /// The next rows. A stored row stays only if no other row has its key, so a chunk never ends on a guess.
-    fn next_chunk<'a>(&mut self) -> Result<Vec<Entry<'a>>> {
+    fn next_chunk<'a>(&mut self, memory: Memory<'a>) -> Result<Vec<Entry<'a>>> {
         let (guard, mut chunk, mut bytes) = (self.guard, Vec::<Entry<'a>>::new(), 0);
-        while let Some(cells) = self.sorter.peek() {
+        while let Some(cells) = self.sorter.peek(memory) {
             check_for_interrupts();
             let (keys, last) = (guard.key.len(), chunk.last());
             let same_key = last.is_some_and(|last| {
@@ -114,8 +116,8 @@ impl<'t> Sorted<'t> {
             };
             let keeps = cells.value(keys + 1).get::<Option<&[u8]>>()?.unwrap_or_default();
             let keeps = keeps.chunks_exact(2).map(|pair| u16::from_le_bytes([pair[0], pair[1]]).into()).collect();
-            let (row, size) = cells.copy(keys + 3);
-            let entry = Entry { key: (0..keys).map(|n| cells.copy(n).0).collect(), row, keeps, done };
+            let (row, size) = cells.copy(memory, keys + 3);
+            let entry = Entry { key: (0..keys).map(|n| cells.copy(memory, n).0).collect(), row, keeps, done };
             if replaces {
                 chunk.pop();
             }
@@ -127,7 +129,7 @@ impl<'t> Sorted<'t> {
     }
 
     /// One statement cannot write a row twice, so the first row of every key goes in one round, the second in the next.
-    fn write(&self, sql: &str, chunk: &mut [Entry<'_>]) -> Result<()> {
+    fn write(&self, memory: Memory<'_>, sql: &str, chunk: &mut [Entry<'_>]) -> Result<()> {
         let (mut rounds, mut round) = (Vec::<Vec<&mut Entry<'_>>>::new(), 0);
         for entry in chunk {
             round = if entry.done.first { 0 } else { round + 1 };
@@ -153,6 +155,7 @@ impl<'t> Sorted<'t> {
             )));
             // The NULL at the end takes `at_row` past the last row, so that a later error is blamed on none.
             let rows = array_of(
+                memory,
                 self.table.row_type(),
                 round.iter().map(|entry| entry.row).chain([Value::null(self.table.row_type())]),
             );

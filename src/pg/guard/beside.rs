@@ -10,20 +10,25 @@ use super::layout::{Column, Columns, Guard};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::decide::{Presence, Stored};
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::{as_extension_owner, own_relation};
-use crate::pg::sys::datum::Value;
-use crate::pg::sys::dirty::Watch;
+use crate::pg::sys::datum::{ToValue, Value};
+use crate::pg::sys::dirty::KeyProbe;
+use crate::pg::sys::extension::own_relation;
 use crate::pg::sys::index::Index;
 use crate::pg::sys::invalidation;
+use crate::pg::sys::memory::{self, Memory};
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::types::Input;
 
 /// Reads the row of one of the extension's tables that has this primary key, waiting for whoever is writing it.
-pub fn find<T>(name: &str, key: &[Value<'_>], read: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
+pub fn find<T>(name: &str, key: &[&dyn ToValue], read: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
     let table = Table::own(name)?;
-    table.find_current(&Index::own(&[name, "_pkey"].concat())?, key)?.map(read).transpose()
+    memory::with_current(|memory| {
+        let key: Vec<_> = key.iter().map(|value| value.to_value(memory)).collect();
+        table.find_current(memory, &Index::own(&[name, "_pkey"].concat())?, &key)?.map(read).transpose()
+    })
 }
 
 /// The horizons that a connection has read, and the count of catalog news at the time.
@@ -34,21 +39,21 @@ pub struct Horizons(u64, HashMap<String, Option<Timestamp>>);
 ///
 /// It can be remembered: a snapshot locks writers out and announces itself, and to get its lock is to hear the news.
 pub fn horizon(guard: &Guard, source: &str) -> Result<Option<Timestamp>> {
-    let (now, Horizons(read_at, known)) = (invalidation::changes(), &mut *guard.horizons.borrow_mut());
+    let (now, Horizons(read_at, known)) = (invalidation::count(), &mut *guard.horizons.borrow_mut());
     if std::mem::replace(read_at, now) != now || known.len() > 10_000 {
         known.clear();
     }
     if let Some(&horizon) = known.get(source) {
         return Ok(horizon);
     }
-    let horizon = find("snapshot_horizon", &[guard.id().into(), source.into()], |row| row.get(2))?;
+    let horizon = find("snapshot_horizon", &[&guard.id(), &source], |row| row.get("as_of"))?;
     known.insert(source.to_owned(), horizon);
     Ok(horizon)
 }
 
 /// Tells every connection that a horizon has moved.
 pub fn announce_horizon() {
-    invalidation::announce(own_relation("snapshot_horizon"));
+    invalidation::invalidate(own_relation("snapshot_horizon"));
 }
 
 /// A tombstone that has no row.
@@ -67,27 +72,34 @@ impl Rowless {
     }
 
     /// For a batch, which looks for every key.
-    pub fn watch() -> Result<Watch> {
-        Watch::new(Table::own("tombstone")?, &Index::own("tombstone_pkey")?)
+    pub fn watch() -> Result<KeyProbe> {
+        KeyProbe::new(Table::own("tombstone")?, &Index::own("tombstone_pkey")?)
     }
 
     pub fn find(guard: &Guard, key: &str) -> Result<Option<Self>> {
-        find("tombstone", &[guard.id().into(), key.into()], |row| {
-            Ok(Self { place: row.place(), epoch: row.get(2)?, version: row.get(3)?, as_of: row.get(4)? })
+        find("tombstone", &[&guard.id(), &key], |row| {
+            Ok(Self {
+                place: row.tid(),
+                epoch: row.get("epoch")?,
+                version: row.get("version")?,
+                as_of: row.get("as_of")?,
+            })
         })
     }
 
     /// Its epoch or version, as a value of that column.
-    pub fn value<'a>(&self, guard: &Guard, column: &Column) -> Value<'a> {
+    pub fn value<'a>(&self, memory: Memory<'a>, guard: &Guard, column: &Column) -> Value<'a> {
         let text = if column.index == guard.version.index { Some(&self.version) } else { self.epoch.as_ref() };
-        text.map_or(Value::null(column.kind.oid), |text| {
-            Input::new(column.kind).read(Some(text)).unwrap_or_else(|error| error.rethrow())
+        text.map_or(Value::null(column.kind.oid()), |text| {
+            Input::new(column.kind).read(memory, Some(text)).unwrap_or_else(|error| error.rethrow())
         })
     }
 
     /// This tombstone as the stored state that `write` meets.
     pub fn against<'a>(&self, guard: &Guard, write: &impl Columns<'a>) -> Stored {
-        let compare = |column: &Column| column.kind.compare(write.get(column), self.value(guard, column));
+        let compare = |column: &Column| {
+            memory::with_current(|memory| column.kind.compare(write.get(column), self.value(memory, guard, column)))
+        };
         let write_version =
             guard.ordering_columns().map(compare).find(|order| order.is_ne()).unwrap_or(Ordering::Equal);
         Stored { presence: Presence::Rowless, date: self.as_of, write_version }

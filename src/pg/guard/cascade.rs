@@ -5,12 +5,11 @@
 
 use super::layout::Guard;
 use crate::model::error::Result;
-use crate::pg::sys::backend::current_user;
 use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::foreign_key;
+use crate::pg::sys::role::{as_table_owner, current_user};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::transaction::as_table_owner;
 use crate::pg::sys::trigger::{self, Operation, Trigger};
 
 /// An action runs as the owner of the table that declares the key, and assigns only that key's columns.
@@ -18,8 +17,8 @@ pub fn is_action(trigger: &Trigger<'_>, guard: &Guard, target: Oid) -> Result<bo
     if !trigger::in_owner_action() {
         return Ok(false);
     }
-    let owners = [trigger.table.owner(), Table::open(target)?.owner()];
-    let referencing = foreign_key::referencing_columns(&trigger.table);
+    let owners = [trigger.table().owner(), Table::open(target)?.owner()];
+    let referencing = foreign_key::referencing_columns(trigger.table());
     let mut assigned = guard.key.iter().chain(guard.written()).filter(|column| trigger.assigns(column.index));
     Ok(owners.contains(&current_user())
         && !referencing.is_empty()
@@ -34,9 +33,9 @@ pub fn removes_row(action: Option<Operation>, trigger: &Trigger<'_>) -> Result<b
 /// Whether the row being deleted refers to one that is gone. A DELETE assigns nothing, so only this tells a CASCADE
 /// from the DELETE of an owner's trigger that runs under one.
 fn is_orphan(trigger: &Trigger<'_>) -> Result<bool> {
-    for oid in foreign_key::referenced_tables(&trigger.table) {
+    for oid in foreign_key::referenced_tables(trigger.table()) {
         let parent = Table::open(oid)?;
-        for key in foreign_key::between(&trigger.table, &parent) {
+        for key in foreign_key::between(trigger.table(), &parent) {
             let values = || key.columns.iter().map(|&(column, _)| trigger.row().value(column));
             let sql = format!("SELECT FROM {} WHERE {}", parent.sql_name_as_referenced(), key.condition);
             let find = || values().fold(Query::volatile(&sql), Query::bind).run();

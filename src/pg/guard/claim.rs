@@ -8,8 +8,8 @@ use super::beside;
 use super::layout::Guard;
 use crate::model::error::{Error, Kind, Result};
 use crate::pg::shards;
-use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
@@ -45,7 +45,7 @@ fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
 
 /// The table that claimed an id. It may have been dropped.
 pub fn holder(id: i64) -> Result<Option<Oid>> {
-    beside::find("guard_claim", &[id.into()], |row| row.get(1))
+    beside::find("guard_claim", &[&id], |row| row.get("target"))
 }
 
 /// Claims an id, first forgetting the records of a table that had it before.

@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
     }
 
     #[inline]
-    pub fn proceed(&self, trigger: &Trigger<'_>) -> Reply {
+    pub fn proceed<'t>(&self, trigger: &Trigger<'t>) -> Reply<'t> {
         trigger.proceed(&self.edits)
     }
 }

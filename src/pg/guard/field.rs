@@ -4,7 +4,9 @@ use super::layout::Column;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::headings::match_headings;
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::error;
 use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::types::{Family, Input, Type};
@@ -25,7 +27,7 @@ impl Given<'_> {
             Self::Json(_) => false,
             Self::Staged(value, kind) => {
                 value.is_null()
-                    || kind.family == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
+                    || kind.family() == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
             }
         }
     }
@@ -84,39 +86,44 @@ impl Field {
     }
 
     /// The value in the column's type; `None` if none was given.
-    pub fn read<'a>(&mut self, number: i64, given: Given<'a>, live: bool) -> Result<Option<Value<'a>>> {
+    pub fn read<'a>(
+        &mut self,
+        memory: Memory<'a>,
+        number: i64,
+        given: Given<'a>,
+        live: bool,
+    ) -> Result<Option<Value<'a>>> {
         let kind = self.column.kind;
         let text = match given {
             Given::Missing => return Ok(None),
             Given::Json(Json::Null) => None,
-            Given::Json(json) if kind.family == Family::Json => Some(json.text()),
-            Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family == Family::Container => {
-                self.container_text(number, json)?
+            Given::Json(json) if kind.family() == Family::Json => Some(json.text().into()),
+            Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family() == Family::Container => {
+                self.container_text(memory, number, json)?.map(Into::into)
             }
             Given::Json(json) => json.unquoted(),
             Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
-            Given::Staged(value, own) => own.output(value)?,
+            Given::Staged(value, own) => own.output(memory, value)?.map(Into::into),
         };
         // A CSV file has no way to say null but a blank.
-        let text = text.filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
+        let text = text.as_deref().filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
         let text = text.map(|text| {
-            if matches!(kind.family, Family::Integer | Family::Bool) { without_zero_fraction(text) } else { text }
+            if matches!(kind.family(), Family::Integer | Family::Bool) { without_zero_fraction(text) } else { text }
         });
         if text.is_none() && !(live && kind.is_domain()) {
-            return Ok(Some(Value::null(kind.oid)));
+            return Ok(Some(Value::null(kind.oid())));
         }
-        Ok(Some(self.input.read(text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+        Ok(Some(self.input.read(memory, text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
     }
 
     /// A JSON array or object as the text of an SQL array or composite.
-    fn container_text<'a>(&self, number: i64, json: Json<'a>) -> Result<Option<&'a str>> {
+    fn container_text(&self, memory: Memory<'_>, number: i64, json: Json<'_>) -> Result<Option<String>> {
         let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {})", self.column.kind.name());
-        let query = Query::volatile(&sql).bind(Json::object([("v", json)]));
-        let text = crate::pg::sys::error::catch(|| {
-            query.first(|row| Ok(self.column.kind.output(row.value(0))?.map(str::to_owned)))
-        });
-        let text = text.unwrap_or_else(|error| error.at(&self.place(number, Some(json.text()))).rethrow())?;
-        text.flatten().map(|text| Value::from(text).get()).transpose()
+        let query = Query::volatile(&sql).bind(Json::object(memory, [("v", json)]));
+        let text =
+            error::catch(|| query.first(|row| Ok(self.column.kind.output(memory, row.value(0))?.map(str::to_owned))));
+        let text = text.unwrap_or_else(|error| error.at(&self.place(number, Some(&json.text()))).rethrow())?;
+        Ok(text.flatten())
     }
 
     fn place(&self, number: i64, text: Option<&str>) -> String {

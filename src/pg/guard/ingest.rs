@@ -1,5 +1,7 @@
 //! `ingest`, `confirm`, `ingest_table` and `version_from`.
 
+use pgrx::pg_extern;
+
 use super::batch::Sorted;
 use super::field::is_empty_row;
 use super::input::Reader;
@@ -10,26 +12,34 @@ use crate::model::guard::dates;
 use crate::model::guard::outcome::Tally;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{check_for_interrupts, wall_time};
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::{Call, NotNull};
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Rows;
-use crate::pg::sys::spool::Spool;
 use crate::pg::sys::table::Table;
 
+#[pg_extern(sql = false)]
 fn ingest<'a>(
     call: Call<'a>,
-    target: Oid,
+    target: NotNull<Oid>,
     rows: Json<'a>,
     look: Option<bool>,
     at: Option<Timestamp>,
-) -> Result<Rows<'a>> {
-    apply_json(call, target, rows, Mode { reports_versions: true, ..Mode::new(look, at)? }, Action::Write)
+) -> SqlResult<Rows<'a>> {
+    Ok(apply_json(call, target.0, rows, Mode { reports_versions: true, ..Mode::new(look, at)? }, Action::Write)?)
 }
 
-fn confirm<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, at: Option<Timestamp>) -> Result<Rows<'a>> {
-    apply_json(call, target, rows, Mode { reports_versions: true, ..Mode::new(Some(true), at)? }, Action::Confirm)
+#[pg_extern(sql = false)]
+fn confirm<'a>(call: Call<'a>, target: NotNull<Oid>, rows: Json<'a>, at: Option<Timestamp>) -> SqlResult<Rows<'a>> {
+    Ok(apply_json(
+        call,
+        target.0,
+        rows,
+        Mode { reports_versions: true, ..Mode::new(Some(true), at)? },
+        Action::Confirm,
+    )?)
 }
 
 /// Returns each row's key, outcome and stored version, in the order given.
@@ -38,45 +48,46 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
     let guard = lookup::required(&table)?;
     let (mut reader, mut sorted) =
         (Reader::new(&table, &guard, mode, action, None), Sorted::new(&table, &guard, mode, action));
-    let (mut keys, mut scratch) = (Spool::default(), Scratch::new());
+    let (mut keys, mut scratch) = (Vec::new(), Scratch::new());
     for objects in rows.objects("rows")?.chunks(64) {
         check_for_interrupts();
-        scratch.run(|| {
+        scratch.run(|memory| {
             objects.iter().try_for_each(|&object| {
-                let number = keys.rows().len() as i64 + 1;
+                let number = keys.len() as i64 + 1;
                 if is_empty_row(object) {
-                    keys.push([None::<Json<'_>>.into()]);
+                    keys.push(None);
                     return Ok(());
                 }
-                let row = reader.object(number, object)?;
-                keys.push([guard.key_json(&row)?.into()]);
+                let row = reader.object(memory, number, object)?;
+                keys.push(Some(guard.key_json(call.memory(), &row)?));
                 sorted.add(number, &row)
             })
         })?;
     }
-    let mut reports: Vec<_> = keys.rows().iter().map(|_| None).collect();
+    let mut reports: Vec<_> = keys.iter().map(|_| None).collect();
     sorted.apply(|done| reports[done.number as usize - 1] = done.report)?;
 
     let mut output = Rows::new(call);
-    for (&[key], report) in keys.rows().iter().zip(reports) {
+    for (key, report) in keys.into_iter().zip(reports) {
         let (outcome, version) = report.map(|report| (report.outcome.name(), report.stored_version)).unzip();
-        scratch.run(|| output.push(&[key, outcome.unwrap_or(SKIPPED).into(), version.flatten().into()]));
+        scratch.run(|_| output.push(&[&key, &outcome.unwrap_or(SKIPPED), &version.flatten()]));
     }
     Ok(output)
 }
 
+#[pg_extern(sql = false)]
 fn ingest_table(
     call: Call<'_>,
-    target: Oid,
-    staging: Oid,
+    target: NotNull<Oid>,
+    staging: NotNull<Oid>,
     look: Option<bool>,
     at: Option<Timestamp>,
-) -> Result<Rows<'_>> {
-    let (table, mode) = (Table::open(target)?, Mode::new(look, at)?);
+) -> SqlResult<Rows<'_>> {
+    let (table, mode) = (Table::open(target.0)?, Mode::new(look, at)?);
     let guard = lookup::required(&table)?;
     let mut sorted = Sorted::new(&table, &guard, mode, Action::Write);
     let rows = Reader::new(&table, &guard, mode, Action::Write, None)
-        .staging(&Table::open(staging)?, |number, row| sorted.add(number, row))?;
+        .staging(&Table::open(staging.0)?, |number, row| sorted.add(number, row))?;
     let mut tally = Tally::default();
     sorted.apply(|done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
     Ok(totals(call, &tally, rows - tally.total()))
@@ -91,14 +102,13 @@ pub fn totals<'a>(call: Call<'a>, tally: &Tally, skipped: i64) -> Rows<'a> {
     for (outcome, count) in tally.entries().map(|(outcome, count)| (outcome.name(), count)).chain([(SKIPPED, skipped)])
     {
         if count > 0 {
-            output.push(&[outcome.into(), count.into()]);
+            output.push(&[&outcome, &count]);
         }
     }
     output
 }
 
-fn version_from(time: Option<Timestamp>, counter: Option<i32>) -> Result<Option<i64>> {
-    time.map(|time| dates::version_from(time, counter.unwrap_or(0), wall_time())).transpose()
+#[pg_extern(sql = false)]
+fn version_from(time: Option<Timestamp>, counter: Option<i32>) -> SqlResult<Option<i64>> {
+    Ok(time.map(|time| dates::version_from(time, counter.unwrap_or(0), wall_time())).transpose()?)
 }
-
-export!(ingest, confirm, ingest_table, version_from);

@@ -7,6 +7,7 @@ use crate::model::error::{Kind, Result};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::Container;
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{ColumnDefault, Table};
 
@@ -86,12 +87,12 @@ impl<'t> Reader<'t> {
     }
 
     /// Reads one JSON object. Rows count from 1.
-    pub fn object<'a>(&mut self, number: i64, object: Container<'a>) -> Result<Parsed<'a>>
+    pub fn object<'a>(&mut self, memory: Memory<'a>, number: i64, object: Container<'a>) -> Result<Parsed<'a>>
     where
         't: 'a,
     {
         let given = self.objects.read(object)?;
-        self.parse(number, |field| given[field]).map_err(|error| {
+        self.parse(memory, number, |field| given[field]).map_err(|error| {
             let names: Vec<String> = object.members().take(50).map(|(name, _)| format!("{name:?}")).collect();
             error.detail(format!("The row has: {}.", names.join(", ")))
         })
@@ -131,7 +132,7 @@ impl<'t> Reader<'t> {
                 };
                 if !(0..places.len()).map(given).all(Given::is_blank) {
                     taken += 1;
-                    take(number, &self.parse(number, given)?)?;
+                    take(number, &self.parse(row.memory(), number, given)?)?;
                 }
             }
             Ok(())
@@ -148,7 +149,7 @@ impl<'t> Reader<'t> {
         self.guard.source.as_ref().is_some_and(|source| source.index == column.index)
     }
 
-    fn parse<'a>(&mut self, number: i64, given: impl Fn(usize) -> Given<'a>) -> Result<Parsed<'a>>
+    fn parse<'a>(&mut self, memory: Memory<'a>, number: i64, given: impl Fn(usize) -> Given<'a>) -> Result<Parsed<'a>>
     where
         't: 'a,
     {
@@ -156,13 +157,13 @@ impl<'t> Reader<'t> {
         // The tombstone comes before the values, so each value knows whether its row is live.
         for place in 0..self.fields.len() {
             let live = self.fields[place].1.role != Role::Value || guard.is_live(&row)?;
-            let mut value = self.fields[place].0.read(number, given(place), live)?;
+            let mut value = self.fields[place].0.read(memory, number, given(place), live)?;
             let (field, part) = &self.fields[place];
             if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
                 if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
                     let problem = format!(
                         "is \"{}\", which is not the snapshot's source",
-                        field.column.kind.output(own)?.unwrap_or_default()
+                        field.column.kind.output(memory, own)?.unwrap_or_default()
                     );
                     return Err(field.error(
                         Kind::InvalidParameter,
@@ -189,7 +190,7 @@ impl<'t> Reader<'t> {
                 }
                 (Some(value), _) => row.set(&field.column, value),
                 (None, Some(default)) => {
-                    row.set(&field.column, default.evaluate());
+                    row.set(&field.column, default.evaluate(memory));
                     row.keeps.extend(Some(field.column.index).filter(|_| default.varies));
                 }
                 (None, None) if part.role == Role::Value && live => {

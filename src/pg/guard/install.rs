@@ -2,46 +2,52 @@
 
 use std::collections::BTreeMap;
 
+use pgrx::pg_extern;
+
 use super::beside::Rowless;
 use super::layout::{Column, Guard, no_unique_key};
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::settings::{FORMAT, Settings, parse_fields};
 use crate::pg::shards;
-use crate::pg::sys::backend::{as_extension_owner, random_id, wall_time};
-use crate::pg::sys::call::export;
+use crate::pg::sys::array::Elements;
+use crate::pg::sys::backend::{random_id, wall_time};
+use crate::pg::sys::call::{NotNull, Text};
 use crate::pg::sys::datum::{Name, Oid};
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
+#[pg_extern(sql = false)]
 #[expect(clippy::too_many_arguments, reason = "the SQL signature")]
 fn guard(
-    target: Oid,
-    version: Option<String>,
-    source_column: Option<String>,
+    target: NotNull<Oid>,
+    version: Option<Text>,
+    source_column: Option<Text>,
     fields: Option<Json<'_>>,
     polled: Option<bool>,
-    key: Option<Vec<Name>>,
-    epoch: Option<String>,
-    observed_at: Option<String>,
-    source_as_of: Option<String>,
-    valid_until: Option<String>,
-    tombstone: Option<String>,
+    key: Option<Elements<Name>>,
+    epoch: Option<Text>,
+    observed_at: Option<Text>,
+    source_as_of: Option<Text>,
+    valid_until: Option<Text>,
+    tombstone: Option<Text>,
     log_changes: Option<bool>,
-) -> Result<()> {
-    let table = Table::open(target)?;
+) -> SqlResult<()> {
+    let table = Table::open(target.0)?;
     require_owner(&table)?;
-    Query::volatile("SELECT freshness_internal.check_guardable($1)").bind(target).run();
+    Query::volatile("SELECT freshness_internal.check_guardable($1)").bind(target.0).run();
 
     let named = |name: Option<String>, usual: &str| {
         Some(name.unwrap_or_else(|| usual.to_owned())).filter(|name| !name.is_empty())
     };
     let if_present =
         |name, usual| named(name, usual).filter(|name| name != usual || table.shape().find(name).is_some());
-    let version = version.unwrap_or_else(|| "source_version".to_owned());
-    let observed_at = observed_at.unwrap_or_else(|| "observed_at".to_owned());
-    let absent = [(&source_as_of, "source_as_of"), (&valid_until, "valid_until")].into_iter();
+    let version = version.map(String::from).unwrap_or_else(|| "source_version".to_owned());
+    let observed_at = observed_at.map(String::from).unwrap_or_else(|| "observed_at".to_owned());
+    let absent = [(source_as_of, "source_as_of"), (valid_until, "valid_until")].into_iter();
     let absent = absent.filter(|(name, usual)| {
         name.as_deref().is_none_or(|name| name == *usual) && table.shape().find(usual).is_none()
     });
@@ -50,16 +56,18 @@ fn guard(
         format: FORMAT,
         id: random_id(),
         since: wall_time().0,
-        key: key.map_or_else(|| primary_key(&table), |names| Ok(names.into_iter().map(|name| name.0).collect()))?,
+        key: key
+            .map(Vec::from)
+            .map_or_else(|| primary_key(&table), |names| Ok(names.into_iter().map(|name| name.0).collect()))?,
         polled: polled.unwrap_or(false) || version == observed_at,
         version,
         observed_at,
-        epoch: named(epoch, ""),
-        source_column: named(source_column, ""),
-        source_as_of: if_present(source_as_of, "source_as_of"),
-        valid_until: if_present(valid_until, "valid_until"),
-        tombstone: named(tombstone, "tombstoned"),
-        fields: fields.map(|fields| parse_fields(fields.text())).transpose()?.unwrap_or_default(),
+        epoch: named(epoch.map(String::from), ""),
+        source_column: named(source_column.map(String::from), ""),
+        source_as_of: if_present(source_as_of.map(String::from), "source_as_of"),
+        valid_until: if_present(valid_until.map(String::from), "valid_until"),
+        tombstone: named(tombstone.map(String::from), "tombstoned"),
+        fields: fields.map(|fields| parse_fields(&fields.text())).transpose()?.unwrap_or_default(),
         late_classes: BTreeMap::new(),
         local: None,
         log_changes: log_changes.unwrap_or(true),
@@ -75,14 +83,14 @@ fn guard(
 
     let mut guard = Guard::resolve(&table, settings)?;
     take_over(&table, &mut guard)?;
-    if let Some(problem) = shards::problem(target, guard.id())? {
+    if let Some(problem) = shards::problem(target.0, guard.id())? {
         let hint = problem.report().hint.clone().unwrap_or_default();
-        return Err(Kind::Unsupported.error(format!("cannot guard \"{}\": {problem}", table.name())).hint(hint));
+        raise(Kind::Unsupported.error(format!("cannot guard \"{}\": {problem}", table.name())).hint(hint));
     }
-    claim::make(guard.id(), target, false);
+    claim::make(guard.id(), target.0, false);
     let settings = guard.settings.to_json();
     drop(table);
-    Query::volatile("SELECT freshness_internal.create_guard_triggers($1, $2)").bind(target).bind(settings).run();
+    Query::volatile("SELECT freshness_internal.create_guard_triggers($1, $2)").bind(target.0).bind(settings).run();
     Ok(())
 }
 
@@ -143,8 +151,9 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
 }
 
 fn primary_key(table: &Table) -> Result<Vec<String>> {
-    let index = table.unique_indexes().into_iter().find(|index| index.primary).ok_or_else(|| no_unique_key(table))?;
-    Ok(index.columns.iter().map(|&column| table.shape().name(column).to_owned()).collect())
+    let index =
+        table.unique_indexes().into_iter().find(|index| index.is_primary()).ok_or_else(|| no_unique_key(table))?;
+    Ok(index.columns().iter().map(|&column| table.shape().name(column).to_owned()).collect())
 }
 
 /// Serial and primary-key columns: unless they are the guard's key they are the table's own, not the feed's.
@@ -157,15 +166,16 @@ fn surrogate_columns(table: &Table) -> Result<Vec<String>> {
 }
 
 /// Drops the triggers, and forgets the guard's records. Tombstones stay in the table as ordinary rows.
-fn unguard(target: Oid) -> Result<()> {
-    require_owner(&Table::open(target)?)?;
+#[pg_extern(sql = false)]
+fn unguard(target: NotNull<Oid>) -> SqlResult<()> {
+    require_owner(&Table::open(target.0)?)?;
     super::pending::flush();
-    Query::volatile("SELECT freshness_internal.drop_guard_triggers($1)").bind(target).run();
-    if shards::is_distributed(target)? {
-        as_extension_owner(|| Query::volatile("SELECT freshness_internal.forget_elsewhere($1)").bind(target).run());
+    Query::volatile("SELECT freshness_internal.drop_guard_triggers($1)").bind(target.0).run();
+    if shards::is_distributed(target.0)? {
+        as_extension_owner(|| Query::volatile("SELECT freshness_internal.forget_elsewhere($1)").bind(target.0).run());
     }
     let sql = "SELECT freshness_internal.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
-    as_extension_owner(|| Query::volatile(sql).bind(target).run());
+    as_extension_owner(|| Query::volatile(sql).bind(target.0).run());
     Ok(())
 }
 
@@ -177,5 +187,3 @@ pub fn require_owner(table: &Table) -> Result<()> {
         .error(format!("must be owner of table \"{}\"", table.name()))
         .hint("Run this as the table's owner."))
 }
-
-export!(guard, unguard);

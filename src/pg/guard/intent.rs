@@ -6,13 +6,15 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use pgrx::pg_extern;
+
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
-use crate::pg::sys::dirty::Watch;
-use crate::pg::sys::trigger;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::dirty::KeyProbe;
+use crate::pg::sys::{memory, trigger};
 
 pub enum Intent {
     Batch(Batch),
@@ -34,7 +36,7 @@ pub struct Batch {
     /// The item whose row is being written.
     pub current: Cell<Option<usize>>,
     /// A scan of the row-less tombstones, while the statement runs.
-    pub watch: RefCell<Option<Watch>>,
+    pub watch: RefCell<Option<KeyProbe>>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,13 +78,18 @@ pub struct Report {
 }
 
 impl Batch {
-    pub fn new(mode: Mode, items: Vec<Item>, watch: Option<Watch>) -> Self {
+    pub fn new(mode: Mode, items: Vec<Item>, watch: Option<KeyProbe>) -> Self {
         Self { mode, items, current: Cell::new(None), watch: RefCell::new(watch) }
     }
 
     /// Whether it is certain that this key has no row-less tombstone.
     pub fn rules_out(&self, guard: i64, key: &str) -> bool {
-        self.watch.borrow_mut().as_mut().is_some_and(|watch| !watch.may_have(&[guard.into(), key.into()]))
+        memory::with_current(|memory| {
+            self.watch
+                .borrow_mut()
+                .as_mut()
+                .is_some_and(|watch| !watch.may_have(&[guard.into(), Value::text(memory, key)]))
+        })
     }
 
     #[inline]
@@ -129,8 +136,9 @@ pub fn in_own_update() -> bool {
 }
 
 /// A batch's statement calls this as each row goes by, counting from 1. It is false past the last row.
-fn at_row(number: i64) -> Result<bool> {
-    Ok(DECLARED.with_borrow(|declared| match declared.last().map(|last| &*last.intent) {
+#[pg_extern(sql = false)]
+fn at_row(number: i64) -> bool {
+    DECLARED.with_borrow(|declared| match declared.last().map(|last| &*last.intent) {
         Some(Intent::Batch(batch)) => {
             batch
                 .current
@@ -138,7 +146,5 @@ fn at_row(number: i64) -> Result<bool> {
             batch.current.get().is_some()
         }
         _ => false,
-    }))
+    })
 }
-
-export!(at_row);

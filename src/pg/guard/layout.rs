@@ -15,6 +15,7 @@ use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{IntoDatum, Oid, Value};
 use crate::pg::sys::index::Index;
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::table::Table;
 use crate::pg::sys::text::quote_identifier;
 use crate::pg::sys::types::{Family, Type};
@@ -110,7 +111,7 @@ impl Column {
     /// Refuses a column whose type or kind does not suit its role.
     fn check(&self, table: &Table, role: &str) -> Result<()> {
         use Family::{Bool, Integer, Lsn, Numeric, Timestamp, Timestamptz};
-        let (family, traits) = (self.kind.family, table.traits(self.index));
+        let (family, traits) = (self.kind.family(), table.traits(self.index));
         let refuse = |kind: Kind, what: &str, hint: &str| {
             Err(kind.error(format!("{role} column \"{}\" {what}", self.name)).hint(hint))
         };
@@ -198,7 +199,7 @@ impl Guard {
 
         let key = find_all(&settings.key)?;
         let on_key = |index: &Rc<Index>| {
-            index.columns.len() == key.len() && key.iter().all(|column| index.columns.contains(&column.index))
+            index.columns().len() == key.len() && key.iter().all(|column| index.columns().contains(&column.index))
         };
         Ok(Self {
             index: table.unique_indexes().into_iter().find(on_key).ok_or_else(|| no_unique_key(table))?,
@@ -303,25 +304,29 @@ impl Guard {
     }
 
     /// The key as users see it: `{"column": value}`.
-    pub fn key_json<'a>(&self, row: &impl Columns<'a>) -> Result<Json<'a>> {
-        let member = |column| Ok((name_of(column), column.kind.key_json(row.get(column))?));
-        Ok(Json::object(self.key.iter().map(member).collect::<Result<Vec<_>>>()?))
+    pub fn key_json<'m, 'a>(&self, memory: Memory<'m>, row: &impl Columns<'a>) -> Result<Json<'m>> {
+        let member = |column| Ok((name_of(column), column.kind.key_json(memory, row.get(column))?));
+        Ok(Json::object(memory, self.key.iter().map(member).collect::<Result<Vec<_>>>()?))
     }
 
     /// The key's one spelling, which does not depend on column names: a JSON array. It is a stored format.
     pub fn key_text<'a>(&self, row: &impl Columns<'a>) -> Result<String> {
-        let mut text = String::with_capacity(64);
-        for column in &self.key {
-            text.push(if text.is_empty() { '[' } else { ',' });
-            match column.kind.key_json(row.get(column))? {
-                Json::String(string) if string.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') => {
-                    text.extend(["\"", string, "\""]);
+        memory::with_current(|memory| {
+            let mut text = String::with_capacity(64);
+            for column in &self.key {
+                text.push(if text.is_empty() { '[' } else { ',' });
+                match column.kind.key_json(memory, row.get(column))? {
+                    Json::String(string)
+                        if string.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') =>
+                    {
+                        text.extend(["\"", string, "\""]);
+                    }
+                    Json::String(string) => text.push_str(&serde_json::to_string(string).unwrap_or_default()),
+                    other => text.push_str(other.unquoted().as_deref().unwrap_or("null")),
                 }
-                Json::String(string) => text.push_str(&serde_json::to_string(string).unwrap_or_default()),
-                other => text.push_str(other.unquoted().unwrap_or("null")),
             }
-        }
-        Ok(text + "]")
+            Ok(text + "]")
+        })
     }
 }
 
@@ -330,17 +335,25 @@ fn name_of(column: &Column) -> &str {
 }
 
 /// `{"column": value}` for these columns of a row.
-pub fn object_of<'a, 'c>(row: &impl Columns<'a>, columns: impl IntoIterator<Item = &'c Column>) -> Result<Json<'a>> {
-    let member = |column: &'c Column| Ok((name_of(column), column.kind.json(row.get(column))?));
-    Ok(Json::object(columns.into_iter().map(member).collect::<Result<Vec<_>>>()?))
+pub fn object_of<'m, 'a, 'c>(
+    memory: Memory<'m>,
+    row: &impl Columns<'a>,
+    columns: impl IntoIterator<Item = &'c Column>,
+) -> Result<Json<'m>> {
+    let member = |column: &'c Column| Ok((name_of(column), column.kind.json(memory, row.get(column))?));
+    Ok(Json::object(memory, columns.into_iter().map(member).collect::<Result<Vec<_>>>()?))
 }
 
 /// A value of the source column as text; empty for NULL.
 #[inline]
 pub fn source_text<'a>(column: &Column, value: Value<'a>) -> Result<Cow<'a, str>> {
-    Ok(match column.kind.family {
+    Ok(match column.kind.family() {
         Family::Integer => Cow::Owned(column.kind.portable_text(value)?.unwrap_or_default()),
-        _ => Cow::Borrowed(column.kind.key_json(value)?.unquoted().unwrap_or_default()),
+        Family::Text => Cow::Borrowed(value.get::<Option<&str>>()?.unwrap_or_default()),
+        _ => memory::with_current(|memory| {
+            Result::<_>::Ok(column.kind.key_json(memory, value)?.unquoted().unwrap_or_default().into_owned())
+        })?
+        .into(),
     })
 }
 

@@ -7,8 +7,8 @@ use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::{self, Memory};
 
 impl Writer {
     #[inline]
@@ -41,17 +41,26 @@ impl Writer {
     ) -> Result<()> {
         if matches!(outcome, Outcome::Conflict | Outcome::Future) {
             let (guard, source) = (&self.guard, self.guard.source_of(write)?);
-            let entry = [
-                guard.id().into(),
-                self.now().into(),
-                outcome.name().into(),
-                or_null(&source),
-                guard.key_json(write)?.into(),
-                guard.version_text(write)?.unwrap_or_default().into(),
-                stored_version()?.into(),
-                object_of(write, guard.key.iter().chain(guard.written()))?.into(),
-            ];
-            self.note(|pending| pending.rejections.push(entry));
+            memory::with_current(|memory| -> Result<()> {
+                let (key, payload) = (
+                    guard.key_json(memory, write)?,
+                    object_of(memory, write, guard.key.iter().chain(guard.written()))?,
+                );
+                let (version, stored_version) = (guard.version_text(write)?.unwrap_or_default(), stored_version()?);
+                self.note(|pending| {
+                    pending.rejections.push(&[
+                        ("guard_id", &guard.id()),
+                        ("at", &self.now()),
+                        ("outcome", &outcome.name()),
+                        ("source", &or_null(&source)),
+                        ("key", &key),
+                        ("version", &version),
+                        ("stored_version", &stored_version),
+                        ("payload", &payload),
+                    ])
+                });
+                Ok(())
+            })?;
         }
         self.count(write, |counts| counts.outcomes.add(outcome))
     }
@@ -79,7 +88,7 @@ impl Writer {
             counts.lag += lag.map_or(0.0, |lag| lag.as_seconds().max(0.0));
         })?;
         if changed && guard.settings.log_changes {
-            self.log_change(outcome, old, live_old, new)?;
+            memory::with_current(|memory| self.log_change(memory, outcome, old, live_old, new))?;
         }
         Ok(())
     }
@@ -87,6 +96,7 @@ impl Writer {
     /// Logs each field class that a write moved, or a first sighting.
     pub fn log_change<'a>(
         &self,
+        memory: Memory<'_>,
         outcome: Outcome,
         old: Option<&Cells<'a>>,
         live_old: Option<&Cells<'a>>,
@@ -96,24 +106,25 @@ impl Writer {
         let (dates, live) = (guard.dates(new)?, outcome != Outcome::Deleted);
         let previous_as_of = old.map(|old| guard.dates(old)).transpose()?.and_then(|dates| dates.as_of());
         let source = guard.source_of(new)?;
-        let (source, key) = (or_null(&source), Value::from(guard.key_json(new)?));
-        let (name, version) = (Value::from(outcome.name()), Value::from(guard.version_text(new)?.unwrap_or_default()));
+        let (source, key) = (or_null(&source), guard.key_json(memory, new)?);
+        let version = guard.version_text(new)?.unwrap_or_default();
         let add = |class: Option<&str>, old_value: Option<Json<'_>>, new_value: Option<Json<'_>>| {
-            let entry = [
-                guard.id().into(),
-                dates.observed_at.unwrap_or(self.now()).into(),
-                dates.source_as_of.into(),
-                previous_as_of.into(),
-                self.look().into(),
-                name,
-                source,
-                key,
-                class.into(),
-                old_value.into(),
-                new_value.into(),
-                version,
-            ];
-            self.note(|pending| pending.changes.push(entry));
+            self.note(|pending| {
+                pending.changes.push(&[
+                    ("guard_id", &guard.id()),
+                    ("observed_at", &dates.observed_at.unwrap_or(self.now())),
+                    ("source_as_of", &dates.source_as_of),
+                    ("previous_as_of", &previous_as_of),
+                    ("look", &self.look()),
+                    ("outcome", &outcome.name()),
+                    ("source", &source),
+                    ("key", &key),
+                    ("field_class", &class),
+                    ("old_value", &old_value),
+                    ("new_value", &new_value),
+                    ("version", &version),
+                ])
+            });
         };
         if outcome == Outcome::Inserted {
             add(None, None, None);
@@ -123,13 +134,13 @@ impl Writer {
             live_old.is_none_or(|old| !live || !columns.iter().all(|column| old.same(new, column)))
         };
         for (class, columns) in guard.classes.iter().filter(|(_, columns)| moved(columns)) {
-            let old_value = live_old.map(|old| object_of(old, columns)).transpose()?;
-            add(Some(class), old_value, live.then(|| object_of(new, columns)).transpose()?);
+            let old_value = live_old.map(|old| object_of(memory, old, columns)).transpose()?;
+            add(Some(class), old_value, live.then(|| object_of(memory, new, columns)).transpose()?);
         }
         Ok(())
     }
 }
 
-fn or_null(source: &str) -> Value<'_> {
-    Some(source).filter(|source| !source.is_empty()).into()
+fn or_null(source: &str) -> Option<&str> {
+    Some(source).filter(|source| !source.is_empty())
 }

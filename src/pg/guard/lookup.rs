@@ -22,12 +22,12 @@ pub fn guard_of(table: &Table) -> Result<Option<Rc<Guard>>> {
     if let Some(known) = GUARDS.with_borrow(|guards| guards.get(&oid).cloned()) {
         return Ok(known);
     }
-    invalidation::on_change(forget);
-    let changes = invalidation::changes();
+    invalidation::on_each(forget);
+    let changes = invalidation::count();
     let resolve = |settings| Guard::resolve(table, settings).map(Rc::new).map_err(|cause| broken(table, &cause));
     let guard = settings_of(table)?.map(resolve).transpose()?;
     // Reading the catalog can take in news of a change, and then what was read may already be out of date.
-    if invalidation::changes() == changes {
+    if invalidation::count() == changes {
         GUARDS.with_borrow_mut(|guards| guards.insert(oid, guard.clone()));
     }
     Ok(guard)
@@ -55,7 +55,7 @@ pub fn required_anywhere(table: &Table) -> Result<Rc<Guard>> {
 
 /// The settings in the table's trigger, whether or not they still fit.
 pub fn settings_of(table: &Table) -> Result<Option<Settings>> {
-    table.trigger_argument("guard_row").map(Settings::parse).transpose()
+    table.trigger_argument("guard_row").as_deref().map(Settings::parse).transpose()
 }
 
 fn forget(relation: Option<Oid>) {

@@ -15,12 +15,12 @@ use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
-use crate::pg::sys::transaction;
 use crate::pg::sys::trigger::{Reply, Trigger};
 
 /// Tombstones the row in place of deleting it, unless the row really is to go.
-pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
+pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let (guard, row) = (&*writer.guard, trigger.row());
     let purge = match writer.intent.as_deref() {
         Some(&Intent::Purge(cutoff)) if dead_since(guard, &row)? >= cutoff => return Ok(Reply::SKIP),
@@ -28,8 +28,8 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     };
     if writer.repair.is_some() {
         // A shard that has moved left log entries on other nodes.
-        shards::require_undistributed(trigger.table.oid(), "erase rows under repair")?;
-        let key = guard.key_json(&row)?.text().to_owned();
+        shards::require_undistributed(trigger.table().oid(), "erase rows under repair")?;
+        let key = guard.key_json(row.memory(), &row)?.text();
         writer.note(|pending| pending.erased.push(key));
         writer.log_repair(&row, "delete")?;
     } else if purge {
@@ -53,7 +53,8 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
 
 /// Writes a row-less tombstone onto the trigger's row.
 pub fn deliver(guard: &Guard, trigger: &Trigger<'_>, rowless: &Rowless) -> Result<()> {
-    let version = guard.ordering_columns().map(|column| (column, rowless.value(guard, column)));
+    let version =
+        guard.ordering_columns().map(|column| (column, rowless.value(trigger.call().memory(), guard, column)));
     let observed_at = Some(&guard.observed_at).filter(|_| !guard.version_is_observed_at());
     let dates = observed_at.into_iter().chain(&guard.source_as_of).map(|column| (column, rowless.as_of.into()));
     let tombstone = guard.tombstone.iter().map(|column| (column, true.into()));
@@ -68,13 +69,13 @@ fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'
     let assignments: Vec<String> = changes.iter().enumerate().map(assign).collect();
     let sql = format!(
         "UPDATE ONLY {} SET {} WHERE ctid OPERATOR(pg_catalog.=) $1",
-        trigger.table.sql_name(),
+        trigger.table().sql_name(),
         assignments.join(", ")
     );
     let query =
         changes.iter().fold(Query::volatile(&sql).bind(trigger.row_id()), |query, &(_, value)| query.bind(value));
     intent::declare(guard.id(), Rc::new(Intent::OwnUpdate { recorded }), || {
-        transaction::as_table_owner(&trigger.table, || query.run())
+        as_table_owner(trigger.table(), || query.run())
     });
     Ok(())
 }
@@ -82,8 +83,8 @@ fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'
 /// When a tombstone died. Each snapshot that lacks it stamps it anew, so its own date may not say.
 fn dead_since(guard: &Guard, row: &Cells<'_>) -> Result<Timestamp> {
     let date = guard.dates(row)?.stored();
-    let stamp = beside::find("stamp", &[guard.id().into(), guard.key_text(row)?.into()], |row| {
-        Ok((row.get(3)?, row.get::<Timestamp>(4)?))
+    let stamp = beside::find("stamp", &[&guard.id(), &guard.key_text(row)?], |row| {
+        Ok((row.get("dead_since")?, row.get::<Timestamp>("stamped")?))
     })?;
     Ok(stamp.filter(|&(_, stamped)| stamped == date).map_or(date, |(since, _)| since))
 }

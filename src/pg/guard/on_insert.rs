@@ -26,7 +26,7 @@ thread_local! {
 }
 
 #[inline]
-pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
+pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let guard = &*writer.guard;
     let mut draft = Draft::new(trigger.row());
     let unguarded =
@@ -42,7 +42,7 @@ pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
     writer.buried.set(None);
     let arrival = writer.arrival(&mut draft, |_| true)?;
     if arrival.future {
-        let stored = stored_row(guard, &trigger.table, &draft)?.filter(|_| !is_under_policies(writer, trigger));
+        let stored = stored_row(guard, trigger, &draft)?.filter(|_| !is_under_policies(writer, trigger));
         return drop_write(
             writer,
             trigger,
@@ -85,9 +85,14 @@ struct Unseen {
 
 impl Unseen {
     /// `None` if another transaction got there first, and the write must be decided again.
-    fn settle<'a>(self, writer: &Writer, trigger: &'a Trigger<'a>, draft: &mut Draft<'a>) -> Result<Option<Reply>> {
+    fn settle<'a, 't>(
+        self,
+        writer: &Writer,
+        trigger: &'a Trigger<'t>,
+        draft: &mut Draft<'a>,
+    ) -> Result<Option<Reply<'t>>> {
         let (guard, outcome) = (&*writer.guard, self.decision.outcome);
-        if let Some(stored) = stored_row(guard, &trigger.table, draft)? {
+        if let Some(stored) = stored_row(guard, trigger, draft)? {
             let wanted = |column: &&Column| self.incomplete && draft.get(column).is_null();
             let live = guard.is_live(draft)?;
             let feed = guard.values.iter().filter(|_| !live);
@@ -95,7 +100,7 @@ impl Unseen {
             // A constraint's error prints each column that the statement names. A batch names none that it cannot read.
             if writer.batch().is_none() && !missing.is_empty() {
                 let target = Table::open(writer.target)?;
-                missing.retain(|column| target.may_select(&column.name) || trigger.table.may_select(&column.name));
+                missing.retain(|column| target.may_select(&column.name) || trigger.table().may_select(&column.name));
             }
             draft.copy(&stored, missing);
             writer.report(outcome, false, || guard.version_text(draft))?;
@@ -125,7 +130,7 @@ impl Unseen {
             return Ok(None);
         }
         writer.any_rowless.set(Some(true));
-        if stored_row(guard, &trigger.table, &row)?.is_some() {
+        if stored_row(guard, trigger, &row)?.is_some() {
             return Rowless::remove(guard, &guard.key_text(&row)?).map(|()| None);
         }
         writer.log_repair(&row, "insert")?;
@@ -137,10 +142,10 @@ impl Unseen {
 
 /// A shard moves with its rows alone, so there a tombstone has a row or is refused.
 fn needs_row(guard: &Guard, trigger: &Trigger<'_>, row: &Draft<'_>) -> Result<bool> {
-    if shards::shard_number(trigger.table.oid())?.is_none() {
+    if shards::shard_number(trigger.table().oid())?.is_none() {
         return Ok(false);
     }
-    let lacks = |column: &&Column| trigger.table.traits(column.index).not_null && row.get(column).is_null();
+    let lacks = |column: &&Column| trigger.table().traits(column.index).not_null && row.get(column).is_null();
     let Some(column) = guard.required.iter().find(lacks) else { return Ok(true) };
     Err(Kind::Unsupported
         .error(format!("cannot keep a tombstone with no row for key {} of a distributed table", guard.key_text(row)?))
@@ -176,9 +181,9 @@ pub fn after(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
 }
 
 /// A confirmation or a snapshot's absence speaks of a stored row, and borrows its columns to pass the constraints.
-fn meet_stored_row<'a>(writer: &Writer, trigger: &'a Trigger<'a>, mut draft: Draft<'a>) -> Result<Reply> {
+fn meet_stored_row<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, mut draft: Draft<'a>) -> Result<Reply<'t>> {
     let guard = &*writer.guard;
-    let Some(stored) = stored_row(guard, &trigger.table, &draft)? else {
+    let Some(stored) = stored_row(guard, trigger, &draft)? else {
         let version = find_rowless(writer, &draft)?.map(|rowless| rowless.version);
         return drop_write(writer, trigger, &draft, Outcome::Mismatch, version);
     };
@@ -194,17 +199,17 @@ fn drop_write(
     draft: &Draft<'_>,
     outcome: Outcome,
     stored_version: Option<String>,
-) -> Result<Reply> {
+) -> Result<Reply<'static>> {
     ask_policies(writer, trigger, draft)?;
     writer.log_unapplied(outcome, draft, || Ok(stored_version.clone()))?;
     writer.report(outcome, false, || Ok(stored_version))?;
     Ok(Reply::SKIP)
 }
 
-fn stored_row<'a>(guard: &Guard, table: &'a Table, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
+fn stored_row<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
     let value = |&index: &usize| guard.key.iter().find(|column| column.index == index).map(|column| row.get(column));
-    let key: Vec<_> = guard.index.columns.iter().filter_map(value).collect();
-    Ok(table.find_current(&guard.index, &key)?.map(Cells::from))
+    let key: Vec<_> = guard.index.columns().iter().filter_map(value).collect();
+    Ok(trigger.table().find_current(trigger.call().memory(), &guard.index, &key)?.map(Cells::from))
 }
 
 #[inline]
@@ -227,7 +232,7 @@ fn find_rowless(writer: &Writer, draft: &Draft<'_>) -> Result<Option<Rowless>> {
 }
 
 fn is_under_policies(writer: &Writer, trigger: &Trigger<'_>) -> bool {
-    trigger.table.has_row_security() || Table::open(writer.target).is_ok_and(|target| target.has_row_security())
+    trigger.table().has_row_security() || Table::open(writer.target).is_ok_and(|target| target.has_row_security())
 }
 
 /// Row-level policies are checked after BEFORE triggers, so they never see a row that the guard takes for itself.
@@ -237,7 +242,7 @@ fn ask_policies(writer: &Writer, trigger: &Trigger<'_>, draft: &Draft<'_>) -> Re
         return Ok(());
     }
     let (guard, target) = (&writer.guard, Table::open(writer.target)?);
-    let table = if target.has_row_security() { &target } else { &*trigger.table };
+    let table = if target.has_row_security() { &target } else { trigger.table() };
     let columns: Vec<&Column> = guard.key.iter().chain(guard.written()).chain(&guard.local).collect();
     let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
     let places: Vec<String> = (1..=columns.len()).map(|n| format!("${n}")).collect();

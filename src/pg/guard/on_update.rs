@@ -27,14 +27,14 @@ struct Update<'w, 'a> {
 }
 
 #[inline]
-pub fn before(writer: &Writer, trigger: &Trigger<'_>) -> Result<Reply> {
+pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let (guard, old, new) = (&*writer.guard, trigger.row(), trigger.new_row());
     writer.log_repair(&new, "update")?;
     let moved_key = guard.key.iter().find(|column| !old.same(&new, column));
     if writer.foreign_key_action.is_some() || writer.repair.is_some() && writer.batch().is_none() {
         // The log has nothing under the new key, which must not pass for an item that never changed.
         if moved_key.is_some() && guard.settings.log_changes {
-            writer.log_change(Outcome::Inserted, None, None, &new)?;
+            writer.log_change(new.memory(), Outcome::Inserted, None, None, &new)?;
         }
         return Ok(trigger.proceed(&[]));
     }
@@ -89,7 +89,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     #[inline]
-    fn versioned(mut self) -> Result<Reply> {
+    fn versioned(mut self) -> Result<Reply<'a>> {
         let (writer, guard) = (self.writer, self.guard);
         let mut draft = Draft::new(self.new);
         let arrival = writer.arrival(&mut draft, |column| self.assigns(column))?;
@@ -127,7 +127,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     /// An UPDATE that does not assign the version: a local edit, a tombstone or a confirmation.
-    fn unversioned(self) -> Result<Reply> {
+    fn unversioned(self) -> Result<Reply<'a>> {
         let guard = self.guard;
         let hint = format!(
             "Assign a newer \"{}\" in the same statement. To correct data by hand, SET LOCAL freshness.repair = 'the reason' as the table's owner.",
@@ -151,7 +151,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     /// Tombstones the row at its stored version, as of now unless the statement says when.
-    fn tombstone(mut self, dates: Dates) -> Result<Reply> {
+    fn tombstone(mut self, dates: Dates) -> Result<Reply<'a>> {
         let given = dates.observed_at.filter(|_| dates.observed_at != self.old_dates.observed_at);
         if self.writer.is_future(given) {
             return self.drop_write(Outcome::Future);
@@ -162,7 +162,7 @@ impl<'a> Update<'_, 'a> {
         self.apply(Outcome::Deleted)
     }
 
-    fn confirm_by_update(self, mut dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply> {
+    fn confirm_by_update(self, mut dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply<'a>> {
         if dates.source_as_of == self.old_dates.source_as_of || dates.needs_clamp() {
             dates.source_as_of = None;
         }
@@ -173,7 +173,7 @@ impl<'a> Update<'_, 'a> {
         self.confirm(dates, valid_until)
     }
 
-    fn confirm_by_batch(mut self) -> Result<Reply> {
+    fn confirm_by_batch(mut self) -> Result<Reply<'a>> {
         let mut dates = Dates { observed_at: self.new.time(Some(&self.guard.observed_at))?, source_as_of: None };
         // A poller's `observed_at` is the version that it asked about. If it names none, the stored one is meant.
         if self.guard.version_is_observed_at() {
@@ -187,7 +187,7 @@ impl<'a> Update<'_, 'a> {
         self.confirm(dates, valid_until)
     }
 
-    fn confirm(self, dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply> {
+    fn confirm(self, dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply<'a>> {
         let date = dates.stored();
         match decide::confirm(date, Some(self.stored)) {
             _ if self.writer.is_future(dates.observed_at) => self.drop_write(Outcome::Future),
@@ -201,7 +201,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     /// The snapshot lacks this row: a delete at its stored version, dated by the snapshot.
-    fn lack(mut self) -> Result<Reply> {
+    fn lack(mut self) -> Result<Reply<'a>> {
         let (writer, guard) = (self.writer, self.guard);
         let Some(as_of) = writer.batch().and_then(|batch| batch.mode.snapshot) else { return Ok(Reply::SKIP) };
         let write = Write { live: false, date: Some(as_of), snapshot: Some(as_of) };
@@ -219,7 +219,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     #[inline]
-    fn apply(mut self, outcome: Outcome) -> Result<Reply> {
+    fn apply(mut self, outcome: Outcome) -> Result<Reply<'a>> {
         if outcome == Outcome::Deleted {
             self.draft.complete_tombstone(self.guard);
         }
@@ -229,7 +229,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     /// Keeps the stored row with new dates. An expiry stays unless the write brings another.
-    fn restart_age(mut self, dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply> {
+    fn restart_age(mut self, dates: Dates, valid_until: Option<Timestamp>) -> Result<Reply<'a>> {
         let guard = self.guard;
         self.draft.copy(&self.old, guard.written());
         self.draft.set_dates(guard, dates);
@@ -242,7 +242,7 @@ impl<'a> Update<'_, 'a> {
     }
 
     /// Keeps the stored row. Edits to local columns still go through, and so does saving a row as it was read.
-    fn drop_write(mut self, outcome: Outcome) -> Result<Reply> {
+    fn drop_write(mut self, outcome: Outcome) -> Result<Reply<'a>> {
         let guard = self.guard;
         self.writer.log_unapplied(outcome, &self.draft, || guard.version_text(&self.old))?;
         self.report(outcome, &self.old)?;
@@ -267,5 +267,5 @@ fn expiry(valid_until: Option<Timestamp>) -> Timestamp {
 }
 
 fn violation(trigger: &Trigger<'_>, message: String, hint: &str) -> Error {
-    Kind::GuardViolation.error(message).detail(format!("Table \"{}\" is guarded.", trigger.table.name())).hint(hint)
+    Kind::GuardViolation.error(message).detail(format!("Table \"{}\" is guarded.", trigger.table().name())).hint(hint)
 }

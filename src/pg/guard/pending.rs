@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use crate::model::error::Result;
 use crate::model::guard::outcome::{Outcome, Tally};
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::{as_extension_owner, session_user_name, wall_time};
-use crate::pg::sys::datum::Value;
+use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::datum::ToValue;
 use crate::pg::sys::heap::Heap;
+use crate::pg::sys::role::{as_extension_owner, session_user_name};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::spool::Spool;
 use crate::pg::sys::transaction::{self, Listener};
@@ -37,8 +38,8 @@ pub struct Pending {
     /// A batch's `at`; plain SQL takes the clock.
     at: Option<Timestamp>,
     counts: BTreeMap<String, Counts>,
-    pub changes: Spool<12>,
-    pub rejections: Spool<8>,
+    pub changes: Spool,
+    pub rejections: Spool,
     /// Rows by reason and operation.
     repairs: BTreeMap<(String, &'static str), i64>,
     /// Keys erased under repair, as JSON.
@@ -68,10 +69,8 @@ pub fn note(guard: i64, at: Option<Timestamp>, add: impl FnOnce(&mut Pending)) {
         let one = &mut all[place];
         add(one);
         // Erasing scans the log, so it is done for many keys at once.
-        let waiting = one.changes.rows().len()
-            + one.rejections.rows().len()
-            + one.stamps.len()
-            + (one.counts.len() + one.erased.len()) / 256;
+        let waiting =
+            one.changes.len() + one.rejections.len() + one.stamps.len() + (one.counts.len() + one.erased.len()) / 256;
         waiting >= MOST_WAITING
     });
     if full {
@@ -98,10 +97,10 @@ fn append(finish: bool) {
     }
 }
 
-fn append_to<const N: usize>(name: &str, spool: Spool<N>) {
+fn append_to(name: &str, spool: Spool) {
     // The extension may have been dropped by the time of the commit.
-    if let Some(Ok(table)) = (!spool.rows().is_empty()).then(|| Heap::open(name)) {
-        table.append(spool.rows());
+    if let Some(Ok(table)) = (spool.len() > 0).then(|| Heap::open(name)) {
+        spool.append_to(&table);
     }
 }
 
@@ -139,18 +138,32 @@ impl Pending {
     }
 
     fn append_counts(&mut self) {
-        let (guard, at) = (Value::from(self.guard), Value::from(self.at.unwrap_or_else(wall_time)));
-        let (mut counted, mut repairs) = (Spool::<18>::default(), Spool::default());
+        let (guard, at) = (self.guard, self.at.unwrap_or_else(wall_time));
+        let (mut counted, mut repairs) = (Spool::default(), Spool::default());
         for (source, counts) in std::mem::take(&mut self.counts) {
-            let outcomes = Outcome::ALL.map(|outcome| counts.outcomes.of(outcome));
-            let numbers = outcomes.into_iter().chain([counts.clamped, counts.repaired, counts.changed, counts.lagged]);
+            let outcomes = Outcome::ALL.map(|outcome| (outcome.name(), counts.outcomes.of(outcome)));
             let source = Some(source).filter(|source| !source.is_empty());
-            let mut row =
-                [guard, at].into_iter().chain(numbers.map(Value::from)).chain([counts.lag.into(), source.into()]);
-            counted.push(std::array::from_fn(|_| row.next().unwrap_or(guard)));
+            let mut row: Vec<(&str, &dyn ToValue)> = vec![("guard_id", &guard), ("at", &at)];
+            row.extend(outcomes.iter().map(|(name, count)| (*name, count as _)));
+            row.extend_from_slice(&[
+                ("clamped", &counts.clamped),
+                ("repaired", &counts.repaired),
+                ("changed", &counts.changed),
+                ("lagged", &counts.lagged),
+                ("lag", &counts.lag),
+                ("source", &source),
+            ]);
+            counted.push(&row);
         }
         for ((reason, operation), rows) in std::mem::take(&mut self.repairs) {
-            repairs.push([guard, at, session_user_name().into(), reason.into(), operation.into(), rows.into()]);
+            repairs.push(&[
+                ("guard_id", &guard),
+                ("at", &at),
+                ("role", &session_user_name()),
+                ("reason", &reason),
+                ("operation", &operation),
+                ("rows", &rows),
+            ]);
         }
         append_to("write_count", counted);
         append_to("repair_entry", repairs);

@@ -2,25 +2,30 @@
 
 use std::rc::Rc;
 
+use pgrx::pg_extern;
+
 use super::install::require_owner;
 use super::intent::{self, Intent};
 use super::writer::repair_reason;
 use super::{claim, lookup, pending};
-use crate::model::error::{Kind, Result};
+use crate::model::error::Kind;
 use crate::model::time::Span;
-use crate::pg::sys::backend::{as_extension_owner, wall_time};
-use crate::pg::sys::call::export;
+use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::call::NotNull;
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
-fn purge_tombstones(target: Oid, older_than: Span) -> Result<i64> {
+#[pg_extern(sql = false)]
+fn purge_tombstones(target: NotNull<Oid>, older_than: Span) -> SqlResult<i64> {
     if older_than < Span::ZERO {
         let error = Kind::InvalidParameter
             .error(format!("older_than must not be negative: {} seconds", older_than.as_seconds()));
-        return Err(error.hint("Pass how long a tombstone keeps its row, such as '30 days'."));
+        raise(error.hint("Pass how long a tombstone keeps its row, such as '30 days'."));
     }
-    let table = Table::open(target)?;
+    let table = Table::open(target.0)?;
     require_owner(&table)?;
     let guard = lookup::required(&table)?;
     let installed_on = claim::check(&table, &guard)?;
@@ -28,7 +33,7 @@ fn purge_tombstones(target: Oid, older_than: Span) -> Result<i64> {
     let cutoff = wall_time() - older_than;
 
     let references = Query::volatile("SELECT freshness_internal.unreferenced_condition($1)")
-        .bind(target)
+        .bind(target.0)
         .first(|row| row.get::<String>(0))?;
     let rows = format!("{} t WHERE t.{}{}", table.sql_name(), tombstone.sql_name(), references.unwrap_or_default());
     // Lock first. The DELETE then sees every reference that was made meanwhile, and no more can be.
@@ -48,5 +53,3 @@ fn purge_tombstones(target: Oid, older_than: Span) -> Result<i64> {
     }
     Ok(purged as i64)
 }
-
-export!(purge_tombstones);

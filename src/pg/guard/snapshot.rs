@@ -1,5 +1,7 @@
 //! `promote_snapshot`. It is applied in a subtransaction, so a refusal or a dry run sees its exact effect and undoes it.
 
+use pgrx::pg_extern;
+
 use super::batch::{Done, STORED, Sorted};
 use super::ingest::totals;
 use super::input::{Parsed, Reader};
@@ -11,15 +13,17 @@ use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::snapshot::{self, Effect};
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::as_extension_owner;
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::error::{self, SqlResult, raise};
+use crate::pg::sys::memory::Memory;
+use crate::pg::sys::role::{as_extension_owner, as_table_owner};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
+use crate::pg::sys::transaction;
 use crate::pg::sys::types::Input;
-use crate::pg::sys::{error, transaction};
 
 struct Snapshot<'a> {
     table: &'a Table,
@@ -38,27 +42,28 @@ struct Trial {
     refusal: Option<String>,
 }
 
+#[pg_extern(sql = false)]
 #[expect(clippy::too_many_arguments, reason = "the SQL signature")]
 fn promote_snapshot<'a>(
     call: Call<'a>,
-    target: Oid,
-    staging: Oid,
+    target: NotNull<Oid>,
+    staging: NotNull<Oid>,
     as_of: Timestamp,
-    source: Option<&str>,
+    source: Option<Text>,
     max_change: Option<f64>,
     dry_run: Option<bool>,
     at: Option<Timestamp>,
-) -> Result<Rows<'a>> {
+) -> SqlResult<Rows<'a>> {
     let mode = Mode { snapshot: Some(as_of), ..Mode::new(Some(true), at)? };
     let (max_change, dry_run) = (max_change.unwrap_or(0.05), dry_run.unwrap_or(false));
     snapshot::check(as_of, max_change, mode.at)?;
-    let (table, staging) = (Table::open(target)?, Table::open(staging)?);
+    let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
-    if claim::check(&table, &guard)? != target {
+    if claim::check(&table, &guard)? != target.0 {
         let error = Kind::WrongObjectType.error(format!("\"{}\" is a partition of a guarded table", table.name()));
-        return Err(error.hint("Promote the snapshot into the guarded table itself."));
+        raise(error.hint("Promote the snapshot into the guarded table itself."));
     }
-    let (source, source_name) = read_source(&guard, source)?;
+    let (source, source_name) = read_source(call.memory(), &guard, source.as_deref())?;
     let snapshot = Snapshot { table: &table, guard: &guard, mode, as_of, source, source_name };
 
     let keep = |trial: &Result<Trial>| !dry_run && trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
@@ -71,15 +76,16 @@ fn promote_snapshot<'a>(
     let warning = Kind::GuardViolation.error(format!("snapshot of \"{}\" refused: {cause}", table.name()));
     error::warn(&warning.hint("Nothing was changed. Check the export. If it is right, raise max_change, or use freshness.repair after a version reset."));
     let mut output = Rows::new(call);
-    output.push(&["refused".into(), trial.rows.into()]);
+    output.push(&[&"refused", &trial.rows]);
     Ok(output)
 }
 
 /// The `source` argument as a value of the source column, and as it is recorded.
-fn read_source<'a>(guard: &Guard, source: Option<&str>) -> Result<(Option<Value<'a>>, String)> {
+fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> Result<(Option<Value<'a>>, String)> {
     match (&guard.source, source) {
         (Some(column), Some(_)) => {
-            let value = Input::new(column.kind).read(source).unwrap_or_else(|error| error.at("source").rethrow());
+            let value =
+                Input::new(column.kind).read(memory, source).unwrap_or_else(|error| error.at("source").rethrow());
             Ok((Some(value), source_text(column, value)?.into_owned()))
         }
         (Some(column), None) => Err(Kind::NullValue
@@ -144,7 +150,7 @@ impl Snapshot<'_> {
         })?;
         // A snapshot speaks for its whole source, so a role under policies must have all of it, and show a row of it.
         if self.table.has_row_security() {
-            let all = transaction::as_table_owner(self.table, || query(&count_sql).first(|row| row.get::<i64>(0)))?;
+            let all = as_table_owner(self.table, || query(&count_sql).first(|row| row.get::<i64>(0)))?;
             if all != Some(seen) || seen + snapshot_rows == 0 {
                 let error = Kind::InsufficientPrivilege
                     .error(format!("row-level security hides this source's rows in \"{}\"", self.table.name()));
@@ -180,5 +186,3 @@ fn count(effect: &mut Effect, done: &Done, backwards: &mut bool) {
     effect.backwards += i64::from(now) - i64::from(*backwards && !done.first);
     *backwards = now;
 }
-
-export!(promote_snapshot);

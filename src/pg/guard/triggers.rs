@@ -1,47 +1,52 @@
 //! The trigger functions, and which part of the guard each firing goes to.
 
+use pgrx::pg_extern;
+
 use super::writer::{Writer, repair_reason};
 use super::{claim, intent, lookup, on_delete, on_insert, on_update, pending};
 use crate::model::error::{Kind, Result};
 use crate::pg::shards;
-use crate::pg::sys::backend::as_extension_owner;
-use crate::pg::sys::call::export;
+use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
 
 /// BEFORE INSERT OR UPDATE OR DELETE, for each row.
-fn guard_row(trigger: Trigger<'_>) -> Result<Reply> {
-    with_writer(&trigger, |writer| match (trigger.timing(), trigger.operation()) {
+#[pg_extern(sql = false)]
+fn guard_row(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
+    Ok(with_writer(&trigger, |writer| match (trigger.timing(), trigger.operation()) {
         (Timing::BeforeRow, Operation::Insert) => on_insert::before(writer, &trigger),
         (Timing::BeforeRow, Operation::Update) => on_update::before(writer, &trigger),
         (Timing::BeforeRow, Operation::Delete) => on_delete::before(writer, &trigger),
         _ => Err(misfired()),
-    })
+    })?)
 }
 
 /// AFTER INSERT, for each row: only now is it known that the row was no conflict.
-fn guard_inserted(trigger: Trigger<'_>) -> Result<Reply> {
+#[pg_extern(sql = false)]
+fn guard_inserted(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
     if (trigger.timing(), trigger.operation()) != (Timing::AfterRow, Operation::Insert) {
-        return Err(misfired());
+        raise(misfired());
     }
-    with_writer(&trigger, |writer| on_insert::after(writer, &trigger).map(|()| Reply::SKIP))
+    Ok(with_writer(&trigger, |writer| on_insert::after(writer, &trigger).map(|()| Reply::SKIP))?)
 }
 
 /// AFTER each statement that writes rows, and BEFORE TRUNCATE.
-fn guard_statement(trigger: Trigger<'_>) -> Result<Reply> {
+#[pg_extern(sql = false)]
+fn guard_statement(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
     match (trigger.timing(), trigger.operation()) {
         (Timing::Statement, Operation::Truncate) => truncate(&trigger)?,
         // A DELETE runs one such statement for each row.
         (Timing::Statement, _) if intent::in_own_update() => {}
         (Timing::Statement, _) => pending::flush(),
-        _ => return Err(misfired()),
+        _ => raise(misfired()),
     }
     Ok(Reply::SKIP)
 }
 
 #[inline]
-fn with_writer(trigger: &Trigger<'_>, body: impl FnOnce(&Writer) -> Result<Reply>) -> Result<Reply> {
-    trigger.call.with_site(|site: &mut Option<Writer>| match site {
+fn with_writer<'a>(trigger: &Trigger<'a>, body: impl FnOnce(&Writer) -> Result<Reply<'a>>) -> Result<Reply<'a>> {
+    trigger.call().with_site(|site: &mut Option<Writer>| match site {
         Some(writer) => body(writer),
         None => body(site.insert(Writer::new(trigger)?)),
     })
@@ -49,7 +54,7 @@ fn with_writer(trigger: &Trigger<'_>, body: impl FnOnce(&Writer) -> Result<Reply
 
 /// Refuses, unless it is a repair. A detached partition keeps this trigger and has no guard.
 fn truncate(trigger: &Trigger<'_>) -> Result<()> {
-    let table = &*trigger.table;
+    let table = trigger.table();
     let Some(guard) = lookup::guard_of(table)? else { return Ok(()) };
     shards::require_undistributed(table.oid(), "use TRUNCATE with a guard")?;
     let target = claim::check(table, &guard)?;
@@ -68,5 +73,3 @@ fn truncate(trigger: &Trigger<'_>) -> Result<()> {
     pending::flush();
     Ok(())
 }
-
-export!(guard_row, guard_inserted, guard_statement);

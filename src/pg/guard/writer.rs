@@ -12,10 +12,12 @@ use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{self, Decision, Stored, Write};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::backend::{setting, wall_time};
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory;
+use crate::pg::sys::role::caller_owns;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::transaction;
 use crate::pg::sys::trigger::{Operation, Trigger};
 use crate::pg::sys::types::Family;
 
@@ -47,9 +49,9 @@ pub struct Arrival {
 ///
 /// Any role can set it, and then call a SECURITY DEFINER function of the owner's. So the caller counts too.
 pub fn repair_reason(target: Oid) -> Result<Option<String>> {
-    let Some(reason) = transaction::setting(c"freshness.repair") else { return Ok(None) };
+    let Some(reason) = setting(c"freshness.repair") else { return Ok(None) };
     let table = Table::open(target)?;
-    if !table.is_owned() || !transaction::caller_owns(&table) {
+    if !table.is_owned() || !caller_owns(&table) {
         let error =
             Kind::InsufficientPrivilege.error(format!("must be owner of table \"{}\" to repair it", table.name()));
         return Err(error.hint("RESET freshness.repair to write through the guard."));
@@ -59,7 +61,7 @@ pub fn repair_reason(target: Oid) -> Result<Option<String>> {
 
 impl Writer {
     pub fn new(trigger: &Trigger<'_>) -> Result<Self> {
-        let table = &*trigger.table;
+        let table = trigger.table();
         let guard = lookup::required_anywhere(table)?;
         let target = claim::check(table, &guard)?;
         let intent = intent::current(guard.id());
@@ -184,13 +186,13 @@ impl Writer {
             let error = kind.error(format!("version column \"{}\" must not be {what}", column.name));
             Err(error.hint("Every write needs a version. If the source has only times, use freshness.version_from()."))
         };
-        match column.kind.family {
+        match column.kind.family() {
             _ if value.is_null() => refuse(Kind::NullValue, "null"),
             Family::Timestamptz => Ok(self.is_future(value.get()?)),
-            Family::Numeric => match column.kind.json(value)? {
-                crate::pg::sys::jsonb::Json::String(special) => refuse(Kind::InvalidParameter, special),
+            Family::Numeric => memory::with_current(|memory| match column.kind.json(memory, value)? {
+                Json::String(special) => refuse(Kind::InvalidParameter, special),
                 _ => Ok(false),
-            },
+            }),
             _ => Ok(false),
         }
     }

@@ -1,5 +1,7 @@
 //! The checks behind the alarms, but for a feed's silence. Each `check_` function returns a row for each symptom.
 
+use pgrx::pg_extern;
+
 use super::facts::{self, Facts, symptom_rows};
 use crate::model::error::Result;
 use crate::model::monitor::alarms::audits::{self, AuditCounts};
@@ -9,49 +11,59 @@ use crate::model::monitor::alarms::snapshots::{self, Delay};
 use crate::model::monitor::alarms::{self, Symptom, maintenance, stream};
 use crate::model::monitor::drift::Drift;
 use crate::model::time::Timestamp;
+use crate::pg::sys::array::Elements;
 use crate::pg::sys::backend::check_for_interrupts;
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::{Call, Encoded, NotNull, Text};
 use crate::pg::sys::composite::Composite;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::summary::Stored;
 
-export!(level_is_suspect, check_level, check_drift, check_findings, snapshot_last_week, check_snapshots);
-export!(check_source, check_stream, check_maintenance, alarm_is_routine, alarm_owner);
-
 /// Whether a level's history is worth gathering.
-fn level_is_suspect(alarm: &str, part: f64, whole: f64) -> Result<bool> {
-    Ok(Level::of(alarm)?.is_suspect(part, whole))
+#[pg_extern(sql = false)]
+fn level_is_suspect(alarm: Text, part: f64, whole: f64) -> SqlResult<bool> {
+    Ok(Level::of(&alarm)?.is_suspect(part, whole))
 }
 
 /// A rise in `parts` over `wholes`.
+#[pg_extern(sql = false)]
 fn check_level<'a>(
     call: Call<'a>,
-    alarm: &str,
-    slots: Vec<Timestamp>,
-    parts: Vec<f64>,
-    wholes: Vec<f64>,
-    episodes: Vec<Timestamp>,
+    alarm: Text,
+    slots: Elements<Timestamp>,
+    parts: Elements<f64>,
+    wholes: Elements<f64>,
+    episodes: Elements<Timestamp>,
     at: Timestamp,
-) -> Result<Rows<'a>> {
-    symptom_rows(call, Level::of(alarm)?.check(&triples(slots, parts, wholes), &facts::episodes(episodes), at))
+) -> SqlResult<Rows<'a>> {
+    Ok(symptom_rows(
+        call,
+        Level::of(&alarm)?.check(&triples(slots.0, parts.0, wholes.0), &facts::episodes(episodes.0), at),
+    )?)
 }
 
 /// One stratum's audits, newest first.
-fn check_drift<'a>(call: Call<'a>, starts: Vec<Timestamp>, summaries: Vec<Stored<'a, Drift>>) -> Result<Rows<'a>> {
-    let summaries = summaries.iter().inspect(|_| check_for_interrupts()).map(|summary| &summary[..]);
-    symptom_rows(call, audits::check_drift(&starts, summaries)?)
+#[pg_extern(sql = false)]
+fn check_drift<'a>(
+    call: Call<'a>,
+    starts: Elements<Timestamp>,
+    summaries: Elements<Stored<'a, Drift>>,
+) -> SqlResult<Rows<'a>> {
+    let summaries = summaries.0.iter().inspect(|_| check_for_interrupts()).map(|summary| &summary[..]);
+    Ok(symptom_rows(call, audits::check_drift(&starts.0, summaries)?)?)
 }
 
 /// One field class's audits.
+#[pg_extern(sql = false)]
 fn check_findings(
     call: Call<'_>,
-    starts: Vec<Timestamp>,
-    ends: Vec<Timestamp>,
-    samples: Vec<i64>,
-    losses: Vec<i64>,
-    transforms: Vec<i64>,
-) -> Result<Rows<'_>> {
-    let counts = starts.into_iter().zip(ends).zip(triples(samples, losses, transforms));
+    starts: Elements<Timestamp>,
+    ends: Elements<Timestamp>,
+    samples: Elements<i64>,
+    losses: Elements<i64>,
+    transforms: Elements<i64>,
+) -> SqlResult<Rows<'_>> {
+    let counts = starts.0.into_iter().zip(ends.0).zip(triples(samples.0, losses.0, transforms.0));
     let counts = counts.map(|((first, last), (samples, losses, transforms))| AuditCounts {
         first,
         last,
@@ -59,32 +71,35 @@ fn check_findings(
         losses,
         transforms,
     });
-    symptom_rows(call, audits::check_findings(&Vec::from_iter(counts)))
+    Ok(symptom_rows(call, audits::check_findings(&Vec::from_iter(counts)))?)
 }
 
 /// The instant around which `check_snapshots` needs last week's snapshots; NULL if it needs none.
-fn snapshot_last_week(times: Vec<Timestamp>, at: Timestamp) -> Result<Option<Timestamp>> {
-    Ok(Delay::find(&times, at).map(|delay| delay.last_week()))
+#[pg_extern(sql = false)]
+fn snapshot_last_week(times: Elements<Timestamp>, at: Timestamp) -> Option<Timestamp> {
+    Delay::find(&times.0, at).map(|delay| delay.last_week())
 }
 
 /// `times` are newest first, and the counts are the newest's.
+#[pg_extern(sql = false)]
 fn check_snapshots(
     call: Call<'_>,
-    times: Vec<Timestamp>,
-    rows: i64,
-    live_rows: i64,
+    times: Elements<Timestamp>,
+    rows: NotNull<i64>,
+    live_rows: NotNull<i64>,
     paused_at: Option<Timestamp>,
     resumed_at: Option<Timestamp>,
     at: Timestamp,
-) -> Result<Rows<'_>> {
+) -> SqlResult<Rows<'_>> {
     let last_week = paused_at.zip(resumed_at).map(|(start, end)| start..end);
-    let round = times.first().and_then(|&last| snapshots::check_size(last, rows, live_rows));
-    symptom_rows(call, round.into_iter().chain(Delay::find(&times, at).and_then(|delay| delay.check(last_week))))
+    let round = times.0.first().and_then(|&last| snapshots::check_size(last, rows.0, live_rows.0));
+    Ok(symptom_rows(call, round.into_iter().chain(Delay::find(&times.0, at).and_then(|delay| delay.check(last_week))))?)
 }
 
 /// One source of the queue.
-fn check_source<'a>(call: Call<'a>, source: Composite<'a>, at: Timestamp) -> Result<Rows<'a>> {
-    symptom_rows(call, source.read(|row| source_symptoms(Facts(row), at))?)
+#[pg_extern(sql = false)]
+fn check_source<'a>(call: Call<'a>, source: Composite<'a>, at: Timestamp) -> SqlResult<Rows<'a>> {
+    Ok(symptom_rows(call, source.read(|row| source_symptoms(Facts(row), at))?)?)
 }
 
 fn source_symptoms(facts: Facts<'_>, at: Timestamp) -> Result<Vec<Symptom>> {
@@ -136,41 +151,48 @@ fn backlog(facts: Facts<'_>) -> Result<Backlog> {
 }
 
 /// One stream's gaps.
+#[pg_extern(sql = false)]
 fn check_stream(
     call: Call<'_>,
-    opened_at: Vec<Timestamp>,
-    first_missing: Vec<i64>,
-    last_missing: Vec<i64>,
+    opened_at: Elements<Timestamp>,
+    first_missing: Elements<i64>,
+    last_missing: Elements<i64>,
     at: Timestamp,
-) -> Result<Rows<'_>> {
-    symptom_rows(call, stream::check(&triples(opened_at, first_missing, last_missing), at))
+) -> SqlResult<Rows<'_>> {
+    Ok(symptom_rows(call, stream::check(&triples(opened_at.0, first_missing.0, last_missing.0), at))?)
 }
 
 /// The last run of `maintain`, if there was one.
+#[pg_extern(sql = false)]
 fn check_maintenance(
     call: Call<'_>,
     needed_since: Option<Timestamp>,
     last_run: Option<Timestamp>,
-    failures: Option<Vec<String>>,
+    failures: Option<Elements<String>>,
     at: Timestamp,
-) -> Result<Rows<'_>> {
-    symptom_rows(call, maintenance::check(needed_since, last_run, &failures.unwrap_or_default(), at))
+) -> SqlResult<Rows<'_>> {
+    Ok(symptom_rows(
+        call,
+        maintenance::check(needed_since, last_run, &failures.map(Vec::from).unwrap_or_default(), at),
+    )?)
 }
 
 /// Whether `alarms` leaves a symptom out.
+#[pg_extern(sql = false)]
 fn alarm_is_routine(
-    alarm: &str,
+    alarm: Text,
     is_of_feed: bool,
     since: Timestamp,
-    episodes: Vec<Timestamp>,
+    episodes: Elements<Timestamp>,
     at: Timestamp,
-) -> Result<bool> {
-    Ok(alarms::is_routine(alarm, is_of_feed, since, &facts::episodes(episodes), at))
+) -> bool {
+    alarms::is_routine(&alarm, is_of_feed, since, &facts::episodes(episodes.0), at)
 }
 
 /// Whose problem a symptom is.
-fn alarm_owner(alarm: &str, usual: &str, feed_is_silent: bool) -> Result<String> {
-    Ok(alarms::owner(alarm, usual, feed_is_silent).to_owned())
+#[pg_extern(sql = false)]
+fn alarm_owner(alarm: Text, usual: Text, feed_is_silent: bool) -> Encoded<String> {
+    Encoded(alarms::owner(&alarm, &usual, feed_is_silent).to_owned())
 }
 
 /// Three columns as rows.

@@ -16,7 +16,7 @@ pub struct Facts<'a>(pub Cells<'a>);
 impl<'a> Facts<'a> {
     pub fn get<T: FromDatum<'a>>(self, name: &str) -> Result<T> {
         let missing = || Kind::InvalidParameter.error(format!("the facts for an alarm lack column \"{name}\""));
-        self.0.value(self.0.shape.find(name).ok_or_else(missing)?).get()
+        self.0.value(self.0.shape().find(name).ok_or_else(missing)?).get()
     }
 }
 
@@ -30,7 +30,7 @@ pub fn episodes(times: Vec<Timestamp>) -> Episodes {
 pub fn symptom_rows(call: Call<'_>, symptoms: impl IntoIterator<Item = Symptom>) -> Result<Rows<'_>> {
     let mut rows = Rows::new(call);
     for Symptom { alarm, since, problem } in symptoms {
-        rows.push(&[alarm.into(), since.into(), problem.into()]);
+        rows.push(&[&alarm, &since, &problem]);
     }
     Ok(rows)
 }

@@ -1,16 +1,18 @@
 //! The two writers of private tables that must know who is calling, or be cheap when they write nothing.
 
-use crate::model::error::{Kind, Result};
+use pgrx::pg_extern;
+
+use crate::model::error::Kind;
 use crate::model::monitor::bounds::check_share;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::shards;
-use crate::pg::sys::backend::{as_extension_owner, is_read_only, random, wall_time};
-use crate::pg::sys::call::export;
+use crate::pg::sys::backend::{is_read_only, random, wall_time};
+use crate::pg::sys::call::Text;
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
-
-export!(log_read, store_audit);
 
 /// Two such names fit in an index entry.
 const LONGEST_NAME: usize = 1000;
@@ -32,20 +34,23 @@ const STORE_AUDIT: &str = "
     SELECT freshness.drift_agg(finding, in_budget, p_wrong, weight) FROM stored";
 
 /// Every call checks its arguments, so that a mistake does not wait for the one call in a hundred that writes.
+#[pg_extern(sql = false)]
 fn log_read(
-    field_class: &str,
-    decision: &str,
+    field_class: Text,
+    decision: Text,
     age: Option<Span>,
     budget: Span,
     sample: Option<f64>,
     at: Option<Timestamp>,
-) -> Result<()> {
+) -> SqlResult<()> {
     let sample = check_share(sample.unwrap_or(0.01), "sample")?;
     let longest = field_class.len().max(decision.len());
     if longest > LONGEST_NAME {
-        return Err(Kind::LimitExceeded
-            .error(format!("name of {longest} bytes is too long"))
-            .hint(format!("Pass a field class and a decision of at most {LONGEST_NAME} bytes each.")));
+        raise(
+            Kind::LimitExceeded
+                .error(format!("name of {longest} bytes is too long"))
+                .hint(format!("Pass a field class and a decision of at most {LONGEST_NAME} bytes each.")),
+        );
     }
     if !is_read_only() && random() < sample {
         shards::require_coordinator("log a read")?;
@@ -56,12 +61,15 @@ fn log_read(
 }
 
 /// Findings about a table may come only from a role that can read it.
-fn store_audit(target: Oid, samples: Json, at: Timestamp) -> Result<()> {
+#[pg_extern(sql = false)]
+fn store_audit(target: Oid, samples: Json, at: Timestamp) -> SqlResult<()> {
     let check = Query::stable("SELECT pg_catalog.has_table_privilege($1, 'SELECT') IS TRUE").bind(target);
     if check.first(|row| row.get(0))? != Some(true) {
-        return Err(Kind::InsufficientPrivilege
-            .error(format!("permission denied to audit the table with OID {}", target.to_u32()))
-            .hint("An auditor needs SELECT on the whole table."));
+        raise(
+            Kind::InsufficientPrivilege
+                .error(format!("permission denied to audit the table with OID {}", target.to_u32()))
+                .hint("An auditor needs SELECT on the whole table."),
+        );
     }
     as_extension_owner(|| Query::volatile(STORE_AUDIT).bind(target).bind(samples).bind(at).run());
     Ok(())

@@ -9,6 +9,5 @@ mod feeds;
 mod logs;
 mod readings;
 mod report;
-mod retired;
 mod sources;
 mod stored_row;

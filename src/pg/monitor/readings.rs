@@ -1,23 +1,25 @@
 //! The rows that `record_audit` is given, read as `ingest` reads its own. A reading may lack any column but the key.
 
+use pgrx::pg_extern;
+
 use super::stored_row::{is_tombstone, tombstone_column};
 use crate::model::error::{Kind, Result};
 use crate::pg::guard::field::{Field, Objects, is_empty_row};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
 use crate::pg::sys::backend::check_for_interrupts;
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::{Call, NotNull};
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::table::Table;
 
-export!(audit_readings);
-
 /// `(number, reading, is_gone)` for each row, with its names and values spelled as the table spells them.
-fn audit_readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Rows<'a>> {
-    let table = Table::open(target)?;
+#[pg_extern(sql = false)]
+fn audit_readings<'a>(call: Call<'a>, target: NotNull<Oid>, rows: Json<'a>) -> SqlResult<Rows<'a>> {
+    let table = Table::open(target.0)?;
     let guard = lookup::required(&table)?;
     let gone = tombstone_column(&guard);
     let columns = guard.key.iter().chain(guard.ordering_columns()).chain([&gone]).chain(&guard.values);
@@ -27,17 +29,17 @@ fn audit_readings<'a>(call: Call<'a>, target: Oid, rows: Json<'a>) -> Result<Row
     let (mut output, mut scratch) = (Rows::new(call), Scratch::new());
     for (number, object) in (1..).zip(rows.objects("rows")?) {
         check_for_interrupts();
-        scratch.run(|| {
+        scratch.run(|memory| -> Result<()> {
             if !is_empty_row(object) {
                 let mut members = Vec::from_iter(object.get("_audit").map(|ticket| ("_audit", ticket)));
                 for (field, given) in fields.iter_mut().zip(objects.read(object)?) {
-                    if let Some(value) = field.read(number, given, false)? {
-                        members.push((field.column.name.as_str(), field.column.kind.json(value)?));
+                    if let Some(value) = field.read(memory, number, given, false)? {
+                        members.push((field.column.name.as_str(), field.column.kind.json(memory, value)?));
                     }
                 }
                 let is_gone = members.iter().any(|&(name, value)| name == gone.name && is_tombstone(value));
                 check(&guard, is_gone, number, object, &members)?;
-                output.push(&[number.into(), Json::object(members).into(), is_gone.into()]);
+                output.push(&[&number, &Json::object(memory, members), &is_gone]);
             }
             Ok(())
         })?;

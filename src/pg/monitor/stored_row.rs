@@ -2,16 +2,16 @@
 //!
 //! A row's age comes from `assess_row`, for each field class.
 
-use crate::model::error::Result;
+use pgrx::pg_extern;
+
 use crate::pg::guard::layout::{Column, Guard};
 use crate::pg::guard::lookup;
-use crate::pg::sys::call::export;
+use crate::pg::sys::call::Call;
 use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::table::Table;
-
-export!(stored_row);
 
 /// A condition that holds unless the row is a tombstone. It is never NULL.
 pub fn is_live(guard: &Guard) -> String {
@@ -33,11 +33,12 @@ pub fn tombstone_column(guard: &Guard) -> Column {
 
 /// Whether a value of that column says so.
 pub fn is_tombstone(value: Json<'_>) -> bool {
-    value.unquoted() == Some("true")
+    value.unquoted().as_deref() == Some("true")
 }
 
 /// `(is_live, observed_at)`, for the audit's queries.
-fn stored_row<'a>(target: Oid) -> Result<Record<'a, 2>> {
+#[pg_extern(sql = false)]
+fn stored_row<'a>(call: Call<'a>, target: Oid) -> SqlResult<Record<'a>> {
     let guard = lookup::required(&Table::open(target)?)?;
-    Ok(Record([is_live(&guard).into(), observed_at(&guard).into()]))
+    Ok(call.record(&[&is_live(&guard), &observed_at(&guard)]))
 }

@@ -2,18 +2,19 @@
 
 use std::cell::Cell;
 
+use pgrx::pg_extern;
+
 use super::gate::Gate;
 use super::items::{self, Items};
 use super::source::{Class, Source};
 use crate::model::error::{Result, invalid};
 use crate::model::queue::item::ticket;
 use crate::model::time::{Span, Timestamp};
-use crate::pg::sys::call::{Call, export};
+use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cursor::{Cursor, Locked};
-use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::rows::{Row, Rows};
-
-export!(claim);
 
 const LONGEST_LEASE: Span = Span::seconds(366 * 86_400);
 
@@ -48,28 +49,29 @@ struct Claim<'a, 'r> {
 }
 
 /// Leases up to `max_items`, or the one probe of an open breaker.
+#[pg_extern(sql = false)]
 fn claim<'a>(
     call: Call<'a>,
-    source: &str,
-    max_items: i32,
+    source: Text,
+    max_items: NotNull<i32>,
     lease: Option<Span>,
     at: Option<Timestamp>,
-) -> Result<Rows<'a>> {
-    let (source, lease) = (Source::named(source)?, lease.unwrap_or(Span::MINUTE));
-    if max_items < 0 {
-        return Err(invalid("max_items", "zero or more", &max_items.to_string()));
+) -> SqlResult<Rows<'a>> {
+    let (source, lease) = (Source::named(&source)?, lease.unwrap_or(Span::MINUTE));
+    if max_items.0 < 0 {
+        raise(invalid("max_items", "zero or more", &max_items.0.to_string()));
     }
     if lease <= Span::ZERO || lease > LONGEST_LEASE {
-        return Err(invalid("lease", "above 0 and at most 366 days", &format!("{} seconds", lease.as_seconds())));
+        raise(invalid("lease", "above 0 and at most 366 days", &format!("{} seconds", lease.as_seconds())));
     }
     let mut rows = Rows::new(call);
     Gate::with(&source, at, |gate, classes, at| {
         gate.claimed_at = gate.claimed_at.max(at);
-        if gate.is_paused() || max_items == 0 {
+        if gate.is_paused() || max_items.0 == 0 {
             return Ok(());
         }
         let (closed, probing) = (gate.breaker.is_closed(), gate.breaker.wants_probe(at));
-        let mut claim = Claim { source: &source, classes, gate, rows: &mut rows, at, lease, room: max_items };
+        let mut claim = Claim { source: &source, classes, gate, rows: &mut rows, at, lease, room: max_items.0 };
         match (closed, probing) {
             (true, _) => claim.pass(Pass::Due),
             (false, true) => claim.probe(),
@@ -89,14 +91,7 @@ impl Claim<'_, '_> {
                 self.gate.probes = self.gate.probes.wrapping_add(1);
                 let (ticket, none) = (-ticket(source.id.into(), self.gate.probes), None::<&str>);
                 self.gate.breaker.send_probe(ticket, at, lease);
-                self.rows.push(&[
-                    ticket.into(),
-                    key.as_str().into(),
-                    field_class.into(),
-                    none.into(),
-                    none.into(),
-                    true.into(),
-                ]);
+                self.rows.push(&[&ticket, &key.as_str(), &field_class, &none, &none, &true]);
             }
             return Ok(());
         }
@@ -117,15 +112,16 @@ impl Claim<'_, '_> {
         let (mut taken, mut remainders) = (Vec::new(), Vec::new());
         entries.seek(&[self.source.id.into()]);
         let (at, source_id, ends_at) = (self.at, self.source.id, self.at + self.lease);
-        let mut visit_next = || -> Result<bool> {
-            let Some(entry) = (self.room > 0).then(|| entries.next()).flatten() else { return Ok(false) };
-            let due_at: Timestamp = entry.get(0)?;
+        let mut visit_next = |memory: Memory<'_>| -> Result<bool> {
+            let Some(entry) = (self.room > 0).then(|| entries.next(memory)).flatten() else { return Ok(false) };
+            let due_at: Timestamp = entry.get("due_at")?;
             if pass == Pass::Due && due_at > at {
                 return Ok(false);
             }
             let (ids, mut left) = (items::ids_in(entry)?, Vec::new());
             for &id in &ids {
-                match if self.room > 0 { self.take(&items, &mut by_id, id, due_at, pass)? } else { Fate::Left } {
+                match if self.room > 0 { self.take(memory, &items, &mut by_id, id, due_at, pass)? } else { Fate::Left }
+                {
                     Fate::Taken => taken.push(id),
                     Fate::Lapsed => {}
                     Fate::Left => left.push(id),
@@ -149,18 +145,26 @@ impl Claim<'_, '_> {
     }
 
     /// Leases one item, if the entry for `due_at` still speaks for it and its tokens are there.
-    fn take(&mut self, items: &Items, by_id: &mut Cursor<'_>, id: i64, due_at: Timestamp, pass: Pass) -> Result<Fate> {
+    fn take(
+        &mut self,
+        memory: Memory<'_>,
+        items: &Items,
+        by_id: &mut Cursor<'_>,
+        id: i64,
+        due_at: Timestamp,
+        pass: Pass,
+    ) -> Result<Fate> {
         let Self { source, classes, at, lease, .. } = *self;
         let (fate, paid) = (Cell::new(Fate::Lapsed), Cell::new(None));
         let wanted = |row: Row<'_>| {
-            if row.get::<Timestamp>(items::DUE_AT)? != due_at {
+            if row.get::<Timestamp>("due_at")? != due_at {
                 fate.set(Fate::Lapsed);
                 return Ok(false);
             }
-            let leased = !row.value(items::CLAIMED_AT).is_null() && due_at > at;
-            let unfit = pass == Pass::HealthyProbe && row.get::<i32>(items::ATTEMPTS)? > 0;
+            let leased = !row.value("claimed_at").is_null() && due_at > at;
+            let unfit = pass == Pass::HealthyProbe && row.get::<i32>("attempts")? > 0;
             // A class that was committed during this call is left to the next.
-            let class_id: i32 = row.get(items::CLASS_ID)?;
+            let class_id: i32 = row.get("class_id")?;
             let Some(class) = classes.iter().find(|class| class.id == class_id).filter(|_| !leased && !unfit) else {
                 fate.set(Fate::Left);
                 return Ok(false);
@@ -171,7 +175,7 @@ impl Claim<'_, '_> {
             paid.set(Some((bucket, class)));
             Ok(granted)
         };
-        let (row, (bucket, class)) = match (by_id.lock(&[id.into()], false, wanted)?, paid.get()) {
+        let (row, (bucket, class)) = match (by_id.lock(memory, &[id.into()], false, wanted)?, paid.get()) {
             (Locked::Yes(row), Some(paid)) => (row, paid),
             (Locked::Busy, _) => return Ok(Fate::Left),
             _ => return Ok(fate.into_inner()),
@@ -186,14 +190,7 @@ impl Claim<'_, '_> {
             self.gate.breaker.send_probe(item.ticket(), at, lease);
         }
         let field_class = class.name.as_str();
-        self.rows.push(&[
-            item.ticket().into(),
-            item.key.into(),
-            field_class.into(),
-            etag.into(),
-            last_modified.into(),
-            probe.into(),
-        ]);
+        self.rows.push(&[&item.ticket(), &item.key, &field_class, &etag, &last_modified, &probe]);
         items.save(row, item);
         (self.gate.bucket, self.room) = (bucket, self.room - 1);
         Ok(Fate::Taken)

@@ -1,7 +1,10 @@
 //! `complete` and `complete_many`. While all goes well they leave the gate alone, so workers do not wait in line.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+
+use pgrx::pg_extern;
 
 use super::gate::{Gate, Report};
 use super::items::{self, Items};
@@ -14,15 +17,14 @@ use crate::model::queue::http::{self, Outcome};
 use crate::model::queue::item::{Answer, Item, ticket_id, turns_behind};
 use crate::model::queue::rules::Rules;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
+use crate::pg::sys::backend::{self, write_time};
+use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cursor::{Cursor, Locked};
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::jsonb::{Container, Json};
-use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::rows::Row;
-use crate::pg::sys::{backend, literal};
-
-export!(complete, complete_many);
+use crate::pg::sys::types::{parse_bytes, parse_timestamp};
 
 const LONGEST_HASH: usize = 256;
 const MOST_RESULTS: usize = 1_000_000;
@@ -30,35 +32,41 @@ const MEMBERS: [&str; 8] =
     ["ticket", "status", "changed", "content_hash", "etag", "last_modified", "retry_after", "at"];
 
 /// Reports one request.
+#[pg_extern(sql = false)]
 #[allow(clippy::too_many_arguments, reason = "they are the SQL function's")]
 fn complete(
-    ticket: i64,
+    ticket: NotNull<i64>,
     status: Option<i32>,
     changed: Option<bool>,
     content_hash: Option<&[u8]>,
-    etag: Option<&str>,
-    last_modified: Option<&str>,
-    retry_after: Option<&str>,
+    etag: Option<Text>,
+    last_modified: Option<Text>,
+    retry_after: Option<Text>,
     at: Option<Timestamp>,
-) -> Result<bool> {
-    let given = Given { ticket: Some(ticket), status, changed, content_hash, etag, last_modified, retry_after, at };
+) -> SqlResult<bool> {
+    let [etag, last_modified] = [etag, last_modified].map(|text| text.map(|text| text.0));
+    let (ticket, retry_after) = (Some(ticket.0), retry_after.map(|text| text.0.into()));
+    let given = Given { ticket, status, changed, content_hash, etag, last_modified, retry_after, at };
     Ok(settle(vec![given.check()?])? == 1)
 }
 
 /// Reports many, or none if any is malformed. NULL is what `jsonb_agg` makes of an empty claim.
-fn complete_many(results: Option<Json<'_>>, at: Option<Timestamp>) -> Result<i64> {
+#[pg_extern(sql = false)]
+fn complete_many(call: Call<'_>, results: Option<Json<'_>>, at: Option<Timestamp>) -> SqlResult<i64> {
     let Some(results) = results else { return Ok(0) };
     let (results, at) = (results.objects("results")?, write_time(at)?);
     if results.len() > MOST_RESULTS {
-        return Err(Kind::LimitExceeded
-            .error(format!("cannot complete {} tickets at once", results.len()))
-            .hint(format!("Pass at most {MOST_RESULTS}.")));
+        raise(
+            Kind::LimitExceeded
+                .error(format!("cannot complete {} tickets at once", results.len()))
+                .hint(format!("Pass at most {MOST_RESULTS}.")),
+        );
     }
     let read = |(index, result)| {
-        let answer = Given::read(result, at).and_then(Given::check);
+        let answer = Given::read(call.memory(), result, at).and_then(Given::check);
         answer.map_err(|error| error.detail(format!("It is in result {}.", index + 1)))
     };
-    settle(results.into_iter().enumerate().map(read).collect::<Result<_>>()?)
+    Ok(settle(results.into_iter().enumerate().map(read).collect::<Result<_>>()?)?)
 }
 
 /// `complete`'s arguments.
@@ -70,13 +78,13 @@ struct Given<'a> {
     content_hash: Option<&'a [u8]>,
     etag: Option<&'a str>,
     last_modified: Option<&'a str>,
-    retry_after: Option<&'a str>,
+    retry_after: Option<Cow<'a, str>>,
     at: Option<Timestamp>,
 }
 
 impl<'a> Given<'a> {
     /// From an object, which may also hold the other columns of the row that `claim` gave.
-    fn read(result: Container<'a>, at: Timestamp) -> Result<Self> {
+    fn read(memory: Memory<'a>, result: Container<'a>, at: Timestamp) -> Result<Self> {
         backend::check_for_interrupts();
         let mut given = Self { at: Some(at), ..Self::default() };
         for (name, value) in result.members() {
@@ -86,13 +94,13 @@ impl<'a> Given<'a> {
                 ("ticket", _) => given.ticket = Some(integer(name, value)?),
                 ("status", _) => given.status = Some(integer(name, value)?),
                 ("changed", Json::Bool(changed)) => given.changed = Some(changed),
-                ("changed", _) => return Err(invalid(name, "true or false", value.text())),
-                ("content_hash", Json::String(text)) => given.content_hash = Some(literal::bytes(text)?),
+                ("changed", _) => return Err(invalid(name, "true or false", &value.text())),
+                ("content_hash", Json::String(text)) => given.content_hash = Some(parse_bytes(memory, text)?),
                 ("etag", Json::String(text)) => given.etag = Some(text),
                 ("last_modified", Json::String(text)) => given.last_modified = Some(text),
                 ("retry_after", Json::String(_) | Json::Number(_)) => given.retry_after = value.unquoted(),
-                ("at", Json::String(text)) => given.at = Some(literal::timestamp(text)?),
-                _ if MEMBERS.contains(&name) => return Err(invalid(name, "a string", value.text())),
+                ("at", Json::String(text)) => given.at = Some(parse_timestamp(text)?),
+                _ if MEMBERS.contains(&name) => return Err(invalid(name, "a string", &value.text())),
                 _ => return Err(names::unknown("member", name, MEMBERS)),
             }
         }
@@ -108,14 +116,14 @@ impl<'a> Given<'a> {
             return Err(invalid("content_hash", &rule, &hash.len().to_string()).hint("Pass a digest, not the content."));
         }
         let retry_at =
-            self.retry_after.filter(|_| !outcome.source_is_up()).and_then(|text| http::retry_after(text, at));
+            self.retry_after.filter(|_| !outcome.source_is_up()).and_then(|text| http::retry_after(&text, at));
         Ok(Answer { ticket, status, outcome, changed, content_hash, etag, last_modified, retry_at, at })
     }
 }
 
 /// A whole number. It may be quoted, as JavaScript's drivers do with a bigint.
 fn integer<T: std::str::FromStr>(name: &str, value: Json<'_>) -> Result<T> {
-    value.unquoted().and_then(|text| text.parse().ok()).ok_or_else(|| invalid(name, "an integer", value.text()))
+    value.unquoted().and_then(|text| text.parse().ok()).ok_or_else(|| invalid(name, "an integer", &value.text()))
 }
 
 /// What a call has gathered for one field class.
@@ -228,18 +236,20 @@ fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
     let (mut batches, mut prompts, mut settled) = (Batches::default(), Vec::new(), 0);
     let mut by_id = items.by_id()?;
     for answer in &answers {
-        settled += i64::from(scratch.run(|| match answer.ticket {
+        settled += i64::from(scratch.run(|memory| match answer.ticket {
             ..0 => settle_probe(&mut batches, answer),
-            _ => settle_item(&items, &mut by_id, &mut batches, &mut prompts, answer),
+            _ => settle_item(memory, &items, &mut by_id, &mut batches, &mut prompts, answer),
         })?);
     }
     // New cursors, which see what was just written.
     let (mut entries, mut by_id) = (items.entries(3)?, items.by_id()?);
     for (&source_id, batch) in &batches.0 {
-        batch.leases.iter().try_for_each(|(&ends_at, ids)| items.strike(&mut entries, source_id, ends_at, ids))?;
+        for (&ends_at, ids) in &batch.leases {
+            scratch.run(|memory| items.strike(memory, &mut entries, source_id, ends_at, ids))?;
+        }
     }
     for prompt in &prompts {
-        scratch.run(|| pass_on(&items, &mut by_id, &mut entries, &mut batches, prompt))?;
+        scratch.run(|memory| pass_on(memory, &items, &mut by_id, &mut entries, &mut batches, prompt))?;
     }
     batches.0.into_values().try_for_each(Batch::finish)?;
     Ok(settled)
@@ -256,6 +266,7 @@ fn settle_probe<'a>(batches: &mut Batches<'a>, answer: &Answer<'a>) -> Result<bo
 
 /// The answer for an item. A lease that has run out still counts until the item is claimed again.
 fn settle_item<'a>(
+    memory: Memory<'_>,
     items: &Items,
     by_id: &mut Cursor<'_>,
     batches: &mut Batches<'a>,
@@ -264,14 +275,14 @@ fn settle_item<'a>(
 ) -> Result<bool> {
     let id = ticket_id(answer.ticket);
     let is_up = answer.outcome.source_is_up();
-    let is_news = |row: Row<'_>| {
-        Ok(match turns_behind(answer.ticket, row.get(items::TURN)?) {
-            0 => !row.value(items::CLAIMED_AT).is_null(),
+    let is_awaited = |row: Row<'_>| {
+        Ok(match turns_behind(answer.ticket, row.get("turn")?) {
+            0 => !row.value("claimed_at").is_null(),
             // A supplier that is slower than the lease answers only replaced tickets. Its failures must be heard.
-            behind => !is_up && behind <= row.get(items::UNHEARD)?,
+            behind => !is_up && behind <= row.get("unheard")?,
         })
     };
-    let Locked::Yes(row) = by_id.lock(&[id.into()], true, is_news)? else { return Ok(false) };
+    let Locked::Yes(row) = by_id.lock(memory, &[id.into()], true, is_awaited)? else { return Ok(false) };
     let mut item = items::read(row)?;
     let Some(batch) = batches.of(item.source_id)? else { return Ok(false) };
     if !is_up || batch.probe_ticket == Some(answer.ticket) {
@@ -307,6 +318,7 @@ fn settle_item<'a>(
 
 /// Makes a leader's followers due, where that is worth a request.
 fn pass_on(
+    memory: Memory<'_>,
     items: &Items,
     by_id: &mut Cursor<'_>,
     entries: &mut Cursor<'_>,
@@ -314,7 +326,7 @@ fn pass_on(
     Prompt { followers, gap, at }: &Prompt,
 ) -> Result<()> {
     for &id in followers {
-        let Some(row) = items::lock_idle(by_id, id, false)? else { continue };
+        let Some(row) = items::lock_idle(memory, by_id, id, false)? else { continue };
         let mut item = items::read(row)?;
         let Some(batch) = batches.of(item.source_id)? else { continue };
         let Some(class) = batch.class(item.class_id, *at)? else { continue };

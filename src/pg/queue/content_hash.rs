@@ -1,18 +1,18 @@
 //! What `content_hash` digests.
 
-use crate::model::error::Result;
-use crate::pg::sys::backend;
-use crate::pg::sys::call::export;
-use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::summary::Bytes;
+use pgrx::pg_extern;
 
-export!(canonical_json);
+use crate::pg::sys::array::Elements;
+use crate::pg::sys::backend;
+use crate::pg::sys::jsonb::Json;
 
 /// One spelling for equal JSON, less the ignored members. Stored hashes depend on it, so it must never change.
 ///
 /// A name is ignored at any depth. One that starts with `/` is a JSON Pointer (RFC 6901), and ignores one member.
-fn canonical_json(payload: Json<'_>, ignore: Vec<&str>) -> Result<Bytes> {
-    let (mut pointers, mut names): (Vec<&str>, Vec<&str>) = ignore.into_iter().partition(|name| name.starts_with('/'));
+#[pg_extern(sql = false)]
+fn canonical_json(payload: Json<'_>, ignore: Elements<&str>) -> Vec<u8> {
+    let (mut pointers, mut names): (Vec<&str>, Vec<&str>) =
+        ignore.0.into_iter().partition(|name| name.starts_with('/'));
     pointers.sort_unstable();
     names.sort_unstable();
     let (mut bytes, mut path) = (Vec::new(), String::new());
@@ -23,7 +23,7 @@ fn canonical_json(payload: Json<'_>, ignore: Vec<&str>) -> Result<Bytes> {
         match next.take() {
             Some(Json::Null) => bytes.push(b'n'),
             Some(Json::Bool(value)) => bytes.push(if value { b't' } else { b'f' }),
-            Some(Json::Number(number)) => push_text(&mut bytes, b'#', without_trailing_zeros(number.text())),
+            Some(Json::Number(number)) => push_text(&mut bytes, b'#', without_trailing_zeros(&number.text())),
             Some(Json::String(text)) => push_text(&mut bytes, b'"', text),
             Some(whole @ (Json::Array(container) | Json::Object(container))) => {
                 let is_object = matches!(whole, Json::Object(_));
@@ -32,7 +32,7 @@ fn canonical_json(payload: Json<'_>, ignore: Vec<&str>) -> Result<Bytes> {
             }
             None => {}
         }
-        let Some((members, is_object, depth)) = open.last_mut() else { return Ok(Bytes(bytes)) };
+        let Some((members, is_object, depth)) = open.last_mut() else { return bytes };
         let Some((index, (name, value))) = members.next() else {
             bytes.push(b')');
             open.pop();

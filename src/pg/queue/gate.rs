@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use pgrx::pg_extern;
+
 use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::breaker::Breaker;
@@ -9,16 +11,18 @@ use crate::model::queue::bucket::{Bucket, check_cost};
 use crate::model::rate::local_time::midnight;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::cells::Columns;
-use crate::pg::sys::cursor::Locked;
+use crate::pg::sys::call::{Call, Text};
+use crate::pg::sys::cells::ByName;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::heap::Heap;
-use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::memory::{self, Memory, Scratch};
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::snapshot::Statement;
+use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
-export!(acquire, reset_source, upstream_down);
+const COUNT_ITEMS: &str = "UPDATE freshness.queue_class SET items = items + $2 WHERE class_id = $1";
 
 /// A row of `queue_gate`.
 pub struct Gate {
@@ -56,25 +60,32 @@ impl Report {
 
     /// Reads a row of `queue_report`: its class, and itself.
     fn read(row: Row<'_>) -> Result<(i32, Self)> {
-        let mut row = Columns::of(row);
-        row.skip(1);
-        let (class_id, at, items) = (row.take()?, row.take()?, row.take()?);
-        Ok((class_id, Self { at, items, answers: row.take()?, not_modified: row.take()?, modified: row.take()? }))
+        let mut row = ByName::of(row);
+        let (class_id, at, items) = (row.get("class_id")?, row.get("at")?, row.get("items")?);
+        Ok((
+            class_id,
+            Self {
+                at,
+                items,
+                answers: row.get("answers")?,
+                not_modified: row.get("not_modified")?,
+                modified: row.get("modified")?,
+            },
+        ))
     }
 
     /// Leaves it for the next holder of the gate.
     pub fn file(self, source_id: i32, class_id: i32) -> Result<()> {
         let Self { at, items, answers, not_modified, modified } = self;
-        let row = [
-            source_id.into(),
-            class_id.into(),
-            at.into(),
-            items.into(),
-            answers.into(),
-            not_modified.into(),
-            modified.into(),
-        ];
-        Heap::open("queue_report")?.insert(&row);
+        Heap::open("queue_report")?.insert(&[
+            ("source_id", &source_id),
+            ("class_id", &class_id),
+            ("at", &at),
+            ("items", &items),
+            ("answers", &answers),
+            ("not_modified", &not_modified),
+            ("modified", &modified),
+        ]);
         Ok(())
     }
 }
@@ -83,7 +94,7 @@ impl Gate {
     /// The gate as last committed, without its lock.
     pub fn peek(source_id: i32) -> Result<Option<Self>> {
         let table = Table::own("queue_gate")?;
-        table.cursor("queue_gate_pkey", 1)?.seek(&[source_id.into()]).next().map(Self::read).transpose()
+        table.cursor("queue_gate_pkey", 1)?.first(&[&source_id], Self::read)
     }
 
     /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it.
@@ -96,38 +107,41 @@ impl Gate {
         body: impl FnOnce(&mut Self, &[Class], Timestamp) -> Result<T>,
     ) -> Result<T> {
         let table = Heap::open("queue_gate")?;
-        let locked = table.lock_hot("queue_gate_pkey", source.id)?.ok_or_else(|| source::unknown(&source.name))?;
-        let (mut gate, at) = (Self::read(locked.row)?, write_time(at)?);
-        let classes = gate.absorb_reports(source)?;
-        gate.bucket.refill(&source.settings.allowance, at, || midnight(at, &source.zone));
-        gate.paused_until = gate.paused_until.filter(|&until| until > at);
-        let result = body(&mut gate, &classes, at)?;
-        let Self { bucket, breaker, .. } = gate;
-        locked.update(&[
-            source.id.into(),
-            bucket.tokens.into(),
-            bucket.refilled_at.into(),
-            bucket.day_ends_at.into(),
-            bucket.spent_today.into(),
-            bucket.claimed_today.into(),
-            gate.paused_until.into(),
-            breaker.window_ends_at.into(),
-            breaker.calls.into(),
-            breaker.failures.into(),
-            breaker.opened_at.into(),
-            breaker.probe_at.into(),
-            breaker.probe_ticket.into(),
-            gate.probes.into(),
-            gate.last_failure_at.into(),
-            gate.last_failure.into(),
-            gate.not_modified_since.into(),
-            gate.not_modified.into(),
-            gate.short_since.into(),
-            gate.claimed_at.into(),
-            gate.lapses.map(|(first, _)| first).into(),
-            gate.lapses.map(|(_, latest)| latest).into(),
-        ]);
-        Ok(result)
+        memory::with_current(|memory| {
+            let locked =
+                table.lock_hot(memory, "queue_gate_pkey", &source.id)?.ok_or_else(|| source::unknown(&source.name))?;
+            let (mut gate, at) = (Self::read(locked.row)?, write_time(at)?);
+            let classes = gate.absorb_reports(source)?;
+            gate.bucket.refill(&source.settings.allowance, at, || midnight(at, &source.zone));
+            gate.paused_until = gate.paused_until.filter(|&until| until > at);
+            let result = body(&mut gate, &classes, at)?;
+            let Self { bucket, breaker, .. } = gate;
+            locked.update(&[
+                ("source_id", &source.id),
+                ("tokens", &bucket.tokens),
+                ("refilled_at", &bucket.refilled_at),
+                ("day_ends_at", &bucket.day_ends_at),
+                ("spent_today", &bucket.spent_today),
+                ("claimed_today", &bucket.claimed_today),
+                ("paused_until", &gate.paused_until),
+                ("window_ends_at", &breaker.window_ends_at),
+                ("calls", &breaker.calls),
+                ("failures", &breaker.failures),
+                ("opened_at", &breaker.opened_at),
+                ("probe_at", &breaker.probe_at),
+                ("probe_ticket", &breaker.probe_ticket),
+                ("probes", &gate.probes),
+                ("last_failure_at", &gate.last_failure_at),
+                ("last_failure", &gate.last_failure),
+                ("not_modified_since", &gate.not_modified_since),
+                ("not_modified", &gate.not_modified),
+                ("short_since", &gate.short_since),
+                ("claimed_at", &gate.claimed_at),
+                ("lapsed_since", &gate.lapses.map(|(first, _)| first)),
+                ("lapsed_at", &gate.lapses.map(|(_, latest)| latest)),
+            ]);
+            Ok(result)
+        })
     }
 
     /// Whether a `Retry-After` is in force.
@@ -137,33 +151,32 @@ impl Gate {
 
     /// Reads a row of `queue_gate`.
     fn read(row: Row<'_>) -> Result<Self> {
-        let mut row = Columns::of(row);
-        row.skip(1);
+        let mut row = ByName::of(row);
         Ok(Self {
             bucket: Bucket {
-                tokens: row.take()?,
-                refilled_at: row.take()?,
-                day_ends_at: row.take()?,
-                spent_today: row.take()?,
-                claimed_today: row.take()?,
+                tokens: row.get("tokens")?,
+                refilled_at: row.get("refilled_at")?,
+                day_ends_at: row.get("day_ends_at")?,
+                spent_today: row.get("spent_today")?,
+                claimed_today: row.get("claimed_today")?,
             },
-            paused_until: row.take()?,
+            paused_until: row.get("paused_until")?,
             breaker: Breaker {
-                window_ends_at: row.take()?,
-                calls: row.take()?,
-                failures: row.take()?,
-                opened_at: row.take()?,
-                probe_at: row.take()?,
-                probe_ticket: row.take()?,
+                window_ends_at: row.get("window_ends_at")?,
+                calls: row.get("calls")?,
+                failures: row.get("failures")?,
+                opened_at: row.get("opened_at")?,
+                probe_at: row.get("probe_at")?,
+                probe_ticket: row.get("probe_ticket")?,
             },
-            probes: row.take()?,
-            last_failure_at: row.take()?,
-            last_failure: row.take()?,
-            not_modified_since: row.take()?,
-            not_modified: row.take()?,
-            short_since: row.take()?,
-            claimed_at: row.take()?,
-            lapses: row.take::<Option<_>>()?.zip(row.take()?),
+            probes: row.get("probes")?,
+            last_failure_at: row.get("last_failure_at")?,
+            last_failure: row.get("last_failure")?,
+            not_modified_since: row.get("not_modified_since")?,
+            not_modified: row.get("not_modified")?,
+            short_since: row.get("short_since")?,
+            claimed_at: row.get("claimed_at")?,
+            lapses: row.get::<Option<_>>("lapsed_since")?.zip(row.get("lapsed_at")?),
         })
     }
 
@@ -173,8 +186,8 @@ impl Gate {
         let mut cursor = table.cursor("queue_report_source", 1)?;
         cursor.seek(&[source.id.into()]);
         let (mut tracked, mut tracked_at, mut modified) = (HashMap::<i32, i64>::new(), None, false);
-        let mut absorb_one = || -> Result<bool> {
-            let Some(row) = cursor.next() else { return Ok(false) };
+        let mut absorb_one = |memory: Memory<'_>| -> Result<bool> {
+            let Some(row) = cursor.next(memory) else { return Ok(false) };
             if table.try_delete(row) {
                 let (class_id, report) = Report::read(row)?;
                 let Report { at, items, answers, not_modified, .. } = report;
@@ -192,10 +205,9 @@ impl Gate {
         if modified {
             (self.not_modified_since, self.not_modified) = (None, 0);
         }
-        tracked
-            .into_iter()
-            .filter(|&(_, items)| items != 0)
-            .try_for_each(|(class, items)| count_items(class, items))?;
+        for (class_id, items) in tracked.into_iter().filter(|&(_, items)| items != 0) {
+            as_extension_owner(|| Query::volatile(COUNT_ITEMS).bind(class_id).bind(items).run());
+        }
 
         // As the view `sources` works it out.
         let (classes, settings) = (source.classes()?, &source.settings);
@@ -207,39 +219,29 @@ impl Gate {
     }
 }
 
-/// Adds to a class's count of items.
-fn count_items(class_id: i32, items: i64) -> Result<()> {
-    let table = Heap::open("queue_class")?;
-    if let Locked::Yes(row) = table.cursor("queue_class_pkey", 1)?.lock(&[class_id.into()], true, |_| Ok(true))? {
-        let mut class = Columns::of(row);
-        let (id, source_id, name, count): (i32, i32, &str, i64) =
-            (class.take()?, class.take()?, class.take()?, class.take()?);
-        table.update(row, &[id.into(), source_id.into(), name.into(), (count + items).into()]);
-    }
-    Ok(())
-}
-
 /// Takes tokens for a request that the queue did not ask for.
-fn acquire(source: &str, cost: Option<f64>, at: Option<Timestamp>) -> Result<Span> {
-    let (source, cost) = (Source::named(source)?, cost.unwrap_or(1.0));
+#[pg_extern(sql = false)]
+fn acquire(source: Text, cost: Option<f64>, at: Option<Timestamp>) -> SqlResult<Span> {
+    let (source, cost) = (Source::named(&source)?, cost.unwrap_or(1.0));
     check_cost(&source.settings.allowance, cost)?;
-    Gate::with(&source, at, |gate, _, at| {
+    Ok(Gate::with(&source, at, |gate, _, at| {
         Ok(match gate.paused_until.max(gate.breaker.may_close_at(at)) {
             Some(until) => until - at,
             None => gate.bucket.acquire(&source.settings.allowance, cost, at),
         })
-    })
+    })?)
 }
 
 /// For when the cause is known to be gone: new credentials, say, or a call that was dated far ahead.
-fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
-    let source = Source::named(name)?;
-    Gate::with(&source, at, |gate, _, at| {
+#[pg_extern(sql = false)]
+fn reset_source(name: Text, at: Option<Timestamp>) -> SqlResult<()> {
+    let source = Source::named(&name)?;
+    Ok(Gate::with(&source, at, |gate, _, at| {
         (gate.breaker, gate.paused_until) = (Breaker::CLOSED, None);
         (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, midnight(at, &source.zone));
         (gate.claimed_at, gate.lapses) = (gate.claimed_at.min(at), None);
         Ok(())
-    })
+    })?)
 }
 
 /// The sources that a call site has looked up in a statement, in order of name, and when each one's breaker opened.
@@ -247,14 +249,15 @@ fn reset_source(name: &str, at: Option<Timestamp>) -> Result<()> {
 struct Outages(Option<Statement>, Vec<(Box<str>, Option<Timestamp>)>);
 
 /// It is called for each row of a listing, so each source is looked up once for a statement.
-fn upstream_down(call: Call<'_>, source: &str, at: Option<Timestamp>) -> Result<bool> {
-    let opened_at = call.with_site(|Outages(statement, known): &mut Outages| {
+#[pg_extern(sql = false)]
+fn upstream_down(call: Call<'_>, source: Text, at: Option<Timestamp>) -> SqlResult<bool> {
+    let opened_at = call.with_site(|Outages(statement, known): &mut Outages| -> Result<_> {
         let now = Statement::current();
         if statement.replace(now) != Some(now) {
             known.clear();
         }
-        let place = known.binary_search_by(|(name, _)| (**name).cmp(source)).or_else(|place| {
-            known.insert(place, (source.into(), down_since(source)?));
+        let place = known.binary_search_by(|(name, _)| (**name).cmp(&source)).or_else(|place| -> Result<_> {
+            known.insert(place, (source.0.into(), down_since(&source)?));
             Ok(place)
         })?;
         Ok(known[place].1)
@@ -267,8 +270,7 @@ fn upstream_down(call: Call<'_>, source: &str, at: Option<Timestamp>) -> Result<
 #[inline(never)]
 fn down_since(source: &str) -> Result<Option<Timestamp>> {
     let (sources, gates) = (Table::own("queue_source")?, Table::own("queue_gate")?);
-    let found = sources.stable_cursor("queue_source_name_key", 1)?.seek(&[source.into()]).next();
-    let source_id = found.ok_or_else(|| source::unknown(source))?.value(0);
-    let gate = gates.stable_cursor("queue_gate_pkey", 1)?.seek(&[source_id]).next();
-    Ok(gate.map(Gate::read).transpose()?.and_then(|gate| gate.breaker.opened_at))
+    let found = sources.stable_cursor("queue_source_name_key", 1)?.first(&[&source], |row| row.get("source_id"))?;
+    let source_id: i32 = found.ok_or_else(|| source::unknown(source))?;
+    Ok(gates.stable_cursor("queue_gate_pkey", 1)?.first(&[&source_id], |row| row.get("opened_at"))?.flatten())
 }

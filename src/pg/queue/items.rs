@@ -4,34 +4,23 @@ use crate::model::error::Result;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::time::Timestamp;
-use crate::pg::sys::cells::Columns;
+use crate::pg::sys::cells::ByName;
 use crate::pg::sys::cursor::{Cursor, Locked};
 use crate::pg::sys::heap::Heap;
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::rows::Row;
 
-// The columns that are tested before a row is locked.
-pub const CLASS_ID: usize = 1;
-pub const DUE_AT: usize = 4;
-pub const CLAIMED_AT: usize = 9;
-pub const TURN: usize = 16;
-pub const ATTEMPTS: usize = 17;
-pub const UNHEARD: usize = 30;
-/// How many columns an item has.
-pub const COLUMNS: usize = 31;
 /// The most items in one entry, which keeps it from being toasted.
 const ENTRY_ITEMS: usize = 200;
 
-/// Reads a row that starts with an item's columns.
+/// Reads a row that has an item's columns.
 pub fn read(row: Row<'_>) -> Result<Item<'_>> {
-    read_with(row, |row| Ok((row.take()?, row.take()?, row.take()?, row.take()?)))
+    read_with(row, |row| Ok((row.get("key")?, row.get("etag")?, row.get("last_modified")?, row.get("content_hash")?)))
 }
 
 /// As [`read`], less the key, the validators and the hash, so that it can outlive the row.
 pub fn read_numbers(row: Row<'_>) -> Result<Item<'static>> {
-    read_with(row, |row| {
-        row.skip(4);
-        Ok(("", None, None, None))
-    })
+    read_with(row, |_| Ok(("", None, None, None)))
 }
 
 /// An item's key, ETag, date and hash.
@@ -39,33 +28,33 @@ type Texts<'a> = (&'a str, Option<&'a str>, Option<&'a str>, Option<&'a [u8]>);
 
 /// Reads the numbers, and leaves the texts to `texts`.
 #[inline]
-fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut Columns<'r>) -> Result<Texts<'a>>) -> Result<Item<'a>> {
-    let mut row = Columns::of(row);
+fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut ByName<'r>) -> Result<Texts<'a>>) -> Result<Item<'a>> {
+    let mut row = ByName::of(row);
     let mut item = Item {
-        id: row.take()?,
-        class_id: row.take()?,
-        source_id: row.take()?,
-        weight: row.take()?,
-        due_at: row.take()?,
-        reads: row.take()?,
-        rate: row.take()?,
-        polled_at: row.take()?,
-        anchor: row.take()?,
-        claimed_at: row.take()?,
-        absent_until: row.take()?,
-        failing_since: row.take()?,
-        fetched_at: row.take()?,
-        leader: row.take()?,
-        affinity: row.take()?,
-        lead_weight: row.take()?,
-        turn: row.take()?,
-        attempts: row.take()?,
-        failures: row.take()?,
-        conditionals: row.take()?,
-        last_status: row.take()?,
-        sent_validator: row.take()?,
-        distrusted: row.take()?,
-        prompted: row.take()?,
+        id: row.get("item_id")?,
+        class_id: row.get("class_id")?,
+        source_id: row.get("source_id")?,
+        weight: row.get("weight")?,
+        due_at: row.get("due_at")?,
+        reads: row.get("reads")?,
+        rate: row.get("rate")?,
+        polled_at: row.get("polled_at")?,
+        anchor: row.get("anchor")?,
+        claimed_at: row.get("claimed_at")?,
+        absent_until: row.get("absent_until")?,
+        failing_since: row.get("failing_since")?,
+        fetched_at: row.get("fetched_at")?,
+        leader: row.get("leader")?,
+        affinity: row.get("affinity")?,
+        lead_weight: row.get("lead_weight")?,
+        turn: row.get("turn")?,
+        attempts: row.get("attempts")?,
+        failures: row.get("failures")?,
+        conditionals: row.get("conditionals")?,
+        last_status: row.get("last_status")?,
+        sent_validator: row.get("sent_validator")?,
+        distrusted: row.get("distrusted")?,
+        prompted: row.get("prompted")?,
         key: "",
         etag: None,
         last_modified: None,
@@ -75,13 +64,17 @@ fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut Columns<'r>) -> Resul
         unheard: 0,
     };
     (item.key, item.etag, item.last_modified, item.content_hash) = texts(&mut row)?;
-    (item.history, item.followers, item.unheard) = (History::decode(row.take()?)?, row.take()?, row.take()?);
+    (item.history, item.followers, item.unheard) =
+        (History::decode(row.get("history")?)?, row.get("followers")?, row.get("unheard")?);
     Ok(item)
 }
 
 /// The items in an entry of the agenda.
 pub fn ids_in(entry: Row<'_>) -> Result<Vec<i64>> {
-    Ok([entry.get(1)?].into_iter().chain(entry.get::<Option<Vec<i64>>>(3)?.into_iter().flatten()).collect())
+    Ok([entry.get("item_id")?]
+        .into_iter()
+        .chain(entry.get::<Option<Vec<i64>>>("others")?.into_iter().flatten())
+        .collect())
 }
 
 /// Both tables, open for writing.
@@ -114,55 +107,70 @@ impl Items {
     /// Replaces a locked row. The caller sees to the agenda.
     pub fn save(&self, row: Row<'_>, item: Item<'_>) {
         let history = item.history.encode();
-        let values: [_; COLUMNS] = [
-            item.id.into(),
-            item.class_id.into(),
-            item.source_id.into(),
-            item.weight.into(),
-            item.due_at.into(),
-            item.reads.into(),
-            item.rate.into(),
-            item.polled_at.into(),
-            item.anchor.into(),
-            item.claimed_at.into(),
-            item.absent_until.into(),
-            item.failing_since.into(),
-            item.fetched_at.into(),
-            item.leader.into(),
-            item.affinity.into(),
-            item.lead_weight.into(),
-            item.turn.into(),
-            item.attempts.into(),
-            item.failures.into(),
-            item.conditionals.into(),
-            item.last_status.into(),
-            item.sent_validator.into(),
-            item.distrusted.into(),
-            item.prompted.into(),
-            item.key.into(),
-            item.etag.into(),
-            item.last_modified.into(),
-            item.content_hash.into(),
-            history.as_slice().into(),
-            item.followers.into(),
-            item.unheard.into(),
-        ];
-        self.table.update(row, &values);
+        self.table.update(
+            row,
+            &[
+                ("item_id", &item.id),
+                ("class_id", &item.class_id),
+                ("source_id", &item.source_id),
+                ("weight", &item.weight),
+                ("due_at", &item.due_at),
+                ("reads", &item.reads),
+                ("rate", &item.rate),
+                ("polled_at", &item.polled_at),
+                ("anchor", &item.anchor),
+                ("claimed_at", &item.claimed_at),
+                ("absent_until", &item.absent_until),
+                ("failing_since", &item.failing_since),
+                ("fetched_at", &item.fetched_at),
+                ("leader", &item.leader),
+                ("affinity", &item.affinity),
+                ("lead_weight", &item.lead_weight),
+                ("turn", &item.turn),
+                ("attempts", &item.attempts),
+                ("failures", &item.failures),
+                ("conditionals", &item.conditionals),
+                ("last_status", &item.last_status),
+                ("sent_validator", &item.sent_validator),
+                ("distrusted", &item.distrusted),
+                ("prompted", &item.prompted),
+                ("key", &item.key),
+                ("etag", &item.etag),
+                ("last_modified", &item.last_modified),
+                ("content_hash", &item.content_hash),
+                ("history", &history.as_slice()),
+                ("followers", &item.followers),
+                ("unheard", &item.unheard),
+            ],
+        );
     }
 
     /// Puts items on the agenda.
     pub fn enter(&self, source_id: i32, due_at: Timestamp, ids: &[i64]) {
         for ids in ids.chunks(ENTRY_ITEMS) {
             let others = (ids.len() > 1).then(|| ids[1..].to_vec());
-            self.agenda.insert(&[due_at.into(), ids[0].into(), source_id.into(), others.into()]);
+            self.agenda.insert(&[
+                ("due_at", &due_at),
+                ("item_id", &ids[0]),
+                ("source_id", &source_id),
+                ("others", &others),
+            ]);
         }
     }
 
     /// Removes the entries that [`Self::enter`] made for just these items, which the caller has locked and moved. Any
     /// other is left to lapse, which costs a later claim a look at each item. `entries` is on all three keys.
-    pub fn strike(&self, entries: &mut Cursor<'_>, source_id: i32, due_at: Timestamp, ids: &[i64]) -> Result<()> {
+    pub fn strike(
+        &self,
+        memory: Memory<'_>,
+        entries: &mut Cursor<'_>,
+        source_id: i32,
+        due_at: Timestamp,
+        ids: &[i64],
+    ) -> Result<()> {
         for ids in ids.chunks(ENTRY_ITEMS) {
-            for entry in entries.seek(&[source_id.into(), due_at.into(), ids[0].into()]) {
+            entries.seek(&[source_id.into(), due_at.into(), ids[0].into()]);
+            while let Some(entry) = entries.next(memory) {
                 if ids_in(entry)? == ids {
                     self.agenda.try_delete(entry);
                 }
@@ -173,10 +181,10 @@ impl Items {
 
     /// Replaces a locked row, and moves its entry if its due time moved.
     pub fn save_moved(&self, entries: &mut Cursor<'_>, row: Row<'_>, item: Item<'_>) -> Result<bool> {
-        let old: Timestamp = row.get(DUE_AT)?;
+        let old: Timestamp = row.get("due_at")?;
         let moved = item.due_at != old;
         if moved {
-            self.strike(entries, item.source_id, old, &[item.id])?;
+            self.strike(row.memory(), entries, item.source_id, old, &[item.id])?;
             self.enter(item.source_id, item.due_at, &[item.id]);
         }
         self.save(row, item);
@@ -185,8 +193,13 @@ impl Items {
 }
 
 /// Locks an item that is not leased, unless another transaction holds it.
-pub fn lock_idle<'a>(by_id: &mut Cursor<'a>, id: i64, lease_is_void: bool) -> Result<Option<Row<'a>>> {
-    match by_id.lock(&[id.into()], false, |row| Ok(lease_is_void || row.value(CLAIMED_AT).is_null()))? {
+pub fn lock_idle<'a, 'c: 'a>(
+    memory: Memory<'a>,
+    by_id: &mut Cursor<'c>,
+    id: i64,
+    lease_is_void: bool,
+) -> Result<Option<Row<'a>>> {
+    match by_id.lock(memory, &[id.into()], false, |row| Ok(lease_is_void || row.value("claimed_at").is_null()))? {
         Locked::Yes(row) => Ok(Some(row)),
         Locked::Busy | Locked::No => Ok(None),
     }

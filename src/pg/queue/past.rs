@@ -1,5 +1,7 @@
 //! `note_history` and `note_hazard`: starting an item from what was known before it was tracked.
 
+use pgrx::pg_extern;
+
 use super::items::{self, Items};
 use super::rhythm;
 use super::source::Source;
@@ -10,13 +12,14 @@ use crate::model::queue::item::Item;
 use crate::model::queue::rules::Rules;
 use crate::model::rate::hazard::{Hazard, Method};
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend;
-use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
+use crate::pg::sys::array::Elements;
+use crate::pg::sys::backend::{self, write_time};
+use crate::pg::sys::call::Text;
 use crate::pg::sys::cursor::Locked;
+use crate::pg::sys::datum::Value;
+use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::memory;
 use crate::pg::sys::summary::Stored;
-
-export!(note_history, note_hazard);
 
 /// Replaces what an item has learnt with what `teach` tells it.
 fn start_from(
@@ -34,39 +37,44 @@ fn start_from(
     let class = source.class_named(field_class)?.ok_or_else(untracked)?;
     // Until there is a plan, an item with a past is in no hurry.
     let (items, rules) = (Items::open()?, source.rules(&class, f64::INFINITY, at)?);
-    let Locked::Yes(row) = items.by_key()?.lock(&[class.id.into(), key.into()], true, |_| Ok(true))? else {
-        return Err(untracked());
-    };
-    let mut item = items::read(row)?;
-    item.history = History::default();
-    teach(&mut item, &rules)?;
-    items.save_moved(&mut items.entries(3)?, row, item).map(drop)
+    memory::with_current(|memory| {
+        let Locked::Yes(row) =
+            items.by_key()?.lock(memory, &[class.id.into(), Value::text(memory, key)], true, |_| Ok(true))?
+        else {
+            return Err(untracked());
+        };
+        let mut item = items::read(row)?;
+        item.history = History::default();
+        teach(&mut item, &rules)?;
+        items.save_moved(&mut items.entries(3)?, row, item).map(drop)
+    })
 }
 
 /// Learns from past polls. A time in `changes` is a poll too, and NULL `changes`, as `array_agg` gives, are none.
+#[pg_extern(sql = false)]
 fn note_history(
-    source: &str,
-    key: &str,
-    field_class: &str,
-    polls: Vec<Timestamp>,
-    changes: Option<Vec<Timestamp>>,
+    source: Text,
+    key: Text,
+    field_class: Text,
+    polls: Elements<Timestamp>,
+    changes: Option<Elements<Timestamp>>,
     at: Option<Timestamp>,
-) -> Result<()> {
-    let (source, at) = (Source::named(source)?, write_time(at)?);
-    let changes = changes.into_iter().flatten().map(|time| (time, true));
-    let mut polls: Vec<(Timestamp, bool)> = polls.into_iter().map(|time| (time, false)).chain(changes).collect();
+) -> SqlResult<()> {
+    let (source, at) = (Source::named(&source)?, write_time(at)?);
+    let changes = changes.map(Vec::from).into_iter().flatten().map(|time| (time, true));
+    let mut polls: Vec<(Timestamp, bool)> = polls.0.into_iter().map(|time| (time, false)).chain(changes).collect();
     polls.sort_unstable_by_key(|&(time, changed)| (time, !changed));
     polls.dedup_by_key(|&mut (time, _)| time);
     let Some((&(first, _), &(last, _))) = polls.first().zip(polls.last()) else { return Ok(()) };
     first.checked("polls")?;
     if last.is_ahead_of(at) {
-        return Err(invalid("polls", "in the past", &last.to_rfc3339()));
+        raise(invalid("polls", "in the past", &last.to_rfc3339()));
     }
     let gaps = || polls.windows(2).map(|pair| (pair[0].0, pair[1].0, pair[1].1));
     let mut hazard = Hazard::default();
     gaps().try_for_each(|(since, until, changed)| hazard.add_poll(until - since, changed))?;
 
-    start_from(&source, key, field_class, at, |item, rules| {
+    Ok(start_from(&source, &key, &field_class, at, |item, rules| {
         let prompted = std::mem::take(&mut item.prompted);
         item.rate = hazard.rate(Method::Smoothed);
         let learn = |(since, until, changed)| {
@@ -80,14 +88,15 @@ fn note_history(
             item.due_at = item.next_due(rules, at);
         }
         rhythm::file_gaps(&source, item.class_id, &bytes, at)
-    })
+    })?)
 }
 
 /// Learns a rate from a summary, which knows neither the hours nor the last poll.
-fn note_hazard(source: &str, key: &str, field_class: &str, summary: Stored<'_, Hazard>) -> Result<()> {
-    start_from(&Source::named(source)?, key, field_class, write_time(None)?, |item, rules| {
+#[pg_extern(sql = false)]
+fn note_hazard(source: Text, key: Text, field_class: Text, summary: Stored<'_, Hazard>) -> SqlResult<()> {
+    Ok(start_from(&Source::named(&source)?, &key, &field_class, write_time(None)?, |item, rules| {
         item.history.add(&Hazard(summary).evidence());
         item.rate = Some(item.history.rate(rules.prior));
         Ok(())
-    })
+    })?)
 }

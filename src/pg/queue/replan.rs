@@ -1,6 +1,8 @@
 //! `replan`: three scans of a source's items, in constant memory. The first fits the priors, the second finds the
 //! price, and the third rewrites only the items that the new plan has moved.
 
+use pgrx::pg_extern;
+
 use super::items::{self, Items};
 use super::rhythm;
 use super::source::{self, Class, Source};
@@ -13,13 +15,12 @@ use crate::model::queue::rules::Rules;
 use crate::model::rate::prior::Prior;
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend;
-use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
+use crate::pg::sys::backend::{self, write_time};
+use crate::pg::sys::call::Text;
+use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::summary::Built;
-
-export!(replan);
 
 const BATCH: usize = 1_000;
 
@@ -39,7 +40,7 @@ const SUM_READS: &str = "
 
 /// Each item, then its reads, and then its group.
 const SURVEY: &str = "
-    SELECT i.*, coalesce(d.reads, 0), substring(i.key FROM $3::text) AS group_name
+    SELECT i.*, coalesce(d.reads, 0) AS new_reads, substring(i.key FROM $3::text) AS group_name
     FROM freshness.queue_item i
     LEFT JOIN (
         SELECT r.class_id, k.key, sum(k.count)::float8 AS reads
@@ -65,17 +66,18 @@ struct Planner {
 }
 
 /// Returns how many items it gave a new due time.
-fn replan(source: &str, at: Option<Timestamp>) -> Result<i64> {
+#[pg_extern(sql = false)]
+fn replan(source: Text, at: Option<Timestamp>) -> SqlResult<i64> {
     let at = write_time(at)?;
-    Query::volatile("SELECT FROM freshness.queue_source WHERE name = $1 FOR NO KEY UPDATE").bind(source).run();
-    let source = Source::named(source)?;
+    Query::volatile("SELECT FROM freshness.queue_source WHERE name = $1 FOR NO KEY UPDATE").bind(source.0).run();
+    let source = Source::named(&source)?;
     let mut planner = Planner { classes: source.classes()?, source, rules: Vec::new(), at };
     let Planner { source, .. } = &planner;
     let sum_reads = Query::volatile(SUM_READS).bind(planner.class_ids()).bind(at).bind(source.demand_window);
     sum_reads.bind(source.planned_at.unwrap_or(at)).run();
     planner.learn()?;
     planner.set_price()?;
-    planner.move_items()
+    Ok(planner.move_items()?)
 }
 
 impl Planner {
@@ -109,7 +111,7 @@ impl Planner {
     /// Finds the price at which the items spend the allowance.
     fn set_price(&mut self) -> Result<()> {
         let mut sample = Sample::default();
-        self.survey(|_, item, class| {
+        self.survey(|_, _, item, class| {
             let rules = &self.rules[class];
             sample.add(item.bidder(rules), class, rules.cost, item.absent_until.is_some());
             Ok(())
@@ -133,12 +135,12 @@ impl Planner {
     fn move_items(&self) -> Result<i64> {
         let (items, clock) = (Items::open()?, backend::wall_time());
         let (mut entries, mut by_id, mut moved) = (items.entries(3)?, items.by_id()?, 0);
-        self.survey(|stored, mut planned, class| {
+        self.survey(|memory, stored, mut planned, class| {
             planned.forget_the_future(self.at, clock);
             planned.reschedule(&self.rules[class], self.at);
             let lease_is_void = stored.claimed_at != planned.claimed_at;
             if planned.differs_from(stored)
-                && let Some(row) = items::lock_idle(&mut by_id, planned.id, lease_is_void)?
+                && let Some(row) = items::lock_idle(memory, &mut by_id, planned.id, lease_is_void)?
             {
                 let mut item = items::read(row)?;
                 item.adopt(stored, planned);
@@ -151,24 +153,27 @@ impl Planner {
     }
 
     /// Visits each item as it is stored, and with its reads, rate and place in its group brought up to date.
-    fn survey(&self, mut visit: impl FnMut(&Item<'_>, Item<'_>, usize) -> Result<()>) -> Result<()> {
+    fn survey(&self, mut visit: impl FnMut(Memory<'_>, &Item<'_>, Item<'_>, usize) -> Result<()>) -> Result<()> {
         let class_of = |item: &Item<'_>| self.classes.iter().take_while(|class| class.id != item.class_id).count();
         let (mut stored, mut planned, mut name) = (Vec::new(), Vec::new(), None);
         let mut flush = |stored: &mut Vec<Item<'static>>, planned: &mut Vec<Item<'static>>| {
             group::organise(planned);
-            stored.drain(..).zip(planned.drain(..)).try_for_each(|(old, new)| visit(&old, new, class_of(&old)))
+            stored
+                .drain(..)
+                .zip(planned.drain(..))
+                .try_for_each(|(old, new)| memory::with_current(|memory| visit(memory, &old, new, class_of(&old))))
         };
         let pattern = self.source.group_pattern.as_deref();
         let sql = format!("{SURVEY} {}", if pattern.is_some() { "ORDER BY group_name, i.item_id" } else { "" });
         Query::volatile(&sql).bind(self.class_ids()).bind(self.at).bind(pattern).stream(BATCH, |rows| {
             for &row in rows {
-                let group: Option<String> = row.get(items::COLUMNS + 1)?;
+                let group: Option<String> = row.get("group_name")?;
                 if group.is_none() || group != name || stored.len() == LARGEST_GROUP {
                     flush(&mut stored, &mut planned)?;
                 }
                 let item = items::read_numbers(row)?;
                 let rate = item.rate.map(|_| item.history.rate(self.rules[class_of(&item)].prior));
-                planned.push(Item { reads: row.get(items::COLUMNS)?, rate, ..item.clone() });
+                planned.push(Item { reads: row.get("new_reads")?, rate, ..item.clone() });
                 stored.push(item);
                 name = group;
             }

@@ -25,7 +25,7 @@ const SAVE_TALLY: &str = "
 /// Leaves gaps for the next replan; unless there has been none for a week, so that they cannot pile up.
 pub fn file_gaps(source: &Source, class_id: i32, gaps: &[u8], at: Timestamp) -> Result<()> {
     if !gaps.is_empty() && at - source.planned_at.unwrap_or(source.set_at) < WEEK {
-        Heap::open("queue_gap")?.insert(&[class_id.into(), gaps.into()]);
+        Heap::open("queue_gap")?.insert(&[("class_id", &class_id), ("gaps", &gaps)]);
     }
     Ok(())
 }

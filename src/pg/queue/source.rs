@@ -1,5 +1,7 @@
 //! A source and its field classes, as the queue's functions read them.
 
+use pgrx::pg_extern;
+
 use crate::model::error::{Error, Kind, Result, invalid};
 use crate::model::queue::bucket::check_cost;
 use crate::model::queue::rules::{Feed, Rules};
@@ -11,16 +13,15 @@ use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::profile::with_zone;
 use crate::pg::shards;
 use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
-use crate::pg::sys::cells::Columns;
-use crate::pg::sys::datum::Value;
+use crate::pg::sys::call::Text;
+use crate::pg::sys::cells::ByName;
+use crate::pg::sys::datum::ToValue;
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::summary::Stored;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
-
-export!(queue_check);
 
 /// The error for a name that no source has. A Citus worker has no sources at all.
 pub fn unknown(name: &str) -> Error {
@@ -66,25 +67,24 @@ pub fn cost_of_a_round(classes: &[Class]) -> f64 {
 impl Source {
     /// The source of this name, or an error.
     pub fn named(name: &str) -> Result<Self> {
-        Self::find("queue_source_name_key", name.into())?.ok_or_else(|| unknown(name))
+        Self::find("queue_source_name_key", &name)?.ok_or_else(|| unknown(name))
     }
 
     /// `None` if it has been dropped.
     pub fn with_id(id: i32) -> Result<Option<Self>> {
-        Self::find("queue_source_pkey", id.into())
+        Self::find("queue_source_pkey", &id)
     }
 
     /// Its field classes, by name.
     pub fn classes(&self) -> Result<Vec<Class>> {
         let table = Table::own("queue_class")?;
-        let mut cursor = table.cursor("queue_class_source_id_field_class_key", 1)?;
-        cursor.seek(&[self.id.into()]).map(|row| self.class(row)).collect()
+        table.cursor("queue_class_source_id_field_class_key", 1)?.map(&[&self.id], |row| self.class(row))
     }
 
     /// Reads a row of `queue_class`.
     fn class(&self, row: Row<'_>) -> Result<Class> {
-        let name: String = row.get(2)?;
-        Ok(Class { id: row.get(0)?, items: row.get(3)?, cost: self.cost(&name), name })
+        let name: String = row.get("field_class")?;
+        Ok(Class { id: row.get("class_id")?, items: row.get("items")?, cost: self.cost(&name), name })
     }
 
     /// `None` if no item of that class was ever tracked.
@@ -100,11 +100,11 @@ impl Source {
     /// The rules for one of its classes at `at`. `round` shares out the allowance until there is a plan.
     pub fn rules(&self, class: &Class, round: f64, at: Timestamp) -> Result<Rules> {
         let table = Table::own("queue_feed")?;
-        let (mut prior, mut learnt) = (None, None);
-        if let Some(row) = table.cursor("queue_feed_pkey", 1)?.seek(&[class.id.into()]).next() {
-            prior = row.get::<Option<f64>>(1)?.zip(row.get(2)?).map(|(mean, shape)| Gamma { mean, shape });
-            learnt = weights(row.get(3)?)?;
-        }
+        let feed = table.cursor("queue_feed_pkey", 1)?.first(&[&class.id], |row| {
+            let prior = row.get::<Option<f64>>("mean_rate")?.zip(row.get("shape")?);
+            Ok((prior.map(|(mean, shape)| Gamma { mean, shape }), weights(row.get("profile")?)?))
+        });
+        let (prior, learnt) = feed?.unwrap_or_default();
         let (week, zone) = self.pinned.or(learnt).unwrap_or(([1.0; HOURS], self.zone));
         let feed = Feed { prior, week, pinned: self.pinned.is_some(), offset: zone.offset(at).0 };
         let mut rules = Rules::new(self.settings, feed, class.cost, round);
@@ -114,26 +114,38 @@ impl Source {
     }
 
     /// Looks a source up in one of its unique indexes.
-    fn find(index: &str, key: Value<'_>) -> Result<Option<Self>> {
+    fn find(index: &str, key: &dyn ToValue) -> Result<Option<Self>> {
         let table = Table::own("queue_source")?;
-        table.cursor(index, 1)?.seek(&[key]).next().map(Self::read).transpose()
+        table.cursor(index, 1)?.first(&[key], Self::read)
     }
 
     /// Reads a row of `queue_source`.
     fn read(row: Row<'_>) -> Result<Self> {
-        let mut row = Columns::of(row);
-        let (id, name, per_second, burst) = (row.take()?, row.take()?, row.take()?, row.take()?);
-        let per_day = row.take::<Option<f64>>()?.unwrap_or(f64::INFINITY);
-        let (max_interval, min_interval) = (row.take()?, row.take()?);
-        let allowance = Allowance { per_second, burst, per_day, reserve: row.take()? };
-        let costs = match row.take()? {
+        let mut row = ByName::of(row);
+        let (id, name, per_second, burst) =
+            (row.get("source_id")?, row.get("name")?, row.get("requests_per_second")?, row.get("burst")?);
+        let per_day = row.get::<Option<f64>>("requests_per_day")?.unwrap_or(f64::INFINITY);
+        let (max_interval, min_interval) = (row.get("max_interval")?, row.get("min_interval")?);
+        let allowance = Allowance { per_second, burst, per_day, reserve: row.get("reserve")? };
+        let costs = match row.get("costs")? {
             Json::Object(costs) => read_costs(costs, &allowance)?,
             _ => Vec::new(),
         };
-        let (zone, group_pattern) = (TimeZone::named(row.take()?)?, row.take()?);
-        let (half_life, demand_window, absence_ttl) = (row.take()?, row.take()?, row.take()?);
-        let (max_conditional, retry_deadline, threshold, window) = (row.take()?, row.take()?, row.take()?, row.take()?);
-        let tripping = Tripping { threshold, window, min_calls: row.take::<i32>()?.into(), cooldown: row.take()? };
+        let (zone, group_pattern) = (TimeZone::named(row.get("time_zone")?)?, row.get("group_pattern")?);
+        let (half_life, demand_window, absence_ttl) =
+            (row.get("half_life")?, row.get("demand_window")?, row.get("absence_ttl")?);
+        let (max_conditional, retry_deadline, threshold, window) = (
+            row.get("max_conditional")?,
+            row.get("retry_deadline")?,
+            row.get("breaker_threshold")?,
+            row.get("breaker_window")?,
+        );
+        let tripping = Tripping {
+            threshold,
+            window,
+            min_calls: row.get::<i32>("breaker_min_calls")?.into(),
+            cooldown: row.get("breaker_cooldown")?,
+        };
         let settings = Settings {
             allowance,
             tripping,
@@ -144,9 +156,10 @@ impl Source {
             max_conditional,
             retry_deadline,
         };
-        let probe = row.take::<Option<String>>()?.zip(Some(row.take()?));
-        let (set_at, planned_at, price, absence_interval) = (row.take()?, row.take()?, row.take()?, row.take()?);
-        let pinned = weights(row.take()?)?;
+        let probe = row.get::<Option<String>>("probe_key")?.zip(Some(row.get("probe_field_class")?));
+        let (set_at, planned_at, price, absence_interval) =
+            (row.get("set_at")?, row.get("planned_at")?, row.get("price")?, row.get("absence_interval")?);
+        let pinned = weights(row.get("profile")?)?;
         Ok(Self {
             id,
             name,
@@ -169,7 +182,7 @@ impl Source {
 fn read_costs(costs: Container<'_>, allowance: &Allowance) -> Result<Vec<(String, f64)>> {
     let read = |(name, cost): (&str, Json<'_>)| {
         let Json::Number(number) = cost else {
-            return Err(invalid(&format!("the cost of \"{name}\""), "a number", cost.text()));
+            return Err(invalid(&format!("the cost of \"{name}\""), "a number", &cost.text()));
         };
         let cost = number.text().parse().unwrap_or(f64::NAN);
         check_cost(allowance, cost).map(|()| (name.to_owned(), cost))
@@ -183,7 +196,8 @@ fn weights(profile: Option<Stored<'_, Profile>>) -> Result<Option<([f64; HOURS],
 }
 
 /// Reading a source checks what SQL cannot: its time zone and its costs.
-fn queue_check(name: &str, at: Option<Timestamp>) -> Result<()> {
+#[pg_extern(sql = false)]
+fn queue_check(name: Text, at: Option<Timestamp>) -> SqlResult<()> {
     write_time(at)?;
-    Source::named(name).map(drop)
+    Ok(Source::named(&name).map(drop)?)
 }

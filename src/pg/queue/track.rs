@@ -1,17 +1,18 @@
 //! `track`, `untrack` and `note_reads`: which items there are, and how much each matters.
 
+use pgrx::pg_extern;
+
 use super::gate::Report;
 use super::source::{self, Source};
 use crate::model::error::{Kind, Result, invalid, required, show};
 use crate::model::names::check_length;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
-use crate::pg::sys::call::export;
+use crate::pg::sys::call::{AnyArg, Text};
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::spi::Query;
-
-export!(track, untrack, note_reads);
 
 const MOST_CLASSES: usize = 200;
 const HEAVIEST: f64 = 1e12;
@@ -51,20 +52,21 @@ const DELETE_ITEMS: &str = "
     SELECT count(*) FROM gone";
 
 /// Refuses NULL keys, and keys too long to index.
-fn check_keys(keys: Value<'_>) -> Result<()> {
-    let keys: Vec<&str> = required(keys.get()?, "keys")?;
-    keys.into_iter().try_for_each(|key| check_length("key", key))
+fn checked_keys(keys: AnyArg<'_>) -> Result<Value<'_>> {
+    let texts: Vec<&str> = required(keys.value().get()?, "keys")?;
+    texts.into_iter().try_for_each(|key| check_length("key", key)).map(|()| keys.value())
 }
 
 /// Adds the keys that are new, and sets the weight of all.
-fn track(source: &str, keys: Value<'_>, field_class: &str, weight: Option<f64>, at: Option<Timestamp>) -> Result<i64> {
-    let (source, weight, at) = (Source::named(source)?, weight.unwrap_or(1.0), write_time(at)?);
+#[pg_extern(sql = false)]
+fn track(source: Text, keys: AnyArg, field_class: Text, weight: Option<f64>, at: Option<Timestamp>) -> SqlResult<i64> {
+    let (source, weight, at) = (Source::named(&source)?, weight.unwrap_or(1.0), write_time(at)?);
     if !(0.0..=HEAVIEST).contains(&weight) {
-        return Err(invalid("weight", "from 0 to 1e12", &show(weight)));
+        raise(invalid("weight", "from 0 to 1e12", &show(weight)));
     }
-    check_keys(keys)?;
-    let class_id = ensure_class(&source, field_class)?;
-    let (allowance, cost) = (source.settings.allowance, source.cost(field_class));
+    let keys = checked_keys(keys)?;
+    let class_id = ensure_class(&source, &field_class)?;
+    let (allowance, cost) = (source.settings.allowance, source.cost(&field_class));
     Query::volatile(SET_WEIGHT).bind(class_id).bind(keys).bind(weight).run();
     let insert = Query::volatile(INSERT_ITEMS).bind(source.id).bind(class_id).bind(keys).bind(weight).bind(at);
     let items = insert.bind((allowance.burst / cost).floor()).bind(cost / allowance.per_second).run() as i64;
@@ -100,10 +102,11 @@ fn ensure_class(source: &Source, field_class: &str) -> Result<i32> {
 }
 
 /// Removes the keys that are tracked. Their tickets lapse.
-fn untrack(source: &str, keys: Value<'_>, field_class: &str) -> Result<i64> {
-    let source = Source::named(source)?;
-    check_keys(keys)?;
-    let Some(class) = source.class_named(field_class)? else { return Ok(0) };
+#[pg_extern(sql = false)]
+fn untrack(source: Text, keys: AnyArg, field_class: Text) -> SqlResult<i64> {
+    let source = Source::named(&source)?;
+    let keys = checked_keys(keys)?;
+    let Some(class) = source.class_named(&field_class)? else { return Ok(0) };
     let delete = Query::volatile(DELETE_ITEMS).bind(source.id).bind(class.id).bind(keys);
     let items: i64 = delete.first(|row| row.get(0))?.unwrap_or(0);
     if items > 0 {
@@ -113,11 +116,12 @@ fn untrack(source: &str, keys: Value<'_>, field_class: &str) -> Result<i64> {
 }
 
 /// Appends one row. Keys that are not tracked count for nothing.
-fn note_reads(source: &str, keys: Value<'_>, field_class: &str, at: Option<Timestamp>) -> Result<()> {
-    let (source, at) = (Source::named(source)?, write_time(at)?);
-    check_keys(keys)?;
-    if let Some(class) = source.class_named(field_class)? {
-        Heap::open("queue_read")?.insert(&[class.id.into(), at.into(), keys, None::<Vec<i64>>.into()]);
+#[pg_extern(sql = false)]
+fn note_reads(source: Text, keys: AnyArg, field_class: Text, at: Option<Timestamp>) -> SqlResult<()> {
+    let (source, at) = (Source::named(&source)?, write_time(at)?);
+    let keys = checked_keys(keys)?;
+    if let Some(class) = source.class_named(&field_class)? {
+        Heap::open("queue_read")?.insert(&[("class_id", &class.id), ("at", &at), ("keys", &keys)]);
     }
     Ok(())
 }

@@ -8,10 +8,9 @@ use crate::model::error::Result;
 use crate::model::rate::history::{Entry, Feed, Item, Step, Window};
 use crate::model::time::Timestamp;
 use crate::pg::guard::layout::{Column, Columns, Guard};
-use crate::pg::sys::backend::as_extension_owner;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::maintenance::as_maintenance;
+use crate::pg::sys::role::{as_extension_owner, as_maintenance};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
@@ -72,7 +71,7 @@ fn read_rows(table: &Table, guard: &Guard) -> Result<Items> {
         for row in rows {
             let row = Selection { columns: &columns, cells: Cells::from(*row) };
             let item = Item { as_of: guard.dates(&row)?.as_of(), live: guard.is_live(&row)?, entries: Vec::new() };
-            items.add(&guard.source_of(&row)?, guard.key_json(&row)?.text().into(), item);
+            items.add(&guard.source_of(&row)?, guard.key_json(row.cells.memory(), &row)?.text().into(), item);
         }
         progress.advance(rows.len());
         Ok(())

@@ -1,5 +1,7 @@
 //! `learn`: reads a guard's history, fits each bucket, and replaces the stored rates.
 
+use pgrx::pg_extern;
+
 use super::history::{self, Source};
 use super::progress::Progress;
 use crate::model::error::{Kind, Result};
@@ -9,31 +11,40 @@ use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
-use crate::pg::sys::backend::{as_extension_owner, check_for_interrupts, wall_time};
-use crate::pg::sys::call::export;
-use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::backend::{check_for_interrupts, wall_time};
+use crate::pg::sys::call::{NotNull, Text};
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
+use crate::pg::sys::spool::Spool;
 use crate::pg::sys::summary::Built;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
-
-export!(learn);
 
 const DEFAULT_HISTORY: Span = Span::seconds(28 * 86_400);
 const BATCH: usize = 1_000;
 
 /// Learns every bucket of a table, and returns the number of rates.
-fn learn(target: Oid, history: Option<Span>, at: Option<Timestamp>, time_zone: Option<&str>) -> Result<i64> {
+#[pg_extern(sql = false)]
+fn learn(
+    target: NotNull<Oid>,
+    history: Option<Span>,
+    at: Option<Timestamp>,
+    time_zone: Option<Text>,
+) -> SqlResult<i64> {
     let window = Window::new(history.unwrap_or(DEFAULT_HISTORY), at.unwrap_or_else(wall_time))?;
-    let named_zone = time_zone.map(TimeZone::named).transpose()?;
-    let table = Table::open(target)?;
+    let named_zone = time_zone.as_deref().map(TimeZone::named).transpose()?;
+    let table = Table::open(target.0)?;
     if !table.is_owned() {
-        return Err(Kind::InsufficientPrivilege
-            .error(format!("must be owner of table \"{}\" to learn its rates", table.name()))
-            .hint("Run this as the table's owner, or leave it to freshness.maintain()."));
+        raise(
+            Kind::InsufficientPrivilege
+                .error(format!("must be owner of table \"{}\" to learn its rates", table.name()))
+                .hint("Run this as the table's owner, or leave it to freshness.maintain()."),
+        );
     }
     let guard = lookup::required(&table)?;
     let zone = as_extension_owner(|| begin(&table, &guard, window.end, named_zone))?;
@@ -77,7 +88,6 @@ fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZon
 /// Where one run's results go.
 struct Store {
     guard_id: i64,
-    buckets: Heap,
     rates: Heap,
     next_bucket: i64,
     scratch: Scratch,
@@ -93,7 +103,6 @@ impl Store {
         let next_bucket = Query::volatile(sql).bind(guard.id()).first(|row| row.get(0))?.unwrap_or_default();
         Ok(Self {
             guard_id: guard.id(),
-            buckets: Heap::open("learnt_bucket")?,
             rates: Heap::open("learnt_rate")?,
             next_bucket,
             scratch: Scratch::new(),
@@ -106,31 +115,43 @@ impl Store {
         let live = (0..source.keys.len()).filter(|&item| source.feed.items[item].live);
         let mut live: Vec<(i64, usize)> = live.map(|item| (key_hash(&source.keys[item]), item)).collect();
         live.sort_unstable();
-        let (guard_id, number) = (Value::from(self.guard_id), Value::from(self.next_bucket));
+        let number = self.next_bucket;
         self.next_bucket += 1;
         for batch in live.chunks(BATCH) {
             check_for_interrupts();
-            let row = |&(hash, item): &(i64, usize)| {
-                let estimate = bucket.estimate(item);
-                let [rate, low, high] = figures(estimate);
-                let saturated = estimate.is_some_and(|estimate| estimate.saturated).into();
-                let key = Json::parse(&source.keys[item])?.into();
-                Ok([guard_id, number, hash.into(), (item as i64).into(), rate, low, high, saturated, key])
-            };
-            self.scratch
-                .run(|| batch.iter().map(row).collect::<Result<Vec<_>>>().map(|rows| self.rates.append(&rows)))?;
+            self.scratch.run(|memory| {
+                let mut rows = Spool::default();
+                for &(hash, item) in batch {
+                    let estimate = bucket.estimate(item);
+                    let [rate, low, high] = figures(estimate);
+                    rows.push(&[
+                        ("guard_id", &self.guard_id),
+                        ("bucket", &number),
+                        ("key_hash", &hash),
+                        ("item", &(item as i64)),
+                        ("rate", &rate),
+                        ("low", &low),
+                        ("high", &high),
+                        ("saturated", &estimate.is_some_and(|estimate| estimate.saturated)),
+                        ("key", &Json::parse(memory, &source.keys[item])?),
+                    ]);
+                }
+                rows.append_to(&self.rates);
+                Result::<()>::Ok(())
+            })?;
             self.progress.advance(batch.len());
         }
-        self.scratch.run(|| {
-            let ([rate, low, high], items) = (figures(bucket.newcomer), (live.len() as i64).into());
-            let (source, profile) = (source.name.as_str().into(), Built::<Profile>::new(bucket.profile.0).into());
-            self.buckets.insert(&[guard_id, number, items, rate, low, high, source, field_class.into(), profile]);
-        });
+        let sql = "INSERT INTO freshness.learnt_bucket (guard_id, bucket, items, rate, low, high, source, field_class, profile)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let query = Query::volatile(sql).bind(self.guard_id).bind(number).bind(live.len() as i64);
+        let query = figures(bucket.newcomer).into_iter().fold(query, Query::bind);
+        let query = query.bind(source.name.as_str()).bind(field_class).bind(Built::<Profile>::new(bucket.profile.0));
+        self.scratch.run(|_| as_extension_owner(|| query.run()));
         Ok(())
     }
 }
 
 /// The columns rate, low and high.
-fn figures<'a>(estimate: Option<Estimate>) -> [Value<'a>; 3] {
-    estimate.map_or([None; 3], |estimate| [estimate.rate, estimate.low, estimate.high].map(Some)).map(Value::from)
+fn figures(estimate: Option<Estimate>) -> [Option<f64>; 3] {
+    estimate.map_or([None; 3], |estimate| [estimate.rate, estimate.low, estimate.high].map(Some))
 }

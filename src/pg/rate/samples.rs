@@ -1,85 +1,81 @@
 //! `hazard_from_samples`: keeps a group's readings, and sorts them at its end.
 
+use pgrx::pg_extern;
+
 use crate::model::error::{Error, Kind, Result};
 use crate::model::rate::hazard::Hazard;
 use crate::model::rate::samples::{Harm, summarise};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::check_for_interrupts;
-use crate::pg::sys::call::{Any, Call, export};
+use crate::pg::sys::call::{AnyArg, Text};
 use crate::pg::sys::datum::type_name;
-use crate::pg::sys::samples::{Order, Reading, Samples};
+use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::samples::{Samples, Scale};
 use crate::pg::sys::summary::Built;
-
-export!(samples_step, samples_final);
 
 /// A group with fewer readings is finished too soon to be worth cancelling.
 const LONG: usize = 1_000;
 
-/// What the first row of a group fixes.
-#[derive(Clone, Copy)]
-struct Settings {
-    harm: Harm,
-    zero: Option<Reading>,
+/// Keeps one reading, for any harm.
+#[pg_extern(sql = false)]
+#[inline(always)]
+fn samples_step<'a>(
+    state: Samples<'a, Harm>,
+    observed_at: Option<Timestamp>,
+    value: AnyArg<'a>,
+) -> SqlResult<Samples<'a, Harm>> {
+    harm_step(state, observed_at, value, None)
 }
 
 /// Keeps one reading. One with no time is skipped.
-#[inline]
-fn samples_step<'a>(
-    call: Call<'a>,
-    state: Option<Samples<'a, Settings>>,
+#[pg_extern(sql = false)]
+#[inline(always)]
+fn harm_step<'a>(
+    mut state: Samples<'a, Harm>,
     observed_at: Option<Timestamp>,
-    value: Any<'a>,
-    harm: Option<&str>,
-) -> Result<Samples<'a, Settings>> {
-    let asked = harm.map(Harm::parse).transpose()?.unwrap_or_default();
-    let mut samples = match state {
-        Some(samples) if samples.settings().1.harm == asked => samples,
-        Some(_) => return Err(mixed_harms(harm)),
-        None => start(call, value, asked)?,
-    };
-    match observed_at {
-        Some(at) if at.is_finite() => samples.push(at, value)?,
-        Some(at) => return Err(infinite_time(at)),
-        None => {}
+    value: AnyArg<'a>,
+    harm: Option<Text<'a>>,
+) -> SqlResult<Samples<'a, Harm>> {
+    let asked = harm.as_deref().map(Harm::parse).transpose()?.unwrap_or_default();
+    if state.push(observed_at, value, |scale| check_type(scale, value, asked))? != asked {
+        raise(mixed_harms(harm.as_deref()));
     }
-    Ok(samples)
+    match observed_at {
+        Some(at) if !at.is_finite() => raise(infinite_time(at)),
+        _ => Ok(state),
+    }
 }
 
-/// Checks that the type of `value` can show this harm, and makes the group's state.
-fn start<'a>(call: Call<'a>, value: Any<'a>, harm: Harm) -> Result<Samples<'a, Settings>> {
-    let (order, zero) = call.with_site(|site: &mut Option<(Order, Option<Reading>)>| {
-        *site.get_or_insert_with(|| {
-            let order = Order::of(value);
-            (order, order.zero(call))
-        })
-    });
+/// Checks that the type of `value` can show this harm.
+fn check_type(scale: &Scale<'_>, value: AnyArg<'_>, harm: Harm) -> Result<Harm> {
     let lacks = |what: &str, hint: &str| {
         Kind::DatatypeMismatch.error(format!("type {} has no {what}", type_name(value.type_oid()))).hint(hint)
     };
     match harm {
-        Harm::Rise | Harm::Fall if !order.is_defined() => {
+        Harm::Rise | Harm::Fall if !scale.is_ordered() => {
             Err(lacks("order", "For harm 'rise' or 'fall', pass a value that can be sorted."))
         }
-        Harm::ToZero if zero.is_none() => Err(lacks("zero", "For harm 'to_zero', pass a number or a boolean.")),
-        _ => Samples::new(call, order, Settings { harm, zero }),
+        Harm::ToZero if scale.zero().is_none() => Err(lacks("zero", "For harm 'to_zero', pass a number or a boolean.")),
+        _ => Ok(harm),
     }
 }
 
 /// Sorting changes nothing that a later row depends on, so this may run again, as in a window.
-fn samples_final(state: Option<Samples<'_, Settings>>) -> Result<Built<Hazard>> {
-    let Some(mut samples) = state else { return Ok(Built::new(Hazard::default().0)) };
-    let (order, Settings { harm, zero }) = samples.settings();
-    let readings = samples.as_mut_slice();
-    let long = readings.len() > LONG;
-    readings.sort_unstable_by_key(|&(at, _)| {
-        long.then(check_for_interrupts);
-        at
+#[pg_extern(sql = false)]
+fn samples_final(mut state: Samples<'_, Harm>) -> SqlResult<Built<Hazard>> {
+    let hazard = state.read(|harm, scale, readings| {
+        let long = readings.len() > LONG;
+        readings.sort_unstable_by_key(|&(at, _)| {
+            long.then(check_for_interrupts);
+            at
+        });
+        let compare = |one, other| {
+            long.then(check_for_interrupts);
+            scale.compare(one, other)
+        };
+        summarise(readings, harm, scale.zero(), compare)
     });
-    let compare = |one, other| {
-        long.then(check_for_interrupts);
-        order.compare(one, other)
-    };
-    Ok(Built::new(summarise(readings, harm, zero, compare)?.0))
+    Ok(Built::new(hazard.transpose()?.unwrap_or_default().0))
 }
 
 /// The error for rows of one group that name different harms.

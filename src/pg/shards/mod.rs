@@ -1,15 +1,12 @@
 //! More than one machine: what Citus or postgres_fdw has made of this server and its tables.
 
 use crate::model::error::{Error, Kind, Result};
-use crate::pg::sys::backend::as_extension_owner;
-use crate::pg::sys::call::export;
+use crate::pg::sys::backend::setting;
 use crate::pg::sys::datum::Oid;
-use crate::pg::sys::snapshot::catalog_exists;
+use crate::pg::sys::extension::catalog_exists;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::transaction::setting;
-
-export!(is_distributed, require_undistributed, require_coordinator);
 
 /// Whether this database has Citus.
 fn has_citus() -> bool {
@@ -78,4 +75,28 @@ pub fn require_own_time_zone() -> Result<()> {
     Err(Kind::Unsupported
         .error("a shard does not know your connection's time zone")
         .hint("Name the time zone, in the last argument."))
+}
+
+/// The same checks, for the extension's SQL.
+mod sql {
+    use pgrx::pg_extern;
+
+    use crate::pg::sys::call::Text;
+    use crate::pg::sys::datum::Oid;
+    use crate::pg::sys::error::SqlResult;
+
+    #[pg_extern(sql = false)]
+    fn is_distributed(table: Oid) -> SqlResult<bool> {
+        Ok(super::is_distributed(table)?)
+    }
+
+    #[pg_extern(sql = false)]
+    fn require_undistributed(table: Oid, action: Text) -> SqlResult<()> {
+        Ok(super::require_undistributed(table, &action)?)
+    }
+
+    #[pg_extern(sql = false)]
+    fn require_coordinator(action: Text) -> SqlResult<()> {
+        Ok(super::require_coordinator(&action)?)
+    }
 }

@@ -1,10 +1,10 @@
-//! The state of this connection: clocks, cancellation, random numbers and whose rights are in force.
+//! The state of this connection: clocks, cancellation and random numbers. These run for each row, and pgrx's guard
+//! would cost more than they do.
 
-use std::cell::RefCell;
+use std::ffi::CStr;
 
 use pgrx::pg_sys;
 
-use super::datum::Oid;
 use super::text;
 use crate::model::error::Result;
 use crate::model::time::Timestamp;
@@ -79,73 +79,13 @@ pub fn random_id() -> i64 {
     (id >> 1).max(1) as i64
 }
 
-/// `current_user`.
-pub fn current_user() -> Oid {
-    // SAFETY: it reads a variable.
-    unsafe { pg_sys::GetUserId() }
-}
-
-/// `session_user`.
-pub fn session_user_name() -> String {
-    // SAFETY: a catalog look-up that returns a C string.
-    unsafe { text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetSessionUserId(), false)) }.to_owned()
-}
-
-/// The extension's schema.
-pub fn schema() -> Oid {
-    // SAFETY: a catalog look-up.
-    unsafe { pg_sys::get_namespace_oid(c"freshness".as_ptr(), false) }
-}
-
-/// One of the extension's tables or indexes.
-pub fn own_relation(name: &str) -> Oid {
-    thread_local! {
-        static KNOWN: RefCell<Vec<(String, u64, Oid)>> = const { RefCell::new(Vec::new()) };
-    }
-    let now = super::invalidation::changes();
-    let current = |known: &Vec<(String, u64, Oid)>| {
-        known.iter().find(|(other, at, _)| *at == now && other == name).map(|found| found.2)
-    };
-    KNOWN.with_borrow(current).unwrap_or_else(|| {
-        // SAFETY: a catalog look-up.
-        let oid = unsafe { pg_sys::get_relname_relid(text::c_string(name), schema()) };
-        KNOWN.with_borrow_mut(|known| {
-            known.retain(|&(_, at, _)| at == now);
-            known.push((name.to_owned(), now, oid));
-        });
-        oid
-    })
-}
-
-/// Runs `body` as a SECURITY DEFINER function would: as the extension's owner, with a safe `search_path`.
-///
-/// Never query a user's table inside: its triggers, policies and domains would run with those rights.
-pub fn as_extension_owner<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: the steps of `fmgr_security_definer`. If `body` unwinds, the abort restores the user and the settings.
+/// A setting's value, unless it is unset or empty.
+pub fn setting(name: &CStr) -> Option<String> {
+    // SAFETY: it returns a C string or null.
     unsafe {
-        let cache = pg_sys::SysCacheIdentifier::RELOID as i32;
-        let table = pg_sys::SearchSysCache1(cache, own_relation("change_entry").into());
-        assert!(!table.is_null(), "the extension's tables are missing");
-        let owner = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(table)).relowner;
-        pg_sys::ReleaseSysCache(table);
-
-        let (mut user, mut context) = (Oid::INVALID, 0);
-        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
-        pg_sys::SetUserIdAndSecContext(owner, context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32);
-        let level = pg_sys::NewGUCNestLevel();
-        pg_sys::set_config_option(
-            c"search_path".as_ptr(),
-            c"pg_catalog, pg_temp".as_ptr(),
-            pg_sys::GucContext::PGC_USERSET,
-            pg_sys::GucSource::PGC_S_SESSION,
-            pg_sys::GucAction::GUC_ACTION_SAVE,
-            true,
-            0,
-            false,
-        );
-        let result = body();
-        pg_sys::AtEOXact_GUC(true, level);
-        pg_sys::SetUserIdAndSecContext(user, context);
-        result
+        pg_sys::GetConfigOption(name.as_ptr(), true, false)
+            .as_ref()
+            .filter(|&&first| first != 0)
+            .map(|value| text::from_c(value))
     }
 }

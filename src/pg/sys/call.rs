@@ -1,109 +1,258 @@
-//! Calls from SQL to plain Rust functions.
+//! Our types as the arguments and results of `#[pg_extern]` functions.
 //!
-//! `export!(f)` makes `f` callable as `'freshness_f'`. As in C, its SQL declaration must match its Rust arguments.
+//! pgrx's own serve for numbers, booleans, OIDs, bytes and ranges, but answer a NULL with XX000: unless the function
+//! is STRICT, take them in an `Option` or a [`NotNull`]. Ours raise 22004 with the argument's name.
 
-use std::marker::PhantomData;
+use std::any::TypeId;
+use std::cell::RefCell;
+use std::ops::Deref;
 
+use pgrx::callconv::{Arg, ArgAbi};
+use pgrx::pg_catalog::pg_proc::PgProc;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
+pub(super) use pgrx::pgrx_sql_entity_graph::metadata::{self, SqlMappingRef};
 
-use super::datum::{FromDatum, IntoDatum, Value};
-use super::{error, memory, text};
-use crate::model::error::{Error, Result, required};
+use super::datum::{FromDatum, IntoDatum, Name, TimeOfDay, Value};
+use super::error::raise;
+use super::memory::{self, Memory};
+use crate::model::error::missing;
+use crate::model::time::{Span, Timestamp};
+
+/// Tells pgrx a type's name in SQL, which `tests/test_signatures.py` holds against the catalog.
+macro_rules! sql_type {
+    ([$($generics:tt)*] $type:ty, $name:literal) => {
+        sql_type!([$($generics)*] $type, Ok($crate::pg::sys::call::SqlMappingRef::As($name)));
+    };
+    ([$($generics:tt)*] $type:ty, $mapping:expr) => {
+        const _: () = {
+            use $crate::pg::sys::call::metadata::*;
+            // SAFETY: the name is that of the type's datums.
+            unsafe impl<$($generics)*> SqlTranslatable for $type {
+                const TYPE_IDENT: &'static str = stringify!($type);
+                const TYPE_ORIGIN: TypeOrigin = TypeOrigin::External;
+                const ARGUMENT_SQL: Result<SqlMappingRef, ArgumentError> = $mapping;
+                const RETURN_SQL: Result<ReturnsRef, ReturnsError> = match Self::ARGUMENT_SQL {
+                    Ok(mapping) => Ok(ReturnsRef::One(mapping)),
+                    Err(_) => Err(ReturnsError::Datum),
+                };
+            }
+        };
+    };
+}
+
+/// Makes a type an argument, read from the call of lifetime `'a` and its position. A `virtual` one has none in SQL.
+macro_rules! argument {
+    ([$($generics:tt)*] $type:ty) => {
+        argument!([$($generics)*] $type, |call, position| call.read(position));
+    };
+    (virtual [$($generics:tt)*] $type:ty, |$call:ident| $read:expr) => {
+        sql_type!([$($generics)*] $type, Ok(SqlMappingRef::Skip));
+        argument!([$($generics)*] $type, |$call, _position| $read, fn is_virtual_arg() -> bool { true });
+    };
+    ([$($generics:tt)*] $type:ty, |$call:ident, $position:ident| $read:expr $(, $more:item)?) => {
+        // SAFETY: each use reads a datum of the type that `sql_type!` names.
+        unsafe impl<$($generics)*> pgrx::callconv::ArgAbi<'a> for $type {
+            #[inline(always)]
+            unsafe fn unbox_arg_unchecked(argument: pgrx::callconv::Arg<'_, 'a>) -> Self {
+                let $position = argument.index();
+                // SAFETY: the SQL declaration has this type there.
+                unsafe {
+                    let $call = $crate::pg::sys::call::Call::of(argument);
+                    $read
+                }
+            }
+            $($more)?
+        }
+    };
+}
+
+/// Makes a type a result, given its datum or `None` for NULL.
+macro_rules! result {
+    ([$($generics:tt)*] $type:ty) => {
+        result!([$($generics)*] $type, |value| $crate::pg::sys::memory::with_current(|memory| value.to_datum(memory)));
+    };
+    ([$($generics:tt)*] $type:ty, |$value:ident| $datum:expr) => {
+        // SAFETY: each use gives a datum of the type that `sql_type!` names, in memory that outlives the call.
+        unsafe impl<$($generics)*> pgrx::callconv::BoxRet for $type {
+            #[inline(always)]
+            unsafe fn box_into<'c>(self, call: &mut pgrx::callconv::FcInfo<'c>) -> pgrx::datum::Datum<'c> {
+                let $value = self;
+                match $datum {
+                    // SAFETY: as above.
+                    Some(datum) => unsafe { call.return_raw_datum(datum) },
+                    None => call.return_null(),
+                }
+            }
+        }
+    };
+}
+
+pub(super) use {argument, result, sql_type};
 
 /// The call in progress. A function takes it as an argument that has no SQL counterpart.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub(super) info: FunctionCallInfo,
-    life: PhantomData<&'a ()>,
+    memory: Memory<'a>,
+}
+
+argument!(virtual ['a] Call<'a>, |call| call);
+
+/// What `fn_extra` points to. Each part is null until it is wanted.
+pub(super) struct Site {
+    state: *mut TypeId,
+    pub result: pg_sys::TupleDesc,
 }
 
 impl<'a> Call<'a> {
-    /// An argument's datum; `None` if it is NULL or this declaration does not have it.
+    /// # Safety
+    /// pgrx is reading the call's arguments.
     #[inline(always)]
-    pub(super) fn datum(self, position: usize) -> Option<Datum> {
-        // SAFETY: `info` is live and has `nargs` arguments.
-        unsafe {
-            if position >= (*self.info).nargs as usize {
-                return None;
-            }
-            let argument = (*self.info).args.as_ptr().add(position).read();
-            (!argument.isnull).then_some(argument.value)
-        }
+    pub(super) unsafe fn of(argument: Arg<'_, 'a>) -> Self {
+        // SAFETY: the context in which a function is called outlives the call.
+        unsafe { Self { info: FunctionCallInfo::unbox_arg_unchecked(argument), memory: Memory::current() } }
     }
 
-    /// Runs `body` on state that this call site keeps between rows.
+    /// The context in which the function was called, and in which its result belongs.
+    #[inline(always)]
+    pub fn memory(self) -> Memory<'a> {
+        self.memory
+    }
+
+    /// Runs `body` on state that this call site keeps between rows. It must always be asked for as the same `T`.
     ///
-    /// The state can outlive a statement: PL/pgSQL keeps it for the transaction. A function must always ask for the
-    /// same `T`, and a set-returning or trigger function has a site of its own for each query.
-    #[inline]
+    /// The state can outlive a statement: PL/pgSQL keeps it for the transaction. A set-returning or trigger function
+    /// has a site of its own for each query.
+    #[inline(always)]
     pub fn with_site<T: Default + 'static, R>(self, body: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: `fn_extra` is ours alone, and lives in `fn_mcxt`. PostgreSQL does not re-enter a call site.
-        unsafe {
-            let site = (*self.info).flinfo;
-            if (*site).fn_extra.is_null() {
-                (*site).fn_extra = memory::keep_in((*site).fn_mcxt, T::default()).cast();
+        let site = self.site();
+        // SAFETY: the site is live, and its state is from `keep`.
+        let state = unsafe {
+            if (*site).state.is_null() {
+                (*site).state = self.site_memory().keep(RefCell::<T>::default());
             }
-            body(&mut *(*site).fn_extra.cast::<T>())
+            &*memory::kept::<RefCell<T>>((*site).state)
+        };
+        body(&mut state.borrow_mut())
+    }
+
+    #[inline(always)]
+    pub(super) fn site(self) -> *mut Site {
+        // SAFETY: `fn_extra` is ours alone. It starts null, and zeroes are an empty site.
+        unsafe {
+            let extra = &raw mut (*(*self.info).flinfo).fn_extra;
+            if (*extra).is_null() {
+                *extra = self.new_site();
+            }
+            (*extra).cast()
         }
     }
 
-    /// The error for a NULL where there must be a value, with the argument's declared name.
     #[cold]
-    fn null_argument(self, position: usize) -> Error {
-        // SAFETY: a catalog look-up of the function being called; inputs come first in its list of names.
-        let name = unsafe {
-            let cache = pg_sys::SysCacheIdentifier::PROCOID as i32;
-            let function = pg_sys::SearchSysCache1(cache, (*(*self.info).flinfo).fn_oid.into());
-            let (mut types, mut names, mut modes) = (std::ptr::null_mut(), std::ptr::null_mut(), std::ptr::null_mut());
-            let count = pg_sys::get_func_arg_info(function, &mut types, &mut names, &mut modes) as usize;
-            pg_sys::ReleaseSysCache(function);
-            (!names.is_null() && position < count).then(|| text::from_c(*names.add(position)).to_owned())
-        };
-        let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| format!("argument {}", position + 1));
-        required(None::<std::convert::Infallible>, &name).unwrap_err()
+    fn new_site(self) -> *mut std::ffi::c_void {
+        // SAFETY: the context is live.
+        unsafe { pg_sys::MemoryContextAllocZero(self.site_memory().0, size_of::<Site>()) }
     }
-}
 
-/// What an exported function can take.
-pub trait Argument<'a>: Sized {
-    /// Reads the argument at `position`, and moves past it.
+    pub(super) fn site_memory(self) -> Memory<'a> {
+        // SAFETY: it outlives every call from the site.
+        unsafe { Memory::from_raw((*(*self.info).flinfo).fn_mcxt) }
+    }
+
+    /// An argument's datum; `None` is NULL.
     ///
     /// # Safety
-    /// The SQL declaration has this type there.
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self>;
-}
-
-impl<'a, T: FromDatum<'a>> Argument<'a> for T {
+    /// The call has an argument there.
     #[inline(always)]
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        match call.datum(*position - 1) {
-            // SAFETY: the caller's promise.
-            Some(datum) => unsafe { T::from_datum(datum) },
-            None => T::from_null().ok_or_else(|| call.null_argument(*position - 1)),
+    pub(super) unsafe fn datum(self, position: usize) -> Option<Datum> {
+        // SAFETY: the caller's promise.
+        let argument = unsafe { (*self.info).args.as_ptr().add(position).read() };
+        (!argument.isnull).then_some(argument.value)
+    }
+
+    /// # Safety
+    /// The call has an argument there, of a type that `T` accepts.
+    #[inline(always)]
+    pub(super) unsafe fn read<T: FromDatum<'a>>(self, position: usize) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { T::from_datum(self.required(position), self.memory) }.unwrap_or_else(|error| raise(error))
+    }
+
+    /// # Safety
+    /// The call has an argument there.
+    #[inline(always)]
+    pub(super) unsafe fn required(self, position: usize) -> Datum {
+        #[cold]
+        fn refuse(info: FunctionCallInfo, position: usize) -> ! {
+            // SAFETY: the call is in progress.
+            let function = PgProc::new(unsafe { (*(*info).flinfo).fn_oid });
+            let name = function.and_then(|function| function.proargnames().into_iter().nth(position)?);
+            raise(missing(&name.filter(|name| !name.is_empty()).unwrap_or(format!("argument {}", position + 1))))
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.datum(position) }.unwrap_or_else(|| refuse(self.info, position))
     }
 }
 
-impl<'a> Argument<'a> for Call<'a> {
-    #[inline(always)]
-    unsafe fn take(call: Call<'a>, _: &mut usize) -> Result<Self> {
-        Ok(call)
-    }
-}
+sql_type!([] Name, "name");
+sql_type!([] TimeOfDay, "time");
+sql_type!([] Timestamp, "timestamptz");
+argument!(['a] Timestamp);
+result!([] Timestamp);
+sql_type!([] Span, "interval");
+argument!(['a] Span);
+result!([] Span);
 
-/// A polymorphic argument. Its type takes time to find, so it is found only for those who ask.
+/// An argument that must not be NULL, of a function that is not STRICT.
 #[derive(Clone, Copy)]
-pub struct Any<'a> {
-    pub(super) call: Call<'a>,
-    position: usize,
+pub struct NotNull<T>(pub T);
+
+sql_type!([T: SqlTranslatable] NotNull<T>, T::ARGUMENT_SQL);
+argument!(['a, T: FromDatum<'a>] NotNull<T>, |call, position| NotNull(call.read(position)));
+
+/// A `text` argument. pgrx's `&str` panics at anything but ASCII in a database that is not UTF-8.
+#[derive(Clone, Copy)]
+pub struct Text<'a>(pub &'a str);
+
+sql_type!([] Text<'_>, "text");
+argument!(['a] Text<'a>, |call, position| Text(call.read(position)));
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    #[inline(always)]
+    fn deref(&self) -> &str {
+        self.0
+    }
 }
 
-impl<'a> Any<'a> {
-    /// `None` is NULL.
+impl From<Text<'_>> for String {
+    fn from(text: Text<'_>) -> Self {
+        text.0.to_owned()
+    }
+}
+
+/// A result that is or holds text, in the database's encoding. pgrx's `String` is always stored as UTF-8.
+pub struct Encoded<T>(pub T);
+
+sql_type!([T: SqlTranslatable] Encoded<T>, T::ARGUMENT_SQL);
+result!([T: IntoDatum] Encoded<T>, |value| memory::with_current(|memory| value.0.to_datum(memory)));
+
+/// An argument of any type, or NULL. Its type is looked up only on demand; pgrx's `AnyElement` does so on every call.
+#[derive(Clone, Copy)]
+pub struct AnyArg<'a> {
+    pub(super) call: Call<'a>,
+    pub(super) position: usize,
+}
+
+sql_type!([] AnyArg<'_>, "any");
+argument!(['a] AnyArg<'a>, |call, position| AnyArg { call, position });
+
+impl<'a> AnyArg<'a> {
     #[inline(always)]
     pub(super) fn datum(self) -> Option<Datum> {
-        self.call.datum(self.position)
+        // SAFETY: pgrx gave the position.
+        unsafe { self.call.datum(self.position) }
     }
 
     pub fn type_oid(self) -> pg_sys::Oid {
@@ -113,99 +262,6 @@ impl<'a> Any<'a> {
 
     pub fn value(self) -> Value<'a> {
         // SAFETY: it is of the type that the call gives it.
-        unsafe { Value::from_raw(self.datum(), self.type_oid()) }
+        unsafe { Value::from_raw(self.datum(), self.type_oid(), self.call.memory) }
     }
 }
-
-impl<'a> Argument<'a> for Any<'a> {
-    #[inline(always)]
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        Ok(Self { call, position: *position - 1 })
-    }
-}
-
-/// An argument that is passed on to a query as it is.
-impl<'a> Argument<'a> for Value<'a> {
-    #[inline]
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        // SAFETY: any type will do.
-        unsafe { Any::take(call, position) }.map(Any::value)
-    }
-}
-
-/// What an exported function can return. `None` is NULL.
-pub trait Output {
-    fn finish(self, call: Call<'_>) -> Option<Datum>;
-}
-
-impl<T: IntoDatum> Output for T {
-    #[inline(always)]
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        self.into_datum()
-    }
-}
-
-/// A Rust function whose arguments, `A`, and result can cross to SQL.
-pub trait Function<'a, A> {
-    /// # Safety
-    /// The SQL declaration matches the Rust one.
-    unsafe fn call(self, call: Call<'a>) -> Result<Option<Datum>>;
-}
-
-/// Implements [`Function`] for each number of arguments up to the one given.
-macro_rules! functions {
-    () => { functions!(@one); };
-    ($first:ident $($rest:ident)*) => { functions!(@one $first $($rest)*); functions!($($rest)*); };
-    (@one $($argument:ident)*) => {
-        impl<'a, Body, Out: Output, $($argument: Argument<'a>),*> Function<'a, ($($argument,)*)> for Body
-        where
-            Body: FnOnce($($argument),*) -> Result<Out>,
-        {
-            #[inline(always)]
-            #[allow(unused, reason = "with no arguments")]
-            unsafe fn call(self, call: Call<'a>) -> Result<Option<Datum>> {
-                let mut position = 0;
-                // SAFETY: the caller's promise.
-                unsafe { Ok(self($($argument::take(call, &mut position)?),*)?.finish(call)) }
-            }
-        }
-    };
-}
-
-functions!(A B C D E F G H I J K L M N O P);
-
-/// The body of every exported symbol.
-///
-/// # Safety
-/// PostgreSQL made the call, through a declaration that matches `function`.
-#[inline(always)]
-pub unsafe fn dispatch<'a, A>(info: &'a FunctionCallInfo, function: impl Function<'a, A>) -> Datum {
-    // SAFETY: the caller's promise; nothing here has a destructor.
-    unsafe {
-        let result = error::enter(|| function.call(Call { info: *info, life: PhantomData }));
-        (**info).isnull = result.is_none();
-        result.unwrap_or(Datum::from(0))
-    }
-}
-
-/// Makes each function callable from SQL as `'freshness_<name>'`.
-macro_rules! export {
-    ($($function:ident),+ $(,)?) => {$(
-        #[allow(unsafe_code)]
-        const _: () = {
-            #[unsafe(export_name = concat!("pg_finfo_freshness_", stringify!($function)))]
-            extern "C" fn exported_info() -> &'static pgrx::pg_sys::Pg_finfo_record {
-                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
-            }
-
-            #[unsafe(export_name = concat!("freshness_", stringify!($function)))]
-            unsafe extern "C-unwind" fn exported_call(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
-                // SAFETY: only PostgreSQL calls this symbol, through the declaration in `sql/`.
-                unsafe { $crate::pg::sys::call::dispatch(&info, $function) }
-            }
-        };
-    )+};
-}
-
-pub(crate) use export;

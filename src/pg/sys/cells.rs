@@ -1,104 +1,118 @@
-//! A row taken apart, so that any column costs one array look-up.
+//! A tuple taken apart once, so that any column costs one array look-up. pgrx walks the tuple for each column.
 
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{FromDatum, Value};
 use super::error::protect;
-use super::memory;
+use super::memory::Memory;
 use super::rows::{Row, Shape};
 use crate::model::error::Result;
 
+unsafe extern "C-unwind" {
+    fn datumGetSize(value: Datum, by_value: bool, len: i32) -> usize;
+    fn datumCopy(value: Datum, by_value: bool, len: i32) -> Datum;
+    // It checks a row value's version, and pgrx does not know that error's SQLSTATE.
+    fn heap_deform_tuple(row: pg_sys::HeapTuple, shape: pg_sys::TupleDesc, datums: *mut Datum, nulls: *mut bool);
+}
+
 #[derive(Clone, Copy)]
 pub struct Cells<'a> {
-    pub shape: Shape<'a>,
-    datums: &'a [Datum],
-    nulls: &'a [bool],
+    shape: Shape<'a>,
+    /// Each has a place for every column.
+    pub(super) datums: *mut Datum,
+    pub(super) nulls: *mut bool,
+    memory: Memory<'a>,
 }
 
 impl<'a> Cells<'a> {
     /// # Safety
     /// `slot` holds a row, and keeps it for `'a`.
     #[inline]
-    pub(super) unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot) -> Self {
+    pub(super) unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot, memory: Memory<'a>) -> Self {
         // SAFETY: `slot_getallattrs`, after which both arrays are filled.
         unsafe {
             let shape = Shape::from_raw((*slot).tts_tupleDescriptor);
             if ((*slot).tts_nvalid as usize) < shape.len() {
                 pg_sys::slot_getsomeattrs_int(slot, shape.len() as i32);
             }
-            Self::from_arrays(shape, (*slot).tts_values, (*slot).tts_isnull)
+            Self { shape, datums: (*slot).tts_values, nulls: (*slot).tts_isnull, memory }
         }
     }
 
-    unsafe fn from_arrays(shape: Shape<'a>, datums: *const Datum, nulls: *const bool) -> Self {
-        use std::slice::from_raw_parts;
-        // SAFETY: the caller passes arrays with a place for each column.
+    /// A row in which every column is NULL.
+    pub(super) fn nulls(shape: Shape<'a>, memory: Memory<'a>) -> Self {
+        let datums = memory.allocate(shape.len() * (size_of::<Datum>() + 1)).cast::<Datum>();
+        // SAFETY: there is room for a datum and a flag for each column.
         unsafe {
-            Self { shape, datums: from_raw_parts(datums, shape.len()), nulls: from_raw_parts(nulls, shape.len()) }
+            let nulls = datums.add(shape.len()).cast::<bool>();
+            nulls.write_bytes(1, shape.len());
+            Self { shape, datums, nulls, memory }
         }
     }
 
     #[inline]
-    pub fn value(self, column: usize) -> Value<'a> {
-        // SAFETY: each datum has its column's type.
-        unsafe { Value::from_raw((!self.nulls[column]).then_some(self.datums[column]), self.shape.type_oid(column)) }
+    pub fn shape(self) -> Shape<'a> {
+        self.shape
     }
 
-    /// A copy of a column in the current memory context, and its size in bytes.
-    pub fn copy<'b>(self, column: usize) -> (Value<'b>, usize) {
-        unsafe extern "C-unwind" {
-            fn datumGetSize(value: Datum, by_value: bool, len: i32) -> usize;
-            fn datumCopy(value: Datum, by_value: bool, len: i32) -> Datum;
-        }
-        let (value, attribute) = (self.value(column), self.shape.attribute(column));
-        let (by_value, len) = (attribute.attbyval, attribute.attlen.into());
-        // SAFETY: the datum has its column's layout.
-        unsafe {
-            let copy = value
-                .datum
-                .map(|datum| protect(|| (datumCopy(datum, by_value, len), datumGetSize(datum, by_value, len))));
-            (Value::from_raw(copy.map(|copy| copy.0), value.type_oid), copy.map_or(0, |copy| copy.1))
-        }
+    /// Memory that lasts as long as the row.
+    #[inline]
+    pub fn memory(self) -> Memory<'a> {
+        self.memory
     }
+
+    #[inline]
+    pub fn value(self, column: usize) -> Value<'a> {
+        let type_oid = self.shape.type_oid(column);
+        // SAFETY: `type_oid` checked the bounds, and each datum has its column's type.
+        unsafe { Value::from_raw((!*self.nulls.add(column)).then(|| *self.datums.add(column)), type_oid, self.memory) }
+    }
+
+    /// A copy of a column, and its size in bytes.
+    pub fn copy(self, memory: Memory<'_>, column: usize) -> (Value<'_>, usize) {
+        let attribute = self.shape.attribute(column);
+        // SAFETY: the value has its column's layout.
+        unsafe { copy(memory, self.value(column), attribute.attbyval, attribute.attlen) }
+    }
+}
+
+/// A copy of a value, and its size in bytes.
+///
+/// # Safety
+/// The value's type has this layout.
+pub(super) unsafe fn copy<'m>(memory: Memory<'m>, value: Value<'_>, by_value: bool, len: i16) -> (Value<'m>, usize) {
+    // SAFETY: the caller's promise.
+    memory.enter(|| unsafe {
+        let copy =
+            |datum| protect(|| (datumCopy(datum, by_value, len.into()), datumGetSize(datum, by_value, len.into())));
+        let (datum, size) = value.datum.map(copy).unzip();
+        (Value::from_raw(datum, value.type_oid, memory), size.unwrap_or(0))
+    })
 }
 
 impl<'a> From<Row<'a>> for Cells<'a> {
     fn from(row: Row<'a>) -> Self {
-        // It checks a row value's version, and pgrx does not know that error's SQLSTATE.
-        unsafe extern "C-unwind" {
-            fn heap_deform_tuple(row: pg_sys::HeapTuple, shape: pg_sys::TupleDesc, into: *mut Datum, nulls: *mut bool);
-        }
-        let len = row.shape.len();
-        let datums = memory::allocate(len * (size_of::<Datum>() + 1)).cast::<Datum>();
-        // SAFETY: there is room for a datum and a flag for each column.
-        unsafe {
-            let nulls = datums.add(len).cast::<bool>();
-            protect(|| heap_deform_tuple(row.tuple, row.shape.desc, datums, nulls));
-            Self::from_arrays(row.shape, datums, nulls)
-        }
+        let cells = Self::nulls(row.shape, row.memory);
+        // SAFETY: the tuple has this shape.
+        unsafe { protect(|| heap_deform_tuple(row.tuple, row.shape.desc, cells.datums, cells.nulls)) };
+        cells
     }
 }
 
-/// A row's columns, read in order.
-pub struct Columns<'a> {
+/// Reads many columns of one of the extension's rows by name. That is quickest in the table's order.
+pub struct ByName<'a> {
     cells: Cells<'a>,
     next: usize,
 }
 
-impl<'a> Columns<'a> {
-    /// Starts at the first column.
+impl<'a> ByName<'a> {
     pub fn of(row: Row<'a>) -> Self {
         Self { cells: row.into(), next: 0 }
     }
 
-    /// The next column.
     #[inline(always)]
-    pub fn take<T: FromDatum<'a>>(&mut self) -> Result<T> {
-        self.next += 1;
+    pub fn get<T: FromDatum<'a>>(&mut self, name: &str) -> Result<T> {
+        self.next = self.cells.shape.own_column(name, self.next) + 1;
         self.cells.value(self.next - 1).get()
-    }
-
-    pub fn skip(&mut self, columns: usize) {
-        self.next += columns;
     }
 }

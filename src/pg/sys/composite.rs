@@ -1,36 +1,29 @@
 //! Arguments of type `record`: reading one, and having the planner pass a few of its columns instead.
+//!
+//! pgrx reads a row value without PostgreSQL's check of its version, and has nothing for planner support.
 
 use std::ffi::{c_char, c_void};
-use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use pgrx::pg_sys::{self, Datum, List, Node, NodeTag};
 
-use super::call::{Argument, Call, Output};
+use super::call::{argument, result, sql_type};
 use super::cells::Cells;
-use super::datum::{FromDatum, Oid};
+use super::datum::{Oid, detoast};
 use super::error::protect;
+use super::memory::Memory;
 use super::rows::{Row, Shape};
 use super::{table, text};
-use crate::model::error::{Result, required};
 
 /// A row of any type.
-pub struct Composite<'a>(*mut pg_sys::HeapTupleHeaderData, PhantomData<&'a ()>);
+pub struct Composite<'a>(pg_sys::HeapTupleHeader, Memory<'a>);
 
-impl FromDatum<'_> for Composite<'_> {
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::RECORDOID
-    }
-
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: a composite value is a varlena, and is whole before its header is asked for.
-        unsafe {
-            let whole = pg_sys::pg_detoast_datum(datum.cast_mut_ptr());
-            Ok(Self(ROW_HEADER.map_or(whole.cast(), |header| protect(|| header(whole.into()))), PhantomData))
-        }
-    }
-}
+sql_type!([] Composite<'_>, "record");
+argument!(['a] Composite<'a>, |call, position| {
+    let whole = detoast::<pg_sys::HeapTupleHeaderData>(call.required(position), call.memory());
+    Composite(ROW_HEADER.map_or(whole, |header| protect(|| header(whole.into()))), call.memory())
+});
 
 type RowHeader = unsafe extern "C-unwind" fn(Datum) -> pg_sys::HeapTupleHeader;
 
@@ -60,7 +53,7 @@ impl Composite<'_> {
             let desc = pg_sys::lookup_rowtype_tupdesc(type_oid, typmod);
             let t_len = pgrx::varsize(self.0.cast()) as u32;
             let mut tuple = pg_sys::HeapTupleData { t_len, t_data: self.0, ..Default::default() };
-            let result = body(Row::from_raw(&mut tuple, Shape::from_raw(desc)).into());
+            let result = body(Row::from_raw(&mut tuple, Shape::from_raw(desc), self.1).into());
             if (*desc).tdrefcount >= 0 {
                 pg_sys::DecrTupleDescRefCount(desc);
             }
@@ -70,42 +63,33 @@ impl Composite<'_> {
 }
 
 /// What the planner asks of a support function.
-pub struct SupportRequest(*mut Node);
+pub struct SupportRequest<'a>(*mut Node, Memory<'a>);
 
-impl<'a> Argument<'a> for SupportRequest {
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        Ok(Self(required(call.datum(*position - 1), "request")?.cast_mut_ptr()))
-    }
-}
+sql_type!([] SupportRequest<'_>, "internal");
+argument!(['a] SupportRequest<'a>, |call, position| SupportRequest(call.required(position).cast_mut_ptr(), call.memory()));
 
 /// A support function's reply: an expression to use instead of the call, or none.
-pub struct Replacement(*mut Node);
+#[derive(Default)]
+pub struct Replacement<'a>(Option<&'a mut Node>);
 
-impl Replacement {
-    pub const NONE: Self = Self(null_mut());
-}
-
-impl Output for Replacement {
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        Some(self.0.into())
-    }
-}
+sql_type!([] Replacement<'_>, "internal");
+result!([] Replacement<'_>, |reply| Some(Datum::from(reply.0.map_or(null_mut(), std::ptr::from_mut))));
 
 /// A call, being planned, whose first argument is a table's alias or a row constructor.
 pub struct RowCall<'a> {
     planner: *mut pg_sys::PlannerInfo,
     call: *mut pg_sys::FuncExpr,
     row: *mut Node,
-    pub row_type: Oid,
-    pub shape: Shape<'a>,
+    row_type: Oid,
+    shape: Shape<'a>,
+    memory: Memory<'a>,
 }
 
-impl SupportRequest {
+impl<'a> SupportRequest<'a> {
     /// The call, if this is a request to simplify it and its row can be taken apart at no cost.
-    pub fn row_call(&self) -> Option<RowCall<'_>> {
+    pub fn row_call(&self) -> Option<RowCall<'a>> {
         // SAFETY: each node is cast as its tag says, and the call has its first argument.
-        unsafe {
+        self.1.enter(|| unsafe {
             if (*self.0).type_ != NodeTag::T_SupportRequestSimplify {
                 return None;
             }
@@ -122,22 +106,33 @@ impl SupportRequest {
             };
             let desc = if divisible { pg_sys::get_expr_result_tupdesc(row, true) } else { null_mut() };
             let row_type = pg_sys::getBaseType(pg_sys::exprType(row));
-            (!desc.is_null()).then(|| RowCall { planner, call, row, row_type, shape: Shape::from_raw(desc) })
-        }
+            (!desc.is_null()).then(|| RowCall {
+                planner,
+                call,
+                row,
+                row_type,
+                shape: Shape::from_raw(desc),
+                memory: self.1,
+            })
+        })
     }
 }
 
-impl RowCall<'_> {
-    pub fn function_name(&self) -> &str {
+impl<'a> RowCall<'a> {
+    pub fn row_type(&self) -> (Oid, Shape<'a>) {
+        (self.row_type, self.shape)
+    }
+
+    pub fn function_name(&self) -> String {
         // SAFETY: the function exists, since it is being called.
         unsafe { text::from_c(pg_sys::get_func_name((*self.call).funcid)) }
     }
 
     /// A call of the extension's function `name`, with `columns` in place of the row. Each is a column of the row,
     /// or `None` for NULL, and the type that the function takes; if a column has another, the call is left as it is.
-    pub fn replace(&self, name: &str, columns: &[(Option<usize>, Oid)]) -> Replacement {
-        // SAFETY: every node is new, or is used once, and has the type that the function declares.
-        unsafe {
+    pub fn replace(self, name: &str, columns: &[(Option<usize>, Oid)]) -> Replacement<'a> {
+        // SAFETY: every node is new, or is used once, and the function is looked up by their types.
+        self.memory.enter(|| unsafe {
             let mut arguments = null_mut();
             for &(column, type_oid) in columns {
                 let null = || Some(pg_sys::makeNullConst(type_oid, -1, Oid::INVALID).cast());
@@ -145,13 +140,16 @@ impl RowCall<'_> {
                     Some(argument) if pg_sys::exprType(argument) == type_oid => {
                         arguments = pg_sys::lappend(arguments, argument.cast());
                     }
-                    _ => return Replacement::NONE,
+                    _ => return Replacement(None),
                 }
             }
             let arguments = pg_sys::list_concat(arguments, pg_sys::list_copy_tail((*self.call).args, 1));
             let part = |list, part| pg_sys::lappend(list, pg_sys::makeString(text::c_string(part)).cast());
-            let function =
-                pg_sys::LookupFuncName(part(part(null_mut(), "freshness_internal"), name), -1, null_mut(), false);
+            let name = part(part(null_mut(), "freshness_internal"), name);
+            let types: Vec<Oid> =
+                nodes(arguments).map(|argument| pg_sys::getBaseType(pg_sys::exprType(argument))).collect();
+            let function = pg_sys::LookupFuncName(name, types.len() as i32, types.as_ptr(), false);
+            assert!(pg_sys::get_func_rettype(function) == (*self.call).funcresulttype);
 
             // The choice of columns rests on the row's table, which the query itself need not read.
             if let Some(table) = table::of_row_type(self.row_type) {
@@ -160,8 +158,9 @@ impl RowCall<'_> {
             }
             let pg_sys::FuncExpr { funcresulttype, funccollid, inputcollid, .. } = *self.call;
             let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
-            Replacement(pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form).cast())
-        }
+            let call = pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form);
+            Replacement(call.cast::<Node>().as_mut())
+        })
     }
 
     /// The expression for one column of the row.

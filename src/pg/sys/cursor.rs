@@ -1,14 +1,15 @@
 //! Finding and locking rows of the extension's own tables, with no query and no check of privileges.
 //!
 //! Isolation is as for a VOLATILE function's statements: READ COMMITTED finds the newest version of a row, and the
-//! other levels fail if it moved.
+//! other levels fail if it moved. pgrx reaches tables only by SPI.
 
 use pgrx::pg_sys::{self, LockWaitPolicy, TM_Result};
 
 use super::backend;
-use super::datum::Value;
+use super::datum::{ToValue, Value};
 use super::error::protect;
 use super::index::{Index, Scan};
+use super::memory::{self, Memory, Scratch};
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::{Kind, Result};
@@ -36,11 +37,12 @@ pub enum Locked<T> {
     No,
 }
 
-/// Reads a table in the order of an index. The rows that it gives are copies in the current memory context.
+/// Reads a table in the order of an index.
 pub struct Cursor<'a> {
     table: &'a Table,
     scan: Scan,
     snapshot: Registered,
+    _memory: Scratch,
 }
 
 impl Table {
@@ -57,9 +59,10 @@ impl Table {
     }
 
     fn cursor_under(&self, snapshot: Registered, index: &str, keys: usize) -> Result<Cursor<'_>> {
-        // SAFETY: the cursor borrows the table, and drops the scan before the snapshot.
-        let scan = unsafe { Scan::new(self, &Index::own(index)?, keys, snapshot.0) }?;
-        Ok(Cursor { table: self, scan, snapshot })
+        let home = Scratch::new();
+        // SAFETY: the cursor borrows the table, and drops the scan before the snapshot and the memory.
+        let scan = unsafe { Scan::new(self, &Index::own(index)?, keys, snapshot.0, home.memory()) }?;
+        Ok(Cursor { table: self, scan, snapshot, _memory: home })
     }
 }
 
@@ -70,16 +73,48 @@ impl<'a> Cursor<'a> {
         self
     }
 
+    /// A copy of the next row with the key last sought.
+    pub fn next<'m>(&mut self, memory: Memory<'m>) -> Option<Row<'m>>
+    where
+        'a: 'm,
+    {
+        backend::check_for_interrupts();
+        // SAFETY: the table is borrowed for longer.
+        unsafe { self.scan.next_row(memory) }
+    }
+
+    /// Reads each row with this key, and ends the cursor.
+    pub fn map<T>(self, key: &[&dyn ToValue], read: impl FnMut(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+        self.map_some(usize::MAX, key, read)
+    }
+
+    /// Reads the first row with this key, and ends the cursor.
+    pub fn first<T>(self, key: &[&dyn ToValue], read: impl FnMut(Row<'_>) -> Result<T>) -> Result<Option<T>> {
+        Ok(self.map_some(1, key, read)?.pop())
+    }
+
+    fn map_some<T>(self, most: usize, key: &[&dyn ToValue], read: impl FnMut(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+        memory::with_current(|memory| {
+            let (key, mut cursor): (Vec<_>, _) = (key.iter().map(|value| value.to_value(memory)).collect(), self);
+            cursor.seek(&key);
+            std::iter::from_fn(|| cursor.next(memory)).take(most).map(read).collect()
+        })
+    }
+
     /// Locks the first row with this key, if it is `wanted` as it then stands.
-    pub fn lock(
+    pub fn lock<'m>(
         &mut self,
+        memory: Memory<'m>,
         key: &[Value<'a>],
         wait: bool,
         wanted: impl Fn(Row<'_>) -> Result<bool>,
-    ) -> Result<Locked<Row<'a>>> {
+    ) -> Result<Locked<Row<'m>>>
+    where
+        'a: 'm,
+    {
         let policy = if wait { LockWaitPolicy::LockWaitBlock } else { LockWaitPolicy::LockWaitSkip };
         loop {
-            let Some(row) = self.seek(key).next() else { return Ok(Locked::No) };
+            let Some(row) = self.seek(key).next(memory) else { return Ok(Locked::No) };
             if !wanted(row)? {
                 return Ok(Locked::No);
             }
@@ -111,16 +146,6 @@ impl<'a> Cursor<'a> {
                 }
             }
         }
-    }
-}
-
-impl<'a> Iterator for Cursor<'a> {
-    type Item = Row<'a>;
-
-    /// The next row with the key last sought.
-    fn next(&mut self) -> Option<Row<'a>> {
-        backend::check_for_interrupts();
-        self.scan.next_row()
     }
 }
 

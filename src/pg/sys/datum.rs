@@ -1,11 +1,11 @@
-//! Rust values to and from datums.
-
-use std::marker::PhantomData;
+//! Rust values to and from the datums of rows and parameters. Unlike pgrx's traits, these tie a borrowed value to its
+//! memory, and convert text to and from the database's encoding.
 
 pub use pgrx::pg_sys::Oid;
 use pgrx::pg_sys::{self, Datum};
 
-use super::{memory, text};
+use super::memory::Memory;
+use super::text;
 use crate::model::error::{Kind, Result};
 use crate::model::time::{Span, Timestamp};
 
@@ -16,7 +16,7 @@ pub trait FromDatum<'a>: Sized {
 
     /// # Safety
     /// `datum` is a value of an accepted type, and outlives `'a`.
-    unsafe fn from_datum(datum: Datum) -> Result<Self>;
+    unsafe fn from_datum(datum: Datum, memory: Memory<'a>) -> Result<Self>;
 
     /// What NULL reads as, if anything.
     #[inline]
@@ -26,12 +26,38 @@ pub trait FromDatum<'a>: Sized {
 }
 
 /// A type that can become a datum. `Option<T>` gives NULL too.
-pub trait IntoDatum {
-    /// The SQL type.
+///
+/// # Safety
+/// The datum is of the type, and points only into `self` or `memory`.
+pub unsafe trait IntoDatum {
     fn type_oid() -> Oid;
 
     /// `None` is NULL.
-    fn into_datum(self) -> Option<Datum>;
+    fn to_datum(&self, memory: Memory<'_>) -> Option<Datum>;
+}
+
+/// A type whose datums point to nothing.
+///
+/// # Safety
+/// `to_datum` does not use its memory.
+pub unsafe trait ByValue: IntoDatum {}
+
+/// A column or a parameter: a [`Value`], or a Rust value that makes one.
+pub trait ToValue {
+    fn to_value<'a>(&'a self, memory: Memory<'a>) -> Value<'a>;
+}
+
+impl<T: IntoDatum> ToValue for T {
+    #[inline]
+    fn to_value<'a>(&'a self, memory: Memory<'a>) -> Value<'a> {
+        Value { datum: self.to_datum(memory), type_oid: T::type_oid(), memory }
+    }
+}
+
+impl ToValue for Value<'_> {
+    fn to_value<'a>(&'a self, _: Memory<'a>) -> Value<'a> {
+        *self
+    }
 }
 
 /// A value of any SQL type, or NULL.
@@ -39,20 +65,29 @@ pub trait IntoDatum {
 pub struct Value<'a> {
     pub(super) datum: Option<Datum>,
     pub(super) type_oid: Oid,
-    life: PhantomData<&'a ()>,
+    /// Where it is detoasted or converted, if it must be.
+    memory: Memory<'a>,
 }
+
+// SAFETY: it is given only to values that are NULL or passed by value, which allocate nothing.
+const NO_MEMORY: Memory<'static> = unsafe { Memory::from_raw(std::ptr::null_mut()) };
 
 impl<'a> Value<'a> {
     /// # Safety
     /// `datum` is of the type, and outlives `'a`.
     #[inline]
-    pub(super) unsafe fn from_raw(datum: Option<Datum>, type_oid: Oid) -> Self {
-        Self { datum, type_oid, life: PhantomData }
+    pub(super) unsafe fn from_raw(datum: Option<Datum>, type_oid: Oid, memory: Memory<'a>) -> Self {
+        Self { datum, type_oid, memory }
     }
 
     #[inline]
     pub fn null(type_oid: Oid) -> Self {
-        Self { datum: None, type_oid, life: PhantomData }
+        Self { datum: None, type_oid, memory: NO_MEMORY }
+    }
+
+    /// A copy of `text`.
+    pub fn text(memory: Memory<'a>, text: &str) -> Self {
+        Self { datum: text.to_datum(memory), type_oid: pg_sys::TEXTOID, memory }
     }
 
     #[inline]
@@ -65,24 +100,30 @@ impl<'a> Value<'a> {
         self.datum.is_none()
     }
 
-    /// Reads it as `T`, if it is of that type or of a domain over it.
+    /// The datum and the flag that PostgreSQL's arrays take.
     #[inline]
+    pub(super) fn parts(self) -> (Datum, bool) {
+        (self.datum.unwrap_or(Datum::null()), self.is_null())
+    }
+
+    /// Reads it as `T`, if it is of that type or of a domain over it.
+    #[inline(always)]
     pub fn get<T: FromDatum<'a>>(self) -> Result<T> {
         if !T::accepts(self.type_oid) {
             check_domain(self.type_oid, T::accepts)?;
         }
         match self.datum {
             // SAFETY: the type was just checked.
-            Some(datum) => unsafe { T::from_datum(datum) },
+            Some(datum) => unsafe { T::from_datum(datum, self.memory) },
             None => T::from_null().ok_or_else(|| Kind::NullValue.error("unexpected null value")),
         }
     }
 }
 
-impl<'a, T: IntoDatum + 'a> From<T> for Value<'a> {
+impl<T: ByValue> From<T> for Value<'_> {
     #[inline]
     fn from(value: T) -> Self {
-        Self { datum: value.into_datum(), type_oid: T::type_oid(), life: PhantomData }
+        Self { datum: value.to_datum(NO_MEMORY), type_oid: T::type_oid(), memory: NO_MEMORY }
     }
 }
 
@@ -104,7 +145,17 @@ pub fn base_type(type_oid: Oid) -> Oid {
 /// A type's name as users write it.
 pub fn type_name(type_oid: Oid) -> String {
     // SAFETY: a catalog look-up that returns a C string.
-    unsafe { text::from_c(pg_sys::format_type_be(type_oid)) }.to_owned()
+    unsafe { text::from_c(pg_sys::format_type_be(type_oid)) }
+}
+
+/// A variable-length datum, whole and aligned. Out of line, to keep pgrx's guard off the path of each row.
+///
+/// # Safety
+/// `datum` is a varlena.
+#[inline(never)]
+pub(super) unsafe fn detoast<T>(datum: Datum, memory: Memory<'_>) -> *mut T {
+    // SAFETY: the caller's promise.
+    memory.enter(|| unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) }.cast())
 }
 
 /// The payload of a variable-length datum, fetched and decompressed if need be. It may be unaligned.
@@ -112,29 +163,21 @@ pub fn type_name(type_oid: Oid) -> String {
 /// # Safety
 /// `datum` is a varlena that outlives `'a`.
 #[inline(always)]
-pub(super) unsafe fn varlena_bytes<'a>(datum: Datum) -> &'a [u8] {
-    /// Out of line, to keep pgrx's guard off the path of each row.
-    #[cold]
-    #[inline(never)]
-    unsafe fn detoast(value: *mut pg_sys::varlena) -> *mut pg_sys::varlena {
-        // SAFETY: the caller passes a varlena.
-        unsafe { pg_sys::pg_detoast_datum_packed(value) }
-    }
+pub(super) unsafe fn varlena_bytes<'a>(datum: Datum, memory: Memory<'a>) -> &'a [u8] {
     // SAFETY: the caller's promise.
     unsafe {
         let mut value = datum.cast_mut_ptr::<pg_sys::varlena>();
         if pgrx::varatt_is_1b_e(value) || pgrx::varatt_is_4b_c(value) {
-            value = detoast(value);
+            value = detoast(datum, memory);
         }
         pgrx::varlena_to_byte_slice(value)
     }
 }
 
-/// A variable-length datum in the current memory context.
 #[inline]
-pub(super) fn varlena(bytes: &[u8]) -> Datum {
+pub(super) fn varlena(bytes: &[u8], memory: Memory<'_>) -> Datum {
     let len = bytes.len() + pg_sys::VARHDRSZ;
-    let value = memory::allocate(len);
+    let value = memory.allocate(len);
     // SAFETY: there is room for header and payload; palloc refuses what a header cannot hold.
     unsafe {
         pgrx::set_varsize_4b(value.cast(), len as i32);
@@ -143,165 +186,89 @@ pub(super) fn varlena(bytes: &[u8]) -> Datum {
     value.into()
 }
 
-/// Both conversions of a type that is passed by value.
-macro_rules! by_value {
-    ($type:ty, [$oid:ident $(, $also:ident)*], |$bits:ident| $read:expr, |$value:ident| $write:expr) => {
-        impl FromDatum<'_> for $type {
+/// Implements [`FromDatum`] for the SQL types with these OIDs.
+macro_rules! from_datum {
+    ($type:ty, $($oid:ident)|+, |$datum:ident, $memory:tt| $read:expr) => {
+        impl<'a> $crate::pg::sys::datum::FromDatum<'a> for $type {
             #[inline]
-            fn accepts(type_oid: Oid) -> bool {
-                type_oid == pg_sys::$oid $(|| type_oid == pg_sys::$also)*
+            fn accepts(type_oid: pg_sys::Oid) -> bool {
+                matches!(type_oid, $(pg_sys::$oid)|+)
             }
 
-            #[inline]
-            unsafe fn from_datum(datum: Datum) -> Result<Self> {
-                let $bits = datum.value();
-                Ok($read)
-            }
-        }
-
-        impl IntoDatum for $type {
-            #[inline]
-            fn type_oid() -> Oid {
-                pg_sys::$oid
-            }
-
-            #[inline]
-            fn into_datum(self) -> Option<Datum> {
-                let $value = self;
-                Some(Datum::from($write))
+            #[inline(always)]
+            #[allow(unused_unsafe, reason = "for a type that is passed by value")]
+            unsafe fn from_datum($datum: pg_sys::Datum, $memory: Memory<'a>) -> Result<Self> {
+                // SAFETY: the datum is of one of those types.
+                Ok(unsafe { $read })
             }
         }
     };
 }
 
-by_value!(bool, [BOOLOID], |bits| bits as u8 != 0, |value| value);
-by_value!(i32, [INT4OID], |bits| bits as i32, |value| value);
-by_value!(i64, [INT8OID], |bits| bits as i64, |value| value);
-by_value!(f64, [FLOAT8OID], |bits| f64::from_bits(bits as u64), |value| value.to_bits());
-by_value!(Oid, [OIDOID, REGCLASSOID, REGROLEOID], |bits| Oid::from(bits as u32), |value| value.to_u32());
-by_value!(Timestamp, [TIMESTAMPTZOID], |bits| Timestamp(bits as i64), |value| value.0);
+/// Implements [`IntoDatum`] for the SQL type with this OID.
+macro_rules! into_datum {
+    ($type:ty, $oid:ident, |$value:ident, $memory:tt| $write:expr) => {
+        // SAFETY: each use makes a datum of that type.
+        unsafe impl $crate::pg::sys::datum::IntoDatum for $type {
+            #[inline]
+            fn type_oid() -> pg_sys::Oid {
+                pg_sys::$oid
+            }
 
-impl FromDatum<'_> for Span {
-    #[inline]
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::INTERVALOID
-    }
-
-    #[inline]
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: an interval is passed by reference.
-        let interval = unsafe { &*datum.cast_mut_ptr::<pg_sys::Interval>() };
-        Ok(Span::from_parts(interval.month, interval.day, interval.time))
-    }
+            #[inline(always)]
+            fn to_datum(&self, $memory: Memory<'_>) -> Option<pg_sys::Datum> {
+                let $value = self;
+                Some($write.into())
+            }
+        }
+    };
 }
 
-impl IntoDatum for Span {
-    fn type_oid() -> Oid {
-        pg_sys::INTERVALOID
-    }
+pub(super) use {from_datum, into_datum};
 
-    /// All in hours: days would stretch across a daylight-saving change when added to a time.
-    #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        let interval = memory::allocate(size_of::<pg_sys::Interval>()).cast::<pg_sys::Interval>();
-        // SAFETY: it was allocated for this.
-        unsafe { interval.write(pg_sys::Interval { time: self.0.max(-i64::MAX), day: 0, month: 0 }) };
-        Some(interval.into())
-    }
+macro_rules! by_value {
+    ($type:ty, $oid:ident $(| $also:ident)*, |$datum:ident| $read:expr, |$value:ident| $write:expr) => {
+        from_datum!($type, $oid $(| $also)*, |$datum, _| $read);
+        into_datum!($type, $oid, |$value, _| $write);
+        // SAFETY: it is not given the memory.
+        unsafe impl ByValue for $type {}
+    };
 }
 
-impl<'a> FromDatum<'a> for &'a str {
-    #[inline]
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::TEXTOID || type_oid == pg_sys::VARCHAROID
-    }
+by_value!(bool, BOOLOID, |datum| datum.value() as u8 != 0, |value| *value);
+by_value!(i32, INT4OID, |datum| datum.value() as i32, |value| *value);
+by_value!(i64, INT8OID, |datum| datum.value() as i64, |value| *value);
+by_value!(f64, FLOAT8OID, |datum| f64::from_bits(datum.value() as u64), |value| value.to_bits());
+by_value!(Oid, OIDOID | REGCLASSOID | REGROLEOID, |datum| Oid::from(datum.value() as u32), |value| value.to_u32());
+by_value!(Timestamp, TIMESTAMPTZOID, |datum| Timestamp(datum.value() as i64), |value| value.0);
 
-    #[inline(always)]
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: text is a varlena.
-        Ok(text::decode(unsafe { varlena_bytes(datum) }))
-    }
-}
+from_datum!(Span, INTERVALOID, |datum, _| {
+    let interval = &*datum.cast_mut_ptr::<pg_sys::Interval>();
+    Span::from_parts(interval.month, interval.day, interval.time)
+});
+// All in hours: days would stretch across a daylight-saving change when added to a time.
+into_datum!(Span, INTERVALOID, |span, memory| {
+    let interval = memory.allocate(size_of::<pg_sys::Interval>()).cast::<pg_sys::Interval>();
+    // SAFETY: it was allocated for this.
+    unsafe { interval.write(pg_sys::Interval { time: span.0.max(-i64::MAX), day: 0, month: 0 }) };
+    interval
+});
 
-impl IntoDatum for &str {
-    fn type_oid() -> Oid {
-        pg_sys::TEXTOID
-    }
+/// A `time`: how long after midnight.
+pub struct TimeOfDay(pub Span);
 
-    #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        Some(varlena(text::encode(self)))
-    }
-}
-
-impl FromDatum<'_> for String {
-    fn accepts(type_oid: Oid) -> bool {
-        <&str>::accepts(type_oid)
-    }
-
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { <&str>::from_datum(datum) }.map(str::to_owned)
-    }
-}
-
-impl IntoDatum for String {
-    fn type_oid() -> Oid {
-        pg_sys::TEXTOID
-    }
-
-    fn into_datum(self) -> Option<Datum> {
-        self.as_str().into_datum()
-    }
-}
+from_datum!(TimeOfDay, TIMEOID, |datum, _| TimeOfDay(Span(datum.value() as i64)));
 
 /// A value of type `name`.
 pub struct Name(pub String);
 
-impl FromDatum<'_> for Name {
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::NAMEOID
-    }
-
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: a name is a padded C string.
-        Ok(Self(unsafe { text::from_c(datum.cast_mut_ptr()) }.to_owned()))
-    }
-}
-
-impl<'a> FromDatum<'a> for &'a [u8] {
-    #[inline]
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::BYTEAOID
-    }
-
-    #[inline]
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: bytea is a varlena.
-        Ok(unsafe { varlena_bytes(datum) })
-    }
-}
-
-impl IntoDatum for &[u8] {
-    fn type_oid() -> Oid {
-        pg_sys::BYTEAOID
-    }
-
-    #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        Some(varlena(self))
-    }
-}
-
-impl IntoDatum for () {
-    fn type_oid() -> Oid {
-        pg_sys::VOIDOID
-    }
-
-    fn into_datum(self) -> Option<Datum> {
-        Some(Datum::from(0))
-    }
-}
+from_datum!(Name, NAMEOID, |datum, _| Name(text::from_c(datum.cast_mut_ptr())));
+from_datum!(&'a str, TEXTOID | VARCHAROID, |datum, memory| text::decode(varlena_bytes(datum, memory), memory));
+from_datum!(String, TEXTOID | VARCHAROID, |datum, memory| <&str>::from_datum(datum, memory)?.to_owned());
+from_datum!(&'a [u8], BYTEAOID, |datum, memory| varlena_bytes(datum, memory));
+into_datum!(&str, TEXTOID, |text, memory| varlena(text::encode(text, memory), memory));
+into_datum!(String, TEXTOID, |text, memory| varlena(text::encode(text, memory), memory));
+into_datum!(&[u8], BYTEAOID, |bytes, memory| varlena(bytes, memory));
 
 impl<'a, T: FromDatum<'a>> FromDatum<'a> for Option<T> {
     #[inline]
@@ -310,9 +277,9 @@ impl<'a, T: FromDatum<'a>> FromDatum<'a> for Option<T> {
     }
 
     #[inline(always)]
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
+    unsafe fn from_datum(datum: Datum, memory: Memory<'a>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { T::from_datum(datum) }.map(Some)
+        unsafe { T::from_datum(datum, memory) }.map(Some)
     }
 
     #[inline]
@@ -321,14 +288,18 @@ impl<'a, T: FromDatum<'a>> FromDatum<'a> for Option<T> {
     }
 }
 
-impl<T: IntoDatum> IntoDatum for Option<T> {
+// SAFETY: as for `T`.
+unsafe impl<T: IntoDatum> IntoDatum for Option<T> {
     #[inline]
     fn type_oid() -> Oid {
         T::type_oid()
     }
 
     #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        self?.into_datum()
+    fn to_datum(&self, memory: Memory<'_>) -> Option<Datum> {
+        self.as_ref()?.to_datum(memory)
     }
 }
+
+// SAFETY: as for `T`.
+unsafe impl<T: ByValue> ByValue for Option<T> {}

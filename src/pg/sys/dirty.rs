@@ -1,5 +1,5 @@
 //! Look-ups by unique key that see rows as they are now, and not as of any snapshot. Unique and exclusion constraints
-//! look in this way.
+//! look in this way, and SQL cannot.
 
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, TransactionId};
 use super::datum::Value;
 use super::error::protect;
 use super::index::{Index, Scan};
+use super::memory::{self, Memory, Scratch};
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::Result;
@@ -25,9 +26,14 @@ unsafe extern "C-unwind" {
 
 impl Table {
     /// The first row whose leading index columns equal `key`. If another transaction is writing it, waits for that.
-    pub fn find_current(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<Option<Row<'_>>> {
+    pub fn find_current<'a>(
+        &'a self,
+        memory: Memory<'a>,
+        index: &Rc<Index>,
+        key: &[Value<'_>],
+    ) -> Result<Option<Row<'a>>> {
         loop {
-            let Some((row, writer)) = self.find_dirty(index, key)? else { return Ok(None) };
+            let Some((row, writer)) = self.find_dirty(memory, index, key)? else { return Ok(None) };
             let Some(writer) = writer else { return Ok(Some(row)) };
             // SAFETY: no scan is open.
             unsafe {
@@ -38,20 +44,25 @@ impl Table {
 
     /// Whether any row, committed or not, has these leading index columns.
     pub fn may_have(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<bool> {
-        Ok(self.find_dirty(index, key)?.is_some())
+        memory::with_current(|memory| Ok(self.find_dirty(memory, index, key)?.is_some()))
     }
 
     /// The first such row, and whoever else is writing it.
-    fn find_dirty(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<Option<(Row<'_>, Option<TransactionId>)>> {
+    fn find_dirty<'a>(
+        &'a self,
+        memory: Memory<'a>,
+        index: &Rc<Index>,
+        key: &[Value<'_>],
+    ) -> Result<Option<(Row<'a>, Option<TransactionId>)>> {
         let mut snapshot =
             pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
         let snapshot = &raw mut snapshot;
         // SAFETY: the scan ends first. It writes to the snapshot who is inserting or deleting the row.
         unsafe {
-            let mut scan = Scan::new(self, index, key.len(), snapshot)?;
+            let mut scan = Scan::new(self, index, key.len(), snapshot, memory)?;
             scan.seek(key);
             let writer = || [(*snapshot).xmin, (*snapshot).xmax].into_iter().find(|&xid| xid != TransactionId::INVALID);
-            Ok(scan.next_row().map(|row| (row, writer())))
+            Ok(scan.next_row(memory).map(|row| (row, writer())))
         }
     }
 }
@@ -59,13 +70,14 @@ impl Table {
 /// A scan that stays open, to rule keys out at a fraction of the cost of `find_current`.
 ///
 /// One that is not closed is left to the abort, which may release it long before it is dropped.
-pub struct Watch(ManuallyDrop<(Scan, Table)>);
+pub struct KeyProbe(ManuallyDrop<(Scan, Table)>, Scratch);
 
-impl Watch {
+impl KeyProbe {
     pub fn new(table: Table, index: &Rc<Index>) -> Result<Self> {
-        // SAFETY: the table is closed after the scan, and the snapshot is a static.
-        let scan = unsafe { Scan::new(&table, index, index.columns.len(), &raw mut pg_sys::SnapshotAnyData) }?;
-        Ok(Self(ManuallyDrop::new((scan, table))))
+        let (home, snapshot) = (Scratch::new(), &raw mut pg_sys::SnapshotAnyData);
+        // SAFETY: the table and the memory go after the scan, and the snapshot is a static.
+        let scan = unsafe { Scan::new(&table, index, index.columns().len(), snapshot, home.memory()) }?;
+        Ok(Self(ManuallyDrop::new((scan, table)), home))
     }
 
     /// False if no row, committed or not, has this key.
@@ -75,6 +87,6 @@ impl Watch {
     }
 
     pub fn close(self) {
-        drop(ManuallyDrop::into_inner(self.0));
+        drop((ManuallyDrop::into_inner(self.0), self.1));
     }
 }

@@ -1,71 +1,51 @@
-//! The extension's SQL enums. Labels are looked up once, not for each row.
+//! The extension's SQL enums. pgrx's derived ones look a label up for each row, and their type by `search_path`.
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::{self, SysCacheIdentifier::ENUMTYPOIDNAME};
 
-use super::datum::Oid;
-use super::{backend, text};
+use super::call::{argument, result, sql_type};
+use super::datum::{Oid, ToValue, Value};
+use super::extension::{cached_oid, own_type};
+use super::memory::Memory;
+use super::text;
 
-/// The labels of an enum in schema `freshness`, in the order given. Keep it in `Call::with_site`.
-pub struct Labels<const N: usize>([Oid; N]);
+/// An enum in schema `freshness`, and its labels in the order given. Keep it in `Call::with_site`.
+pub struct Enum<const N: usize>(Oid, [Oid; N]);
 
-/// One label, as an argument or a result.
+/// One label, as an argument, a result or a column. An argument does not know its type.
 #[derive(Clone, Copy)]
-pub struct Label(pub(super) Oid);
+pub struct EnumValue {
+    label: Oid,
+    type_oid: Oid,
+}
 
-impl<const N: usize> Labels<N> {
+sql_type!([] EnumValue, "anyenum");
+argument!(['a] EnumValue, |call, position| EnumValue { label: call.read(position), type_oid: Oid::INVALID });
+result!([] EnumValue, |value| Some(pg_sys::Datum::from(value.label)));
+
+impl ToValue for EnumValue {
+    fn to_value<'a>(&'a self, memory: Memory<'a>) -> Value<'a> {
+        // SAFETY: an enum's datum is its label's OID.
+        unsafe { Value::from_raw(Some(self.label.into()), self.type_oid, memory) }
+    }
+}
+
+impl<const N: usize> Enum<N> {
     pub fn look_up(type_name: &str, labels: [&str; N]) -> Self {
-        use pg_sys::SysCacheIdentifier::ENUMTYPOIDNAME;
         let type_oid = own_type(type_name);
-        Self(labels.map(|label| {
-            // SAFETY: a catalog look-up by type and label.
-            let oid = unsafe { find(ENUMTYPOIDNAME, type_oid.into(), text::c_string(label).into()) };
-            assert_ne!(oid, Oid::INVALID, "freshness.{type_name} has no label {label}");
-            oid
-        }))
+        // SAFETY: the cache's keys are a type and a label.
+        let oids =
+            labels.map(|label| unsafe { cached_oid(ENUMTYPOIDNAME, type_oid.into(), text::c_string(label).into()) });
+        assert!(!oids.contains(&Oid::INVALID), "freshness.{type_name} lacks one of {labels:?}");
+        Self(type_oid, oids)
     }
 
     #[inline]
-    pub fn label(&self, index: usize) -> Label {
-        Label(self.0[index])
+    pub fn value(&self, index: usize) -> EnumValue {
+        EnumValue { label: self.1[index], type_oid: self.0 }
     }
 
     #[inline]
-    pub fn index(&self, label: Label) -> Option<usize> {
-        self.0.iter().position(|&oid| oid == label.0)
+    pub fn index(&self, value: EnumValue) -> Option<usize> {
+        self.1.iter().position(|&label| label == value.label)
     }
-}
-
-impl super::datum::FromDatum<'_> for Label {
-    fn accepts(type_oid: Oid) -> bool {
-        // SAFETY: a catalog look-up.
-        unsafe { pg_sys::type_is_enum(type_oid) }
-    }
-
-    #[inline]
-    unsafe fn from_datum(datum: Datum) -> crate::model::error::Result<Self> {
-        Ok(Self(Oid::from(datum.value() as u32)))
-    }
-}
-
-impl super::datum::IntoDatum for Label {
-    fn type_oid() -> Oid {
-        pg_sys::ANYENUMOID
-    }
-
-    #[inline]
-    fn into_datum(self) -> Option<Datum> {
-        Some(self.0.into())
-    }
-}
-
-/// One of the extension's types.
-pub fn own_type(name: &str) -> Oid {
-    // SAFETY: a catalog look-up by name and schema.
-    unsafe { find(pg_sys::SysCacheIdentifier::TYPENAMENSP, text::c_string(name).into(), backend::schema().into()) }
-}
-
-/// The OID, which is the first column, of a catalog row.
-unsafe fn find(cache: pg_sys::SysCacheIdentifier::Type, first: Datum, second: Datum) -> Oid {
-    // SAFETY: the caller gives the cache's two keys.
-    unsafe { pg_sys::GetSysCacheOid(cache as i32, 1, first, second, Datum::from(0), Datum::from(0)) }
 }

@@ -1,17 +1,20 @@
-//! Errors across the boundary, in both directions.
+//! Errors that reach the client whole.
 //!
-//! pgrx's own boundary keeps only part of an error: it drops the context and the constraint's name, and turns an
-//! SQLSTATE that it does not know into XX000. So whatever may run users' code is called through [`protect`].
+//! pgrx keeps only part of an error: it drops the context and the constraint's name, reads the text as UTF-8 whatever
+//! the encoding, and turns an SQLSTATE that it does not know, such as our two, into XX000. So whatever may run users'
+//! code is called through [`protect`], and a `#[pg_extern]` function returns [`SqlResult`].
 
-use std::any::Any;
-use std::ffi::{CStr, c_char, c_int};
-use std::mem::MaybeUninit;
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+use std::fmt;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys;
 
+use super::memory::Scratch;
 use super::text;
-use crate::model::error::{Error, Result};
+use crate::model::error::Error;
 
 unsafe extern "C-unwind" {
     fn errstart(level: c_int, domain: *const c_char) -> bool;
@@ -20,23 +23,40 @@ unsafe extern "C-unwind" {
     fn errdetail_internal(format: *const c_char, ...) -> c_int;
     fn errhint(format: *const c_char, ...) -> c_int;
     fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
+    fn FlushErrorState();
     fn ReThrowError(error: *mut pg_sys::ErrorData) -> !;
 }
 
 /// Messages quote bad values, which may be huge.
 const LONGEST_MESSAGE: usize = 4_000;
 
+/// What a `#[pg_extern]` function returns. In it, `?` raises an [`Error`]; pgrx would make it a bare 22000.
+pub type SqlResult<T> = Result<T, Raised>;
+
+/// It has no values: to make one from an error is to raise that error.
+pub enum Raised {}
+
+impl From<Error> for Raised {
+    #[inline(always)]
+    fn from(error: Error) -> Self {
+        raise(error)
+    }
+}
+
+impl fmt::Display for Raised {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}
+
 /// An error that PostgreSQL raised, kept whole. Rethrow it, or roll a subtransaction back.
 #[must_use]
-pub struct Caught(*mut pg_sys::ErrorData);
-
-// SAFETY: a backend has one thread; a panic's payload merely has to be `Send`.
-unsafe impl Send for Caught {}
+pub struct Caught(*mut pg_sys::ErrorData, Scratch);
 
 impl Caught {
     /// Whether the error's SQLSTATE starts with `prefix`.
     pub fn is(&self, prefix: &str) -> bool {
-        // SAFETY: the copy lives until its memory context is reset, which is after the call.
+        // SAFETY: the copy is in our own context.
         let code = unsafe { (*self.0).sqlerrcode };
         prefix.bytes().enumerate().all(|(place, c)| (code >> (6 * place)) & 0x3F == c_int::from(c - b'0'))
     }
@@ -44,16 +64,50 @@ impl Caught {
     /// Puts `place` in front of the message.
     pub fn at(self, place: &str) -> Self {
         // SAFETY: as in `is`; a raised error always has a message.
-        unsafe {
-            let message = text::decode(CStr::from_ptr((*self.0).message).to_bytes());
-            (*self.0).message = text::c_string(&format!("{place}: {message}"));
-        }
+        self.1.memory().enter(|| unsafe {
+            (*self.0).message = text::c_string(&format!("{place}: {}", text::from_c((*self.0).message)));
+        });
         self
     }
 
-    /// Unwinds to the entry point, which hands the error back to PostgreSQL.
+    /// Unwinds to pgrx's entry point, and goes on from there to PostgreSQL's handler.
     pub fn rethrow(self) -> ! {
-        resume_unwind(Box::new(self))
+        resume_unwind(Box::new(Thrown(Some(self))))
+    }
+}
+
+/// The payload of an unwinding that carries an error.
+struct Thrown(Option<Caught>);
+
+// SAFETY: a backend has one thread; a panic's payload merely has to be `Send`.
+unsafe impl Send for Thrown {}
+
+impl Drop for Thrown {
+    /// pgrx drops a payload that it does not know once every Rust frame is gone, and then raises a stand-in error.
+    /// PostgreSQL shows each error to its context callbacks first, and ours swaps the real one in.
+    fn drop(&mut self) {
+        thread_local! {
+            /// The rethrown error still points into it, so it is kept until the next.
+            static LAST: ManuallyDrop<Cell<Option<Caught>>> = const { ManuallyDrop::new(Cell::new(None)) };
+        }
+        static mut CALLBACK: MaybeUninit<pg_sys::ErrorContextCallback> = MaybeUninit::uninit();
+        unsafe extern "C-unwind" fn swap_in(error: *mut c_void) {
+            // SAFETY: an error in such a callback is allowed, and the frames that it leaves expect one.
+            unsafe {
+                pg_sys::error_context_stack = (*pg_sys::error_context_stack).previous;
+                FlushErrorState();
+                ReThrowError(error.cast())
+            }
+        }
+        let Some(caught) = self.0.take() else { return };
+        let arg = caught.0.cast();
+        LAST.with(|last| last.set(Some(caught)));
+        // SAFETY: the callback and its error outlive the stand-in.
+        unsafe {
+            let (callback, previous) = ((&raw mut CALLBACK).cast(), pg_sys::error_context_stack);
+            std::ptr::write(callback, pg_sys::ErrorContextCallback { previous, callback: Some(swap_in), arg });
+            pg_sys::error_context_stack = callback;
+        }
     }
 }
 
@@ -63,6 +117,13 @@ impl Caught {
 /// `body` must own nothing with a destructor, and must call only unguarded C functions.
 #[inline]
 pub(super) unsafe fn try_protect<T>(body: impl FnOnce() -> T) -> Result<T, Caught> {
+    #[cold]
+    fn take_error() -> Caught {
+        let home = Scratch::new();
+        // SAFETY: an error is in hand.
+        let error = home.memory().enter(|| unsafe { (pg_sys::CopyErrorData(), FlushErrorState()).0 });
+        Caught(error, home)
+    }
     // SAFETY: the steps of PG_TRY and PG_CATCH; the caller promises that the jump skips no destructor.
     unsafe {
         let (memory, handlers, contexts) =
@@ -73,17 +134,12 @@ pub(super) unsafe fn try_protect<T>(body: impl FnOnce() -> T) -> Result<T, Caugh
             result.write(body());
             0
         });
-        pg_sys::PG_exception_stack = handlers;
-        pg_sys::error_context_stack = contexts;
+        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handlers, contexts);
         if jumped == 0 {
             return Ok(result.assume_init());
         }
-        // Shorter-lived contexts may be freed while Rust unwinds.
-        pg_sys::CurrentMemoryContext = pg_sys::TopTransactionContext;
-        let error = pg_sys::CopyErrorData();
-        pg_sys::FlushErrorState();
         pg_sys::CurrentMemoryContext = memory;
-        Err(Caught(error))
+        Err(take_error())
     }
 }
 
@@ -97,105 +153,54 @@ pub(super) unsafe fn protect<T>(body: impl FnOnce() -> T) -> T {
     unsafe { try_protect(body) }.unwrap_or_else(|caught| caught.rethrow())
 }
 
-/// Runs `body`, and gives back an error that came through [`protect`].
+/// Runs `body`, and gives back an error that was raised or came through [`protect`].
 pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Caught> {
-    catch_unwind(AssertUnwindSafe(body)).map_err(|payload| match payload.downcast::<Caught>() {
-        Ok(caught) => *caught,
-        Err(other) => resume_unwind(other),
+    catch_unwind(AssertUnwindSafe(body)).map_err(|mut payload| {
+        payload.downcast_mut::<Thrown>().and_then(|thrown| thrown.0.take()).unwrap_or_else(|| resume_unwind(payload))
     })
 }
 
-/// Runs Rust that PostgreSQL called, and raises its error.
-///
-/// # Safety
-/// No frame between here and PostgreSQL may own anything with a destructor.
-#[inline(always)]
-pub(super) unsafe fn enter<T>(body: impl FnOnce() -> Result<T>) -> T {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(value)) => value,
-        // SAFETY: the caller's promise.
-        Ok(Err(error)) => unsafe { raise(error) },
-        // SAFETY: the caller's promise.
-        Err(payload) => unsafe { raise_unwound(payload) },
-    }
+/// Ends the call with an ERROR.
+#[cold]
+#[inline(never)]
+pub fn raise(error: Error) -> ! {
+    report(pg_sys::PGERROR, &error);
+    unreachable!("an ERROR does not return")
 }
 
 /// Sends a WARNING to the client.
 pub fn warn(warning: &Error) {
-    let parts = Parts::of(warning);
-    // SAFETY: `parts` is plain data, and `report` calls unguarded functions.
-    unsafe { protect(|| parts.report(pg_sys::WARNING as c_int)) }
+    report(pg_sys::WARNING, warning);
 }
 
 /// Sends a NOTICE to the client.
 pub fn notice(message: &str) {
-    let parts = Parts { code: 0, message: text::message(message), detail: None, hint: None };
-    // SAFETY: as in `warn`.
-    unsafe { protect(|| parts.report(pg_sys::NOTICE as c_int)) }
+    send(pg_sys::NOTICE, 0, message, None, None);
 }
 
-#[cold]
-#[inline(never)]
-unsafe fn raise(error: Error) -> ! {
-    // SAFETY: `error` is dropped before the jump, which `enter`'s caller allows.
+fn report(level: u32, error: &Error) {
+    let report = error.report();
+    let code = report.kind.sqlstate().iter().rev().fold(0, |code, c| code << 6 | c_int::from(c - b'0'));
+    send(level, code, &report.message, report.detail.as_deref(), report.hint.as_deref());
+}
+
+fn send(level: u32, code: c_int, message: &str, detail: Option<&str>, hint: Option<&str>) {
+    // A NUL, which a bad binary value may hold, would cut the text short.
+    let part = |part: &str| {
+        let (end, rest) = part.char_indices().nth(LONGEST_MESSAGE).map_or((part.len(), ""), |(end, _)| (end, "..."));
+        text::c_string(&(part[..end].replace('\0', "\\0") + rest))
+    };
+    let (message, detail, hint) = (part(message), detail.map(part), hint.map(part));
+    // SAFETY: the steps of `ereport`, with every string passed as an argument and none as a format.
     unsafe {
-        let parts = pg_sys::panic::pgrx_extern_c_guard(move || Parts::of(&error));
-        parts.report(pg_sys::PGERROR as c_int);
-    }
-    unreachable!("an ERROR does not return")
-}
-
-#[cold]
-#[inline(never)]
-unsafe fn raise_unwound(payload: Box<dyn Any + Send>) -> ! {
-    // SAFETY: the payload is consumed before the jump, which `enter`'s caller allows.
-    unsafe {
-        let error = match payload.downcast::<Caught>() {
-            Ok(caught) => caught.0,
-            Err(other) => pg_sys::panic::pgrx_extern_c_guard(move || resume_unwind(other)),
-        };
-        ReThrowError(error)
-    }
-}
-
-/// An error's text in PostgreSQL's memory, so that raising it leaks nothing.
-#[derive(Clone, Copy)]
-struct Parts {
-    code: c_int,
-    message: *const c_char,
-    detail: Option<*const c_char>,
-    hint: Option<*const c_char>,
-}
-
-impl Parts {
-    fn of(error: &Error) -> Self {
-        let report = error.report();
-        let part = |part: &str| match part.char_indices().nth(LONGEST_MESSAGE) {
-            Some((end, _)) => text::message(&format!("{}...", &part[..end])),
-            None => text::message(part),
-        };
-        Self {
-            code: report.kind.sqlstate().iter().rev().fold(0, |code, c| code << 6 | c_int::from(c - b'0')),
-            message: part(&report.message),
-            detail: report.detail.as_deref().map(part),
-            hint: report.hint.as_deref().map(part),
-        }
-    }
-
-    unsafe fn report(self, level: c_int) {
-        // SAFETY: the steps of `ereport`, with every string passed as an argument and none as a format.
-        unsafe {
-            if errstart(level, std::ptr::null()) {
-                errcode(self.code);
-                errmsg_internal(c"%s".as_ptr(), self.message);
-                if let Some(detail) = self.detail {
-                    errdetail_internal(c"%s".as_ptr(), detail);
-                }
-                if let Some(hint) = self.hint {
-                    errhint(c"%s".as_ptr(), hint);
-                }
+        protect(|| {
+            if errstart(level as c_int, std::ptr::null()) {
+                errcode(code);
+                errmsg_internal(c"%s".as_ptr(), message);
+                detail.map(|detail| errdetail_internal(c"%s".as_ptr(), detail));
+                hint.map(|hint| errhint(c"%s".as_ptr(), hint));
                 errfinish(c"pg_freshness".as_ptr(), 0, c"report".as_ptr());
             }
-        }
+        });
     }
 }

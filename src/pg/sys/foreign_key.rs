@@ -1,4 +1,4 @@
-//! Foreign keys, and the constraint triggers that follow them.
+//! Foreign keys, from the relation cache: a trigger needs them in each statement.
 
 use pgrx::pg_sys;
 
@@ -7,7 +7,6 @@ use super::datum::Oid;
 use super::error::protect;
 use super::table::Table;
 use super::text;
-use super::trigger::Trigger;
 
 /// A foreign key from one table to another.
 pub struct ForeignKey {
@@ -61,25 +60,8 @@ pub fn between(from: &Table, to: &Table) -> Vec<ForeignKey> {
 fn comparison(left: (&str, Oid), operator: Oid, right: (&str, Oid)) -> String {
     // SAFETY: C strings in; the buffer then holds one.
     unsafe {
-        let sql = pg_sys::makeStringInfo();
-        pg_sys::generate_operator_clause(
-            sql,
-            text::c_string(left.0),
-            left.1,
-            operator,
-            text::c_string(right.0),
-            right.1,
-        );
-        text::from_c((*sql).data).to_owned()
-    }
-}
-
-/// The table in a constraint trigger's FROM clause, and the trigger's arguments.
-pub fn constraint_of<'a>(trigger: &Trigger<'a>) -> (Option<Oid>, Vec<&'a str>) {
-    // SAFETY: a `Trigger` is made only for a trigger call, whose definition has `tgnargs` C strings.
-    unsafe {
-        let definition = &*(*(*trigger.call.info).context.cast::<pg_sys::TriggerData>()).tg_trigger;
-        let arguments = (0..definition.tgnargs as usize).map(|n| text::from_c(*definition.tgargs.add(n)));
-        (Some(definition.tgconstrrelid).filter(|&oid| oid != Oid::INVALID), arguments.collect())
+        let (sql, texts) = (pg_sys::makeStringInfo(), [left.0, right.0].map(text::c_string));
+        pg_sys::generate_operator_clause(sql, texts[0], left.1, operator, texts[1], right.1);
+        text::from_c((*sql).data)
     }
 }

@@ -1,27 +1,33 @@
-//! Writing rows of the extension's own tables, as PostgreSQL does for its catalogs.
+//! Writing rows of the extension's own tables on hot paths, as PostgreSQL does for its catalogs.
 //!
-//! This skips the executor, and with it privileges, triggers and CHECK constraints.
+//! This skips the executor, and with it privileges, triggers, defaults and CHECK constraints.
 
 use std::cell::OnceCell;
 use std::ops::Deref;
+use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, TM_Result};
 
-use super::datum::Value;
+use super::cells::Cells;
+use super::datum::{ToValue, Value};
+use super::error::raise;
+use super::extension::damaged;
+use super::memory::{self, Scratch};
 use super::rows::Row;
 use super::table::Table;
-use super::{backend, memory, text};
+use super::{backend, text};
 use crate::model::error::Result;
 
 const ROWS_AT_ONCE: usize = 64;
+
+/// Columns by name. They are found quickest in the table's order.
+pub type Fields<'a> = [(&'static str, &'a dyn ToValue)];
 
 /// One of the extension's tables, open for writing.
 pub struct Heap {
     table: Table,
     /// Its open indexes, from the first write that needs them.
-    indexes: OnceCell<(*mut pg_sys::ResultRelInfo, *mut pg_sys::EState)>,
-    /// Where they are kept, since that write may come in a scratch context.
-    context: pg_sys::MemoryContext,
+    indexes: OnceCell<(*mut pg_sys::ResultRelInfo, *mut pg_sys::EState, Scratch)>,
 }
 
 impl Deref for Heap {
@@ -42,41 +48,39 @@ impl Heap {
                 pg_sys::PreventCommandIfReadOnly(command);
                 pg_sys::PreventCommandIfParallelMode(command);
             }
-            let table = Table::own_under(name, pg_sys::RowExclusiveLock)?;
-            Ok(Self { table, indexes: OnceCell::new(), context: pg_sys::CurrentMemoryContext })
         }
+        Ok(Self { table: Table::own_under(name, pg_sys::RowExclusiveLock)?, indexes: OnceCell::new() })
     }
 
-    /// Adds a row, given every column.
-    pub fn insert(&self, values: &[Value<'_>]) {
-        let slot = Slot::of(self, values);
+    /// Adds a row. A column that is not named is NULL.
+    pub fn insert(&self, fields: &Fields<'_>) {
+        let slot = self.slot_of(None, fields);
         // SAFETY: the slot holds a row of this table.
         unsafe { pg_sys::simple_table_tuple_insert(self.table.0, slot.0) };
         self.index(&slot, false);
     }
 
     /// Adds many rows, a page at a time as COPY does.
-    pub fn append<'a>(&self, rows: &[impl AsRef<[Value<'a>]>]) {
-        for rows in rows.chunks(ROWS_AT_ONCE) {
-            let mut slots: Vec<Slot> = rows.iter().map(|row| Slot::of(self, row.as_ref())).collect();
+    pub(super) fn append<'v>(&self, rows: impl Iterator<Item = impl ExactSizeIterator<Item = (usize, Value<'v>)>>) {
+        let mut rows = rows.map(|row| self.slot(None, row)).peekable();
+        while rows.peek().is_some() {
+            let mut slots: Vec<Slot> = rows.by_ref().take(ROWS_AT_ONCE).collect();
             let (first, count) = (slots.as_mut_ptr().cast(), slots.len() as i32);
             // SAFETY: a `Slot` is its pointer, and each holds a row of this table.
             unsafe {
-                let command = pg_sys::GetCurrentCommandId(true);
-                pg_sys::heap_multi_insert(self.table.0, first, count, command, 0, std::ptr::null_mut());
-            }
+                pg_sys::heap_multi_insert(self.0, first, count, pg_sys::GetCurrentCommandId(true), 0, null_mut())
+            };
             slots.iter().for_each(|slot| self.index(slot, false));
         }
     }
 
-    /// Replaces a row that this transaction has locked, and returns the new version's place.
-    pub fn update(&self, old: Row<'_>, values: &[Value<'_>]) -> u64 {
+    /// Changes these columns of a row that this transaction has locked, and returns the new version's `tid`.
+    pub fn update(&self, old: Row<'_>, fields: &Fields<'_>) -> u64 {
         assert!(self.holds(old));
-        let (slot, any_snapshot, mut stale) = (Slot::of(self, values), std::ptr::null_mut(), Default::default());
+        let (slot, mut stale) = (self.slot_of(Some(old), fields), Default::default());
         // SAFETY: the slot holds a row of this table, in which `old` was found.
-        let place = unsafe {
-            let old = &raw mut (*old.tuple).t_self;
-            pg_sys::simple_table_tuple_update(self.table.0, old, slot.0, any_snapshot, &mut stale);
+        let tid = unsafe {
+            pg_sys::simple_table_tuple_update(self.0, &raw mut (*old.tuple).t_self, slot.0, null_mut(), &mut stale);
             (*slot.0).tts_tid
         };
         #[cfg(feature = "pg15")]
@@ -87,19 +91,55 @@ impl Heap {
         if stale {
             self.index(&slot, summaries_only);
         }
-        pgrx::itemptr::item_pointer_to_u64(place)
+        pgrx::itemptr::item_pointer_to_u64(tid)
     }
 
     /// Deletes a row that a cursor found, unless another transaction has got to it first. It never waits.
     pub fn try_delete(&self, row: Row<'_>) -> bool {
         assert!(self.holds(row));
-        let (any_snapshot, mut failure) = (std::ptr::null_mut(), pg_sys::TM_FailureData::default());
+        let mut failure = pg_sys::TM_FailureData::default();
         // SAFETY: the row was found in this table, under a snapshot that keeps it from being removed.
         unsafe {
-            let (place, command) = (&raw mut (*row.tuple).t_self, pg_sys::GetCurrentCommandId(true));
-            pg_sys::heap_delete(self.table.0, place, command, any_snapshot, false, &mut failure, false)
-                == TM_Result::TM_Ok
+            let (tid, command) = (&raw mut (*row.tuple).t_self, pg_sys::GetCurrentCommandId(true));
+            pg_sys::heap_delete(self.0, tid, command, null_mut(), false, &mut failure, false) == TM_Result::TM_Ok
         }
+    }
+
+    /// Where the columns of these names are.
+    pub(super) fn places<'n>(&self, names: impl Iterator<Item = &'n str>) -> Vec<usize> {
+        names.enumerate().map(|(guess, name)| self.shape().own_column(name, guess)).collect()
+    }
+
+    fn slot_of<'f>(&self, old: Option<Row<'_>>, fields: &Fields<'f>) -> Slot {
+        let (shape, mut next) = (self.shape(), 0);
+        memory::with_current(|memory| {
+            let place = |&(name, value): &(&str, &'f dyn ToValue)| {
+                next = shape.own_column(name, next) + 1;
+                (next - 1, value.to_value(memory))
+            };
+            self.slot(old, fields.iter().map(place))
+        })
+    }
+
+    /// A row in the current memory context: these values, and the rest from `old`.
+    #[inline]
+    fn slot<'v>(&self, old: Option<Row<'_>>, values: impl ExactSizeIterator<Item = (usize, Value<'v>)>) -> Slot {
+        let (shape, is_whole) = (self.shape(), values.len() == self.shape().len());
+        // SAFETY: the arrays are our own, and each value is checked against its column. The slot frees the tuple.
+        memory::with_current(|memory| unsafe {
+            let old = old.filter(|_| !is_whole).map(|old| Row::from_raw(old.tuple, shape, memory));
+            let cells = old.map_or_else(|| Cells::nulls(shape, memory), Cells::from);
+            for (column, value) in values {
+                (*cells.datums.add(column), *cells.nulls.add(column)) = shape.checked(column, value);
+            }
+            let is_unset = |&column: &usize| *cells.nulls.add(column) && shape.attribute(column).attnotnull;
+            if let Some(column) = (!is_whole).then(|| shape.columns().find(is_unset)).flatten() {
+                raise(damaged(&format!("a value for column \"{}\" of freshness.{}", shape.name(column), self.name())));
+            }
+            let tuple = pg_sys::heap_form_tuple(shape.desc, cells.datums, cells.nulls);
+            let slot = pg_sys::MakeSingleTupleTableSlot(shape.desc, &raw const pg_sys::TTSOpsHeapTuple);
+            Slot(pg_sys::ExecStoreHeapTuple(tuple, slot, true))
+        })
     }
 
     /// Makes the index entries of a row that was just stored.
@@ -110,19 +150,16 @@ impl Heap {
         }
         // SAFETY: the table is open and locked, and the slot has the row's place.
         unsafe {
-            let open = || (pg_sys::CatalogOpenIndexes(self.table.0), pg_sys::CreateExecutorState());
-            let &(target, state) = self.indexes.get_or_init(|| memory::within(self.context, open));
-            pg_sys::ExecInsertIndexTuples(
-                target,
-                slot.0,
-                state,
-                false,
-                false,
-                std::ptr::null_mut(),
-                std::ptr::null_mut(),
-                #[cfg(not(feature = "pg15"))]
-                summaries_only,
-            );
+            let &(target, state, _) = self.indexes.get_or_init(|| {
+                let home = Scratch::new();
+                let opened =
+                    home.memory().enter(|| (pg_sys::CatalogOpenIndexes(self.0), pg_sys::CreateExecutorState()));
+                (opened.0, opened.1, home)
+            });
+            #[cfg(feature = "pg15")]
+            pg_sys::ExecInsertIndexTuples(target, slot.0, state, false, false, null_mut(), null_mut());
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::ExecInsertIndexTuples(target, slot.0, state, false, false, null_mut(), null_mut(), summaries_only);
             // An expression index that somebody added leaves its values here.
             pg_sys::MemoryContextReset((*(*state).es_per_tuple_exprcontext).ecxt_per_tuple_memory);
         }
@@ -137,7 +174,7 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        if let Some(&(target, state)) = self.indexes.get().filter(|_| !std::thread::panicking()) {
+        if let Some(&(target, state, _)) = self.indexes.get().filter(|_| !std::thread::panicking()) {
             // SAFETY: both are ours. After an error, the abort releases them.
             unsafe {
                 pg_sys::CatalogCloseIndexes(target);
@@ -150,17 +187,6 @@ impl Drop for Heap {
 /// A new row, in the form that the table and its indexes take.
 #[repr(transparent)]
 struct Slot(*mut pg_sys::TupleTableSlot);
-
-impl Slot {
-    fn of(table: &Table, values: &[Value<'_>]) -> Self {
-        let row = table.shape().form(values);
-        // SAFETY: the tuple has the table's shape, and is the slot's to free.
-        unsafe {
-            let slot = pg_sys::MakeSingleTupleTableSlot(row.shape.desc, &raw const pg_sys::TTSOpsHeapTuple);
-            Self(pg_sys::ExecStoreHeapTuple(row.tuple, slot, true))
-        }
-    }
-}
 
 impl Drop for Slot {
     fn drop(&mut self) {

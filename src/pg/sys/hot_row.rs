@@ -1,24 +1,26 @@
 //! Rows that one transaction may update thousands of times, such as a counter's.
 //!
-//! Every version stays until the transaction ends, and an index leads through them all. So the newest one's place is
+//! Every version stays until the transaction ends, and an index leads through them all. So the newest one's `tid` is
 //! remembered. It is only a hint: what is found there is checked.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
 use pgrx::pg_sys::{self, TransactionId};
 
 use super::cursor::Locked;
-use super::datum::{FromDatum, Value};
-use super::heap::Heap;
+use super::datum::{FromDatum, ToValue};
+use super::heap::{Fields, Heap};
+use super::index::Index;
+use super::memory::Memory;
 use super::rows::Row;
 use crate::model::error::Result;
 
 const MOST_REMEMBERED: usize = 10_000;
 
 thread_local! {
-    /// The last transaction to write any, and its rows' places by a hash of table and key.
+    /// The last transaction to write any, and its rows' `tid`s by a hash of table and key.
     static NEWEST: RefCell<(TransactionId, HashMap<u64, u64>)> = RefCell::default();
 }
 
@@ -30,29 +32,28 @@ pub struct HotRow<'a> {
 }
 
 impl Heap {
-    /// Locks the row with this key, which is the table's first column and all of the unique `index`.
-    pub fn lock_hot<'a, K>(&'a self, index: &str, key: K) -> Result<Option<HotRow<'a>>>
+    /// Locks the row with this key, which is all of the unique `index`.
+    pub fn lock_hot<'a, K>(&'a self, memory: Memory<'a>, index: &str, key: &'a K) -> Result<Option<HotRow<'a>>>
     where
-        K: FromDatum<'a> + Into<Value<'a>> + Copy + Eq + Hash,
+        K: FromDatum<'a> + ToValue + Eq + Hash,
     {
-        use std::hash::BuildHasher;
         // SAFETY: it reads a variable.
         let transaction = unsafe { pg_sys::GetTopTransactionIdIfAny() };
-        let (name, place) = NEWEST.with_borrow(|(writer, places)| {
-            let name = places.hasher().hash_one((self.oid(), key));
-            (name, places.get(&name).copied().filter(|_| *writer == transaction))
+        let (name, tid) = NEWEST.with_borrow(|(writer, tids)| {
+            let name = tids.hasher().hash_one((self.oid(), key));
+            (name, tids.get(&name).copied().filter(|_| *writer == transaction))
         });
-        let row = match place.and_then(|place| self.own_version(place)) {
-            Some(row) if row.get::<K>(0)? == key => Locked::Yes(row),
-            _ => self.cursor(index, 1)?.lock(&[key.into()], true, |_| Ok(true))?,
+        let row = match tid.and_then(|tid| self.own_version(memory, tid)) {
+            Some(row) if row.get::<K>(Index::own(index)?.columns()[0])? == *key => Locked::Yes(row),
+            _ => self.cursor(index, 1)?.lock(memory, &[key.to_value(memory)], true, |_| Ok(true))?,
         };
         Ok(if let Locked::Yes(row) = row { Some(HotRow { row, heap: self, name }) } else { None })
     }
 
-    /// The row in this place, if this transaction wrote it and it still stands. Nobody else can then touch it.
-    fn own_version(&self, place: u64) -> Option<Row<'_>> {
+    /// The row with this `tid`, if this transaction wrote it and it still stands. Nobody else can then touch it.
+    fn own_version<'a>(&'a self, memory: Memory<'a>, tid: u64) -> Option<Row<'a>> {
         let (mut tuple, mut buffer) = (pg_sys::HeapTupleData::default(), 0);
-        pgrx::itemptr::u64_to_item_pointer(place, &mut tuple.t_self);
+        pgrx::itemptr::u64_to_item_pointer(tid, &mut tuple.t_self);
         // SAFETY: the block is checked to exist, and a tuple that is found is pinned until it has been copied.
         unsafe {
             pg_sys::CommandCounterIncrement();
@@ -63,7 +64,8 @@ impl Heap {
                 return None;
             }
             let own = pg_sys::TransactionIdIsCurrentTransactionId((*tuple.t_data).t_choice.t_heap.t_xmin);
-            let row = own.then(|| Row::from_raw(pg_sys::heap_copytuple(&mut tuple), self.shape()));
+            let row =
+                own.then(|| Row::from_raw(memory.enter(|| pg_sys::heap_copytuple(&mut tuple)), self.shape(), memory));
             pg_sys::ReleaseBuffer(buffer);
             row
         }
@@ -71,16 +73,16 @@ impl Heap {
 }
 
 impl HotRow<'_> {
-    /// Replaces it, given every column.
-    pub fn update(self, values: &[Value<'_>]) {
-        let place = self.heap.update(self.row, values);
+    /// Changes these columns.
+    pub fn update(self, fields: &Fields<'_>) {
+        let tid = self.heap.update(self.row, fields);
         // SAFETY: it reads a variable.
         let transaction = unsafe { pg_sys::GetTopTransactionIdIfAny() };
-        NEWEST.with_borrow_mut(|(writer, places)| {
-            if std::mem::replace(writer, transaction) != transaction || places.len() >= MOST_REMEMBERED {
-                places.clear();
+        NEWEST.with_borrow_mut(|(writer, tids)| {
+            if std::mem::replace(writer, transaction) != transaction || tids.len() >= MOST_REMEMBERED {
+                tids.clear();
             }
-            places.insert(self.name, place);
+            tids.insert(self.name, tid);
         });
     }
 }

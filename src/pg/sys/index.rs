@@ -1,4 +1,4 @@
-//! B-tree indexes, and scans of them by equality.
+//! B-tree indexes, and scans of them by equality. pgrx has none.
 
 use std::cell::RefCell;
 use std::ffi::c_int;
@@ -7,17 +7,17 @@ use std::rc::Rc;
 use pgrx::pg_sys;
 
 use super::datum::{Oid, Value};
+use super::extension::{damaged, own_relation};
+use super::memory::Memory;
 use super::rows::{Row, Shape};
 use super::table::Table;
-use super::{backend, memory};
 use crate::model::error::Result;
 
 /// A B-tree index on plain columns, ready for look-ups.
 pub struct Index {
     oid: Oid,
-    pub primary: bool,
-    /// The table's columns, in the index's order.
-    pub columns: Vec<usize>,
+    primary: bool,
+    columns: Vec<usize>,
     /// Each column's equality function and collation.
     equals: Vec<(Oid, Oid)>,
 }
@@ -39,16 +39,25 @@ impl Table {
 }
 
 impl Index {
+    pub fn is_primary(&self) -> bool {
+        self.primary
+    }
+
+    /// The table's columns, in the index's order.
+    pub fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
     /// One of the extension's indexes. Its table is already locked.
     pub fn own(name: &str) -> Result<Rc<Self>> {
         thread_local! {
             static KNOWN: RefCell<Vec<Rc<Index>>> = const { RefCell::new(Vec::new()) };
         }
-        let oid = backend::own_relation(name);
+        let oid = own_relation(name);
         if let Some(index) = KNOWN.with_borrow(|known| known.iter().find(|index| index.oid == oid).cloned()) {
             return Ok(index);
         }
-        let index = Self::of(&Table::own(name)?).ok_or_else(|| super::table::damaged(name))?;
+        let index = Self::of(&Table::own(name)?).ok_or_else(|| damaged(&format!("relation freshness.{name}")))?;
         KNOWN.with_borrow_mut(|known| known.push(index.clone()));
         Ok(index)
     }
@@ -83,8 +92,8 @@ pub(super) struct Scan {
     keys: *mut pg_sys::ScanKeyData,
     /// Null until a row is fetched.
     slot: *mut pg_sys::TupleTableSlot,
-    /// The scan allocates as it goes, and must not do so in a caller's scratch context.
-    context: pg_sys::MemoryContext,
+    /// The scan allocates as it goes.
+    memory: Memory<'static>,
     index: Rc<Index>,
     _relation: Table,
 }
@@ -93,29 +102,30 @@ impl Scan {
     /// A scan by the first `keys` columns of one of `table`'s indexes.
     ///
     /// # Safety
-    /// `table`, `snapshot` and the current memory context outlive the scan and the rows that it gives.
-    pub unsafe fn new(table: &Table, index: &Rc<Index>, keys: usize, snapshot: pg_sys::Snapshot) -> Result<Self> {
+    /// `table`, `snapshot` and `memory` outlive the scan.
+    pub unsafe fn new(
+        table: &Table,
+        index: &Rc<Index>,
+        keys: usize,
+        snapshot: pg_sys::Snapshot,
+        memory: Memory<'_>,
+    ) -> Result<Self> {
         let relation = Table::open(index.oid)?;
         // SAFETY: the index is checked to be the table's. B-tree's own equality functions keep no state in a key.
-        unsafe {
+        memory.enter(|| unsafe {
             assert!((*(*relation.0).rd_index).indrelid == table.oid());
-            let made = memory::allocate(keys * size_of::<pg_sys::ScanKeyData>()).cast::<pg_sys::ScanKeyData>();
+            let made = memory.allocate(keys * size_of::<pg_sys::ScanKeyData>()).cast::<pg_sys::ScanKeyData>();
             for (n, &(equals, collation)) in index.equals[..keys].iter().enumerate() {
                 let (column, strategy, any) = (n as i16 + 1, pg_sys::BTEqualStrategyNumber as u16, Oid::INVALID);
                 pg_sys::ScanKeyEntryInitialize(made.add(n), 0, column, strategy, any, collation, equals, 0.into());
             }
-            let scan = pg_sys::index_beginscan(
-                table.0,
-                relation.0,
-                snapshot,
-                #[cfg(feature = "pg18")]
-                std::ptr::null_mut(),
-                keys as c_int,
-                0,
-            );
-            let (slot, context) = (std::ptr::null_mut(), pg_sys::CurrentMemoryContext);
-            Ok(Self { scan, keys: made, slot, context, index: index.clone(), _relation: relation })
-        }
+            #[cfg(not(feature = "pg18"))]
+            let scan = pg_sys::index_beginscan(table.0, relation.0, snapshot, keys as c_int, 0);
+            #[cfg(feature = "pg18")]
+            let scan = pg_sys::index_beginscan(table.0, relation.0, snapshot, std::ptr::null_mut(), keys as c_int, 0);
+            let (slot, memory) = (std::ptr::null_mut(), Memory::from_raw(memory.0));
+            Ok(Self { scan, keys: made, slot, memory, index: index.clone(), _relation: relation })
+        })
     }
 
     /// Goes to the rows with this key, which must outlive the reading of them. A NULL equals nothing.
@@ -129,21 +139,24 @@ impl Scan {
                 (*self.keys.add(n)).sk_flags = if value.is_null() { pg_sys::SK_ISNULL as c_int } else { 0 };
             }
             let rescan = || pg_sys::index_rescan(self.scan, self.keys, key.len() as c_int, std::ptr::null_mut(), 0);
-            memory::within(self.context, rescan);
+            self.memory.enter(rescan);
         }
     }
 
     /// Whether the index has another entry, for a row that may be dead or uncommitted.
     pub fn next_entry(&mut self) -> bool {
         // SAFETY: the scan is open.
-        unsafe { !memory::within(self.context, || pg_sys::index_getnext_tid(self.scan, FORWARD)).is_null() }
+        unsafe { !self.memory.enter(|| pg_sys::index_getnext_tid(self.scan, FORWARD)).is_null() }
     }
 
-    /// A copy of the next row that the snapshot sees, in the current memory context.
-    pub fn next_row<'a>(&mut self) -> Option<Row<'a>> {
+    /// A copy of the next row that the snapshot sees.
+    ///
+    /// # Safety
+    /// The table stays open during `'a`.
+    pub unsafe fn next_row<'a>(&mut self, memory: Memory<'a>) -> Option<Row<'a>> {
         // SAFETY: the scan is open. The slot is a heap's, so it hands out its tuple without a copy to free.
         unsafe {
-            let found = memory::within(self.context, || {
+            let found = self.memory.enter(|| {
                 // Most scans that last for one look find no entry, and so need no slot.
                 if self.slot.is_null() {
                     if pg_sys::index_getnext_tid(self.scan, FORWARD).is_null() {
@@ -158,7 +171,7 @@ impl Scan {
             });
             found.then(|| {
                 let tuple = pg_sys::ExecFetchSlotHeapTuple(self.slot, false, std::ptr::null_mut());
-                Row::from_raw(pg_sys::heap_copytuple(tuple), self.shape())
+                Row::from_raw(memory.enter(|| pg_sys::heap_copytuple(tuple)), self.shape(), memory)
             })
         }
     }

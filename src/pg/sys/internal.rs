@@ -1,9 +1,12 @@
-//! An aggregate's state of type `internal`: any Rust value, for aggregates that must keep their rows.
+//! An aggregate's state of type `internal`. pgrx's is unsafe to read, and is not made in the aggregate's memory.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{Argument, Call, Output};
-use super::memory;
+use super::call::{Call, argument, result, sql_type};
+use super::memory::{self, Memory};
 use crate::model::error::{Kind, Result};
 
 /// The first argument of a transition or final function, and the former's result. It starts empty.
@@ -11,47 +14,39 @@ use crate::model::error::{Kind, Result};
 /// Every function of one aggregate must name the same `T`. The value is dropped when its group's memory is reset.
 pub struct Internal<'a, T> {
     call: Call<'a>,
-    value: Option<&'a mut T>,
+    kept: *mut TypeId,
+    holds: PhantomData<&'a mut T>,
 }
 
-impl<'a, T> Argument<'a> for Internal<'a, T> {
-    #[inline]
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        // SAFETY: SQL cannot make an `internal`, so it is NULL or what this aggregate's transition function returned.
-        let value = call.datum(*position - 1).and_then(|datum| unsafe { datum.cast_mut_ptr::<T>().as_mut() });
-        Ok(Self { call, value })
-    }
-}
+sql_type!([T] Internal<'_, T>, "internal");
+// SQL cannot make an `internal`, so it is NULL or what this aggregate's transition function returned.
+argument!(['a, T] Internal<'a, T>, |call, position| {
+    Internal { call, kept: call.datum(position).unwrap_or(Datum::null()).cast_mut_ptr(), holds: PhantomData }
+});
+result!([T] Internal<'_, T>, |state| (!state.kept.is_null()).then(|| Datum::from(state.kept)));
 
-impl<T: Default + 'static> Internal<'_, T> {
+impl<'a, T: 'static> Internal<'a, T> {
     /// The value, unless no row has made one.
-    #[inline]
-    pub fn get(&self) -> Option<&T> {
-        self.value.as_deref()
+    #[inline(always)]
+    pub fn get(&mut self) -> Option<&mut T> {
+        // SAFETY: it is from `keep`, in a context that outlives the group's last call.
+        (!self.kept.is_null()).then(|| unsafe { &mut *memory::kept(self.kept) })
     }
 
-    /// The value, which is made on first use.
-    #[inline]
-    pub fn get_or_default(&mut self) -> Result<&mut T> {
-        let value = match self.value.take() {
-            Some(value) => value,
-            // SAFETY: the aggregate's context outlives the group's last call.
-            None => unsafe {
-                let mut context = std::ptr::null_mut();
-                if pg_sys::AggCheckCallContext(self.call.info, &mut context) == 0 {
-                    return Err(Kind::WrongObjectType.error("transition function called outside an aggregate"));
-                }
-                &mut *memory::keep_in(context, T::default())
-            },
-        };
-        Ok(self.value.insert(value))
-    }
-}
-
-impl<T> Output for Internal<'_, T> {
-    #[inline]
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        self.value.map(|value| Datum::from(std::ptr::from_mut(value)))
+    /// The value, which `make` makes on first use. It is lent the group's memory.
+    #[inline(always)]
+    pub fn get_or_make(&mut self, make: impl FnOnce(Memory<'a>) -> Result<T>) -> Result<&mut T> {
+        if self.kept.is_null() {
+            let mut context = std::ptr::null_mut();
+            // SAFETY: in an aggregate there is a context, which lasts as long as the state.
+            let memory = match unsafe { pg_sys::AggCheckCallContext(self.call.info, &mut context) } {
+                0 => return Err(Kind::WrongObjectType.error("transition function called outside an aggregate")),
+                // SAFETY: as above.
+                _ => unsafe { Memory::from_raw(context) },
+            };
+            self.kept = memory.keep(make(memory)?);
+        }
+        // SAFETY: as in `get`.
+        Ok(unsafe { &mut *memory::kept(self.kept) })
     }
 }

@@ -1,4 +1,5 @@
-//! News that a relation has changed, which PostgreSQL sends to every connection when the change commits.
+//! Relation cache invalidations, which PostgreSQL sends to every connection when a change commits. pgrx has nothing
+//! for this.
 
 use std::cell::Cell;
 
@@ -10,34 +11,35 @@ type Forget = fn(Option<Oid>);
 
 thread_local! {
     /// Zero until the callback is registered.
-    static CHANGES: Cell<u64> = const { Cell::new(0) };
+    static COUNT: Cell<u64> = const { Cell::new(0) };
     static FORGET: Cell<Option<Forget>> = const { Cell::new(None) };
 }
 
-/// A number that moves on whenever news of any relation arrives. Read it before what is to be remembered.
+/// A number that goes up with each invalidation of any relation. Read it before what is to be remembered.
 #[inline]
-pub fn changes() -> u64 {
-    unsafe extern "C-unwind" fn changed(_: Datum, relation: Oid) {
-        CHANGES.set(CHANGES.get() + 1);
+pub fn count() -> u64 {
+    #[pgrx::pg_guard]
+    extern "C-unwind" fn invalidated(_argument: Datum, relation: Oid) {
+        COUNT.set(COUNT.get() + 1);
         if let Some(forget) = FORGET.get() {
             forget(Some(relation).filter(|&oid| oid != Oid::INVALID));
         }
     }
-    if CHANGES.get() == 0 {
+    if COUNT.get() == 0 {
         // SAFETY: the callback is a plain function, registered once.
-        unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(changed), Datum::from(0)) };
-        CHANGES.set(1);
+        unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(invalidated), Datum::null()) };
+        COUNT.set(1);
     }
-    CHANGES.get()
+    COUNT.get()
 }
 
-/// Has `forget` told of each relation that changes, once `changes` has been called; `None` means any relation.
-pub fn on_change(forget: Forget) {
+/// Has `forget` told of each invalidated relation, once `count` has been called; `None` means any relation.
+pub fn on_each(forget: Forget) {
     FORGET.set(Some(forget));
 }
 
-/// Sends news of a relation: to this connection after its command, and to the others on commit.
-pub fn announce(relation: Oid) {
+/// Invalidates a relation: in this connection after its command, and in the others on commit.
+pub fn invalidate(relation: Oid) {
     // SAFETY: it queues a message.
     unsafe { pg_sys::CacheInvalidateRelcacheByRelid(relation) }
 }

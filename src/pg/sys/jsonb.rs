@@ -1,5 +1,7 @@
 //! `jsonb`, read and built in its binary form. Numbers stay `numeric`, so no digit is lost.
+//! pgrx's `JsonB` goes by way of text and of floating point.
 
+use std::borrow::Cow;
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
 
@@ -7,8 +9,10 @@ use pgrx::pg_sys::JsonbIteratorToken::{self as Token, WJB_BEGIN_OBJECT, WJB_DONE
 use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
 use pgrx::pg_sys::{self, Datum, JsonbParseState, JsonbValue, jbvType};
 
-use super::datum::{FromDatum, IntoDatum, Oid};
+use super::call::{argument, result, sql_type};
+use super::datum::{IntoDatum, detoast, from_datum, into_datum};
 use super::error::protect;
+use super::memory::{self, Memory};
 use super::text;
 use crate::model::error::{Kind, Result};
 use crate::model::time::Span;
@@ -29,43 +33,60 @@ pub enum Json<'a> {
     Object(Container<'a>),
 }
 
+sql_type!([] Json<'_>, "jsonb");
+argument!(['a] Json<'a>);
+result!([] Json<'_>);
+from_datum!(Json<'a>, JSONBOID, |datum, memory| Json::from_jsonb(detoast(datum, memory), memory));
+into_datum!(Json<'_>, JSONBOID, |json, memory| json.jsonb(memory));
+
+/// A value of type `json`.
+pub struct JsonText<'a>(pub &'a str);
+
+from_datum!(JsonText<'a>, JSONOID, |datum, memory| JsonText(<&str>::from_datum(datum, memory)?));
+
 /// A `numeric`.
 #[derive(Clone, Copy)]
 pub struct Number<'a>(pub(super) pg_sys::Numeric, pub(super) PhantomData<&'a ()>);
 
-/// An array or an object: its bytes, their length, and the datum of which it is the whole, if any.
+/// An array or an object.
 #[derive(Clone, Copy)]
-pub struct Container<'a>(*mut pg_sys::JsonbContainer, c_int, Option<&'a pg_sys::Jsonb>);
+pub struct Container<'a> {
+    data: *mut pg_sys::JsonbContainer,
+    len: c_int,
+    /// Whether it is all of a datum, whose header comes just before it.
+    is_whole: bool,
+    memory: Memory<'a>,
+}
 
 impl<'a> Number<'a> {
     /// `None` for NaN and the infinities, which JSON has no number for.
     ///
     /// # Safety
     /// `datum` is a numeric that outlives `'a`.
-    pub(super) unsafe fn finite(datum: Datum) -> Option<Self> {
+    pub(super) unsafe fn finite(datum: Datum, memory: Memory<'a>) -> Option<Self> {
         // SAFETY: the caller's promise.
         unsafe {
-            let number = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+            let number = detoast(datum, memory);
             (!pg_sys::numeric_is_nan(number) && !pg_sys::numeric_is_inf(number)).then_some(Self(number, PhantomData))
         }
     }
 
     /// A duration in seconds, exact and without trailing zeros.
-    pub fn seconds(span: Span) -> Self {
+    pub fn seconds(memory: Memory<'a>, span: Span) -> Self {
         let (mut digits, mut scale) = (span.0, 6);
         while scale > 0 && digits % 10 == 0 {
             (digits, scale) = (digits / 10, scale - 1);
         }
         // SAFETY: it returns a numeric in the current memory context.
-        Self(unsafe { pg_sys::int64_div_fast_to_numeric(digits, scale) }, PhantomData)
+        Self(memory.enter(|| unsafe { pg_sys::int64_div_fast_to_numeric(digits, scale) }), PhantomData)
     }
 
     /// Its decimal spelling.
-    pub fn text(self) -> &'a str {
+    pub fn text(self) -> String {
         // SAFETY: `numeric_out` takes a numeric and returns a C string.
         unsafe {
             let text = pgrx::direct_function_call_as_datum(pg_sys::numeric_out, &[Some(self.0.into())]);
-            text.map_or("", |text| text::from_c(text.cast_mut_ptr()))
+            text.map(|text| text::from_c(text.cast_mut_ptr())).unwrap_or_default()
         }
     }
 }
@@ -74,7 +95,7 @@ impl<'a> Container<'a> {
     /// An object's members, shortest key first; or an array's elements, each under the key `""`.
     pub fn members(self) -> impl Iterator<Item = (&'a str, Json<'a>)> {
         // SAFETY: the container is live.
-        let mut iterator = unsafe { pg_sys::JsonbIteratorInit(self.0) };
+        let mut iterator = self.memory.enter(|| unsafe { pg_sys::JsonbIteratorInit(self.data) });
         std::iter::from_fn(move || {
             let (mut key, mut value) = ("", JsonbValue::default());
             loop {
@@ -82,8 +103,8 @@ impl<'a> Container<'a> {
                 unsafe {
                     match pg_sys::JsonbIteratorNext(&mut iterator, &mut value, true) {
                         WJB_DONE => return None,
-                        WJB_KEY => key = string(&value),
-                        WJB_VALUE | WJB_ELEM => return Some((key, Json::from_raw(&value))),
+                        WJB_KEY => key = string(&value, self.memory),
+                        WJB_VALUE | WJB_ELEM => return Some((key, Json::from_raw(&value, self.memory))),
                         _ => {}
                     }
                 }
@@ -93,69 +114,76 @@ impl<'a> Container<'a> {
 
     /// An object's member.
     pub fn get(self, key: &str) -> Option<Json<'a>> {
-        let (key, mut value) = (text::encode(key), JsonbValue::default());
+        let (key, mut value) = (text::encode(key, self.memory), JsonbValue::default());
         // SAFETY: the container is live, and the look-up is made in objects only.
         unsafe {
-            if (*self.0).header & pg_sys::JB_FOBJECT == 0 {
+            if (*self.data).header & pg_sys::JB_FOBJECT == 0 {
                 return None;
             }
             let found =
-                pg_sys::getKeyJsonValueFromContainer(self.0, key.as_ptr().cast(), key.len() as c_int, &mut value);
-            (!found.is_null()).then(|| Json::from_raw(&value))
+                pg_sys::getKeyJsonValueFromContainer(self.data, key.as_ptr().cast(), key.len() as c_int, &mut value);
+            (!found.is_null()).then(|| Json::from_raw(&value, self.memory))
         }
     }
 }
 
 /// # Safety
 /// `value` is a string that outlives `'a`.
-unsafe fn string<'a>(value: &JsonbValue) -> &'a str {
+unsafe fn string<'a>(value: &JsonbValue, memory: Memory<'a>) -> &'a str {
     // SAFETY: the caller's promise.
-    text::decode(unsafe { std::slice::from_raw_parts(value.val.string.val.cast(), value.val.string.len as usize) })
+    unsafe {
+        text::decode(std::slice::from_raw_parts(value.val.string.val.cast(), value.val.string.len as usize), memory)
+    }
 }
 
 impl<'a> Json<'a> {
-    pub fn integer(value: i64) -> Self {
+    pub fn integer(memory: Memory<'a>, value: i64) -> Self {
         // SAFETY: it returns a numeric in the current memory context.
-        Self::Number(Number(unsafe { pg_sys::int64_to_numeric(value) }, PhantomData))
+        Self::Number(Number(memory.enter(|| unsafe { pg_sys::int64_to_numeric(value) }), PhantomData))
     }
 
-    pub fn object<'k>(members: impl IntoIterator<Item = (&'k str, Json<'a>)>) -> Self {
+    /// An object of copies of `members`. Only the result is put in `memory`.
+    pub fn object<'m>(memory: Memory<'a>, members: impl IntoIterator<Item = (&'m str, Json<'m>)>) -> Self {
         let mut steps = Vec::with_capacity(8);
         for (key, value) in members {
-            steps.extend([(WJB_KEY, Json::String(key).raw()), (WJB_VALUE, value.raw())]);
+            steps.extend([(WJB_KEY, Json::String(key).raw(memory)), (WJB_VALUE, value.raw(memory))]);
         }
-        Self::build(WJB_BEGIN_OBJECT, &mut steps, WJB_END_OBJECT)
-    }
-
-    /// A copy in the current memory context, which borrows nothing.
-    pub fn copied<'b>(self) -> Json<'b> {
-        let mut value = self.raw();
-        // SAFETY: `raw` made a well-formed value, and the result is a new datum.
-        unsafe { Json::from_jsonb(protect(|| JsonbValueToJsonb(&mut value))) }
+        // SAFETY: the tokens form one object, and the closure owns nothing. An error resets the current context.
+        unsafe {
+            let jsonb = protect(|| {
+                let (mut state, current) = (std::ptr::null_mut(), pg_sys::CurrentMemoryContext);
+                pushJsonbValue(&mut state, WJB_BEGIN_OBJECT, std::ptr::null_mut());
+                for (token, value) in &mut steps {
+                    pushJsonbValue(&mut state, *token, value);
+                }
+                let object = pushJsonbValue(&mut state, WJB_END_OBJECT, std::ptr::null_mut());
+                pg_sys::CurrentMemoryContext = memory.0;
+                (JsonbValueToJsonb(object), pg_sys::CurrentMemoryContext = current).0
+            });
+            Self::from_jsonb(jsonb, memory)
+        }
     }
 
     /// Parses JSON text with PostgreSQL's parser.
-    pub fn parse(json: &str) -> Result<Self> {
-        // SAFETY: `jsonb_in` takes a C string and returns a jsonb.
-        unsafe {
-            let datum = pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[Some(text::c_string(json).into())]);
-            datum.map_or(Ok(Self::Null), |datum| Self::from_datum(datum))
-        }
+    pub fn parse(memory: Memory<'a>, json: &str) -> Result<Self> {
+        // SAFETY: it is that type's input function.
+        unsafe { super::types::parse(memory, pg_sys::jsonb_in, json) }
     }
 
     /// As JSON text, spelled as `jsonb` prints it.
-    pub fn text(self) -> &'a str {
-        // SAFETY: it returns a C string in the current memory context.
-        unsafe { text::from_c(pg_sys::JsonbToCString(std::ptr::null_mut(), &raw mut (*self.jsonb()).root, 0)) }
+    pub fn text(self) -> String {
+        let jsonb = memory::with_current(|memory| self.jsonb(memory));
+        // SAFETY: it returns a C string.
+        unsafe { text::from_c(pg_sys::JsonbToCString(std::ptr::null_mut(), &raw mut (*jsonb).root, 0)) }
     }
 
     /// As `->>` gives it: a string unquoted, null as `None`, and anything else as JSON text.
-    pub fn unquoted(self) -> Option<&'a str> {
+    pub fn unquoted(self) -> Option<Cow<'a, str>> {
         match self {
             Self::Null => None,
-            Self::String(text) => Some(text),
-            Self::Number(number) => Some(number.text()),
-            other => Some(other.text()),
+            Self::String(text) => Some(text.into()),
+            Self::Number(number) => Some(number.text().into()),
+            other => Some(other.text().into()),
         }
     }
 
@@ -178,23 +206,9 @@ impl<'a> Json<'a> {
         }
     }
 
-    fn build(begin: Token::Type, steps: &mut [(Token::Type, JsonbValue)], end: Token::Type) -> Self {
-        // SAFETY: the tokens form one container, and the closure owns nothing.
-        unsafe {
-            Self::from_jsonb(protect(|| {
-                let mut state = std::ptr::null_mut();
-                pushJsonbValue(&mut state, begin, std::ptr::null_mut());
-                for (token, value) in steps {
-                    pushJsonbValue(&mut state, *token, value);
-                }
-                JsonbValueToJsonb(pushJsonbValue(&mut state, end, std::ptr::null_mut()))
-            }))
-        }
-    }
-
     /// # Safety
     /// `jsonb` is detoasted, and outlives `'a`.
-    unsafe fn from_jsonb(jsonb: *mut pg_sys::Jsonb) -> Self {
+    unsafe fn from_jsonb(jsonb: *mut pg_sys::Jsonb, memory: Memory<'a>) -> Self {
         // SAFETY: the caller's promise; a scalar is stored as an array of one.
         unsafe {
             let mut value = JsonbValue { type_: jbvType::jbvBinary, ..Default::default() };
@@ -203,9 +217,9 @@ impl<'a> Json<'a> {
             if (*jsonb).root.header & pg_sys::JB_FSCALAR != 0 {
                 pg_sys::JsonbExtractScalar(&raw mut (*jsonb).root, &mut value);
             }
-            let mut json = Self::from_raw(&value);
+            let mut json = Self::from_raw(&value, memory);
             if let Self::Array(container) | Self::Object(container) = &mut json {
-                container.2 = jsonb.as_ref();
+                container.is_whole = true;
             }
             json
         }
@@ -213,27 +227,24 @@ impl<'a> Json<'a> {
 
     /// # Safety
     /// `value` is a scalar or a binary container, and what it points to outlives `'a`.
-    unsafe fn from_raw(value: &JsonbValue) -> Self {
+    unsafe fn from_raw(value: &JsonbValue, memory: Memory<'a>) -> Self {
         // SAFETY: the tag says which field of the union is set.
         unsafe {
             match value.type_ {
                 jbvType::jbvBool => Self::Bool(value.val.boolean),
                 jbvType::jbvNumeric => Self::Number(Number(value.val.numeric, PhantomData)),
-                jbvType::jbvString => Self::String(string(value)),
+                jbvType::jbvString => Self::String(string(value, memory)),
                 jbvType::jbvBinary => {
-                    let container = Container(value.val.binary.data, value.val.binary.len, None);
-                    if (*container.0).header & pg_sys::JB_FOBJECT != 0 {
-                        Self::Object(container)
-                    } else {
-                        Self::Array(container)
-                    }
+                    let (data, len) = (value.val.binary.data, value.val.binary.len);
+                    let kind = if (*data).header & pg_sys::JB_FOBJECT != 0 { Self::Object } else { Self::Array };
+                    kind(Container { data, len, is_whole: false, memory })
                 }
                 _ => Self::Null,
             }
         }
     }
 
-    fn raw(self) -> JsonbValue {
+    fn raw(self, memory: Memory<'_>) -> JsonbValue {
         let mut value = JsonbValue::default();
         value.type_ = match self {
             Self::Null => jbvType::jbvNull,
@@ -246,47 +257,28 @@ impl<'a> Json<'a> {
                 jbvType::jbvNumeric
             }
             Self::String(string) => {
-                let bytes = text::encode(string);
+                let bytes = text::encode(string, memory);
                 value.val.string.val = bytes.as_ptr().cast::<c_char>().cast_mut();
                 value.val.string.len = bytes.len() as c_int;
                 jbvType::jbvString
             }
             Self::Array(container) | Self::Object(container) => {
-                value.val.binary.data = container.0;
-                value.val.binary.len = container.1;
+                value.val.binary.data = container.data;
+                value.val.binary.len = container.len;
                 jbvType::jbvBinary
             }
         };
         value
     }
 
-    fn jsonb(self) -> *mut pg_sys::Jsonb {
-        if let Self::Array(Container(.., Some(whole))) | Self::Object(Container(.., Some(whole))) = self {
-            return std::ptr::from_ref(whole).cast_mut();
+    fn jsonb(self, memory: Memory<'_>) -> *mut pg_sys::Jsonb {
+        if let Self::Array(container) | Self::Object(container) = self
+            && container.is_whole
+        {
+            return container.data.wrapping_byte_sub(pg_sys::VARHDRSZ).cast();
         }
-        let mut value = self.raw();
+        let mut value = self.raw(memory);
         // SAFETY: `raw` made a well-formed value.
-        unsafe { protect(|| JsonbValueToJsonb(&mut value)) }
-    }
-}
-
-impl<'a> FromDatum<'a> for Json<'a> {
-    fn accepts(type_oid: Oid) -> bool {
-        type_oid == pg_sys::JSONBOID
-    }
-
-    unsafe fn from_datum(datum: Datum) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { Self::from_jsonb(pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast()) })
-    }
-}
-
-impl IntoDatum for Json<'_> {
-    fn type_oid() -> Oid {
-        pg_sys::JSONBOID
-    }
-
-    fn into_datum(self) -> Option<Datum> {
-        Some(self.jsonb().into())
+        memory.enter(|| unsafe { protect(|| JsonbValueToJsonb(&mut value)) })
     }
 }

@@ -1,31 +1,30 @@
-//! Small safe wrappers over PostgreSQL. All the unsafe code is here.
+//! Safe wrappers over what pgrx lacks, gets wrong or does too slowly. All the unsafe code is here, and each file's
+//! header says why it exists.
 //!
-//! A datum lives in the memory context that was current when it was made, which outlasts the SQL call unless
-//! [`memory::Scratch`] says otherwise. Nothing that borrows a datum may be kept in a static.
+//! Whatever borrows PostgreSQL's memory has the lifetime of a [`memory::Memory`]. Open tables, scans and sorts belong
+//! to their transaction, as pgrx's own do: its abort releases them, so they must not be used after it.
 
 pub mod array;
-pub mod ascii;
 pub mod backend;
 pub mod call;
 pub mod cells;
 pub mod composite;
 pub mod cursor;
-pub mod datetime;
 pub mod datum;
 pub mod dirty;
 pub mod enums;
 pub mod error;
+pub mod extension;
 pub mod foreign_key;
-pub mod group;
 pub mod heap;
 pub mod hot_row;
 pub mod index;
 pub mod internal;
 pub mod invalidation;
 pub mod jsonb;
-pub mod literal;
-pub mod maintenance;
 pub mod memory;
+mod retired;
+pub mod role;
 pub mod rows;
 pub mod samples;
 pub mod snapshot;

@@ -1,13 +1,18 @@
-//! Rows: reading a tuple's columns, and returning a record or a set.
+//! Tuples and their descriptors, and returning a record or a set.
+//!
+//! pgrx's `PgHeapTuple` copies each column's name to find it, and its `TableIterator` holds a whole set in memory.
+//! Neither converts text.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{Call, Output};
-use super::datum::{FromDatum, Oid, Value};
-use super::{invalidation, memory, text};
+use super::call::{Call, result, sql_type};
+use super::datum::{FromDatum, Oid, ToValue, Value};
+use super::error::raise;
+use super::extension::damaged;
+use super::memory::{self, Memory};
+use super::text;
 use crate::model::error::Result;
 
 /// The columns of a table, a record type or a query. Columns count from 0, dropped ones included.
@@ -50,8 +55,7 @@ impl<'a> Shape<'a> {
     }
 
     pub fn name(self, column: usize) -> &'a str {
-        // SAFETY: a name is a C string.
-        unsafe { text::from_c(self.attribute(column).attname.data.as_ptr()) }
+        text::name(&self.attribute(column).attname)
     }
 
     #[inline]
@@ -63,115 +67,129 @@ impl<'a> Shape<'a> {
         self.columns().find(|&column| self.name(column) == name)
     }
 
-    /// Splits `values`, one a column, into the arrays that PostgreSQL takes.
-    pub(super) fn arrays(self, values: &[Value<'_>]) -> (Vec<Datum>, Vec<bool>) {
-        assert_eq!(values.len(), self.len(), "wrong number of columns");
-        let split = |(column, value): (usize, &Value<'_>)| {
-            let fits = [self.type_oid(column), pg_sys::ANYENUMOID].contains(&value.type_oid);
-            assert!(fits || value.is_null(), "wrong type for column {}", self.name(column));
-            (value.datum.unwrap_or(Datum::from(0)), value.is_null())
-        };
-        values.iter().enumerate().map(split).unzip()
+    /// A column of one of the extension's tables or queries, whose names are ASCII. It looks at `guess` first.
+    #[inline(always)]
+    pub(super) fn own_column(self, name: &str, guess: usize) -> usize {
+        #[inline(never)]
+        fn search(shape: Shape<'_>, name: &str) -> usize {
+            let found = (0..shape.len()).find(|&column| shape.is_named(column, name));
+            found.unwrap_or_else(|| raise(damaged(&format!("column \"{name}\" of a table in schema freshness"))))
+        }
+        if guess < self.len() && self.is_named(guess, name) { guess } else { search(self, name) }
     }
 
-    /// A tuple in the current memory context.
-    pub fn form(self, values: &[Value<'_>]) -> Row<'a> {
+    #[inline(always)]
+    fn is_named(self, column: usize, name: &str) -> bool {
+        // SAFETY: a name is 64 bytes, padded with zeros.
+        let stored: &[u8; 64] = unsafe { &*(&raw const self.attribute(column).attname).cast() };
+        stored.get(name.len()) == Some(&0) && stored.starts_with(name.as_bytes())
+    }
+
+    /// A value's parts, if it can be stored in this column.
+    #[inline(always)]
+    pub(super) fn checked(self, column: usize, value: Value<'_>) -> (Datum, bool) {
+        assert!(value.type_oid == self.type_oid(column) || value.is_null(), "wrong type for {}", self.name(column));
+        value.parts()
+    }
+
+    /// Splits `values`, one a column, into the arrays that PostgreSQL takes.
+    #[inline]
+    fn arrays<'v>(self, values: impl ExactSizeIterator<Item = Value<'v>>) -> (Vec<Datum>, Vec<bool>) {
+        assert_eq!(values.len(), self.len(), "wrong number of columns");
+        values.enumerate().map(|(column, value)| self.checked(column, value)).unzip()
+    }
+
+    /// A value of this composite type, made of copies of `values`.
+    pub fn form<'m, 'v>(self, memory: Memory<'m>, values: impl ExactSizeIterator<Item = Value<'v>>) -> Value<'m> {
         let (mut datums, mut nulls) = self.arrays(values);
         // SAFETY: `arrays` checked the number and the types.
-        unsafe { Row::from_raw(pg_sys::heap_form_tuple(self.desc, datums.as_mut_ptr(), nulls.as_mut_ptr()), self) }
+        memory.enter(|| unsafe {
+            let tuple = pg_sys::heap_form_tuple(self.desc, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            Value::from_raw(Some(pg_sys::heap_copy_tuple_as_datum(tuple, self.desc)), (*self.desc).tdtypeid, memory)
+        })
     }
 }
 
-/// A tuple and its shape.
+/// How a column is asked for: by its place in a query, or by its name in one of the extension's tables.
+pub trait ColumnRef {
+    fn place(self, shape: Shape<'_>) -> usize;
+}
+
+impl ColumnRef for usize {
+    #[inline(always)]
+    fn place(self, _: Shape<'_>) -> usize {
+        self
+    }
+}
+
+impl ColumnRef for &str {
+    #[inline(always)]
+    fn place(self, shape: Shape<'_>) -> usize {
+        shape.own_column(self, 0)
+    }
+}
+
+/// A stored tuple, or one of a query's result.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub(super) tuple: pg_sys::HeapTuple,
-    pub shape: Shape<'a>,
+    pub(super) shape: Shape<'a>,
+    pub(super) memory: Memory<'a>,
 }
 
 impl<'a> Row<'a> {
     /// # Safety
     /// `tuple` has this shape, and outlives `'a`.
     #[inline]
-    pub(super) unsafe fn from_raw(tuple: pg_sys::HeapTuple, shape: Shape<'a>) -> Self {
-        Self { tuple, shape }
+    pub(super) unsafe fn from_raw(tuple: pg_sys::HeapTuple, shape: Shape<'a>, memory: Memory<'a>) -> Self {
+        Self { tuple, shape, memory }
+    }
+
+    /// Memory that lasts as long as the row.
+    pub fn memory(self) -> Memory<'a> {
+        self.memory
     }
 
     #[inline]
-    pub fn value(self, column: usize) -> Value<'a> {
-        let type_oid = self.shape.type_oid(column);
-        let number = std::num::NonZeroUsize::MIN.saturating_add(column);
+    pub fn value(self, column: impl ColumnRef) -> Value<'a> {
+        let column = column.place(self.shape);
+        let (type_oid, number) = (self.shape.type_oid(column), std::num::NonZeroUsize::MIN.saturating_add(column));
         // SAFETY: `type_oid` checked the bounds.
-        unsafe { Value::from_raw(pgrx::heap_getattr_raw(self.tuple, number, self.shape.desc), type_oid) }
+        unsafe { Value::from_raw(pgrx::heap_getattr_raw(self.tuple, number, self.shape.desc), type_oid, self.memory) }
     }
 
     #[inline]
-    pub fn get<T: FromDatum<'a>>(self, column: usize) -> Result<T> {
+    pub fn get<T: FromDatum<'a>>(self, column: impl ColumnRef) -> Result<T> {
         self.value(column).get()
     }
 
-    /// Its `ctid`.
-    pub fn id(self) -> Value<'a> {
-        // SAFETY: a tid is passed by reference, and the tuple outlives `'a`.
-        unsafe { Value::from_raw(Some((&raw mut (*self.tuple).t_self).into()), pg_sys::TIDOID) }
-    }
-
-    /// Its place in its table, to tell one version of a row from another.
-    pub fn place(self) -> u64 {
+    /// Its `ctid` as a number, to tell one version of a row from another.
+    pub fn tid(self) -> u64 {
         // SAFETY: the tuple is live.
         pgrx::itemptr::item_pointer_to_u64(unsafe { (*self.tuple).t_self })
     }
-
-    /// The row as a value of its composite type.
-    pub fn into_value(self) -> Value<'a> {
-        // SAFETY: the tuple has this shape.
-        unsafe {
-            Value::from_raw(
-                Some(pg_sys::heap_copy_tuple_as_datum(self.tuple, self.shape.desc)),
-                (*self.shape.desc).tdtypeid,
-            )
-        }
-    }
 }
 
-/// The result of a function with OUT parameters or a composite type: its columns in order.
-pub struct Record<'a, const N: usize>(pub [Value<'a>; N]);
+/// The result of a function with OUT parameters or a composite type.
+pub struct Record<'a>(Value<'a>);
 
-impl<const N: usize> Output for Record<'_, N> {
-    fn finish(self, call: Call<'_>) -> Option<Datum> {
-        result_shape(call).form(&self.0).into_value().datum
-    }
-}
+sql_type!([] Record<'_>, "record");
+result!([] Record<'_>, |record| record.0.datum);
 
-/// The row type that the called function is declared to return. It is slow to look up, so it is remembered.
-fn result_shape(call: Call<'_>) -> Shape<'_> {
-    thread_local! {
-        static KNOWN: RefCell<Vec<(Oid, u64, pg_sys::TupleDesc)>> = const { RefCell::new(Vec::new()) };
-    }
-    // SAFETY: a remembered descriptor is a copy in long-lived memory, which is freed only here and used only by the
-    // caller, at once. A blessed descriptor lets others read the row.
-    unsafe {
-        let (function, now) = ((*(*call.info).flinfo).fn_oid, invalidation::changes());
-        let found =
-            KNOWN.with_borrow(|known| known.iter().find(|one| (one.0, one.1) == (function, now)).map(|one| one.2));
-        Shape::from_raw(found.unwrap_or_else(|| {
-            let mut desc = std::ptr::null_mut();
-            pg_sys::get_call_result_type(call.info, std::ptr::null_mut(), &mut desc);
-            assert!(!desc.is_null(), "not declared to return a row");
-            let desc = pg_sys::BlessTupleDesc(desc);
-            let copy = memory::within(pg_sys::TopMemoryContext, || pg_sys::CreateTupleDescCopy(desc));
-            KNOWN.with_borrow_mut(|known| {
-                known.extract_if(.., |one| one.1 != now).for_each(|one| pg_sys::FreeTupleDesc(one.2));
-                known.push((function, now, copy));
-            });
-            copy
-        }))
-    }
-}
-
-impl<const N: usize> Output for Option<Record<'_, N>> {
-    fn finish(self, call: Call<'_>) -> Option<Datum> {
-        self?.finish(call)
+impl<'a> Call<'a> {
+    /// The function's result, from its columns in order.
+    pub fn record(self, columns: &[&dyn ToValue]) -> Record<'a> {
+        // SAFETY: the descriptor is kept with the call site. A blessed one lets others read the row.
+        let shape = unsafe {
+            let desc = &raw mut (*self.site()).result;
+            if (*desc).is_null() {
+                self.site_memory().enter(|| pg_sys::get_call_result_type(self.info, std::ptr::null_mut(), desc));
+                assert!(!(*desc).is_null(), "not declared to return a row");
+                pg_sys::BlessTupleDesc(*desc);
+            }
+            Shape::from_raw(*desc)
+        };
+        Record(shape.form(self.memory(), columns.iter().map(|column| column.to_value(self.memory()))))
     }
 }
 
@@ -180,6 +198,9 @@ pub struct Rows<'a> {
     store: *mut pg_sys::Tuplestorestate,
     shape: Shape<'a>,
 }
+
+sql_type!([] Rows<'_>, "setof record");
+result!([] Rows<'_>, |_rows| Some(Datum::null()));
 
 impl<'a> Rows<'a> {
     pub fn new(call: Call<'a>) -> Self {
@@ -192,15 +213,13 @@ impl<'a> Rows<'a> {
     }
 
     /// Adds a copy of a row.
-    pub fn push(&mut self, values: &[Value<'_>]) {
-        let (mut datums, mut nulls) = self.shape.arrays(values);
-        // SAFETY: `arrays` checked the number and the types.
-        unsafe { pg_sys::tuplestore_putvalues(self.store, self.shape.desc, datums.as_mut_ptr(), nulls.as_mut_ptr()) }
-    }
-}
-
-impl Output for Rows<'_> {
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        Some(Datum::from(0))
+    pub fn push(&mut self, columns: &[&dyn ToValue]) {
+        memory::with_current(|memory| {
+            let (mut datums, mut nulls) = self.shape.arrays(columns.iter().map(|column| column.to_value(memory)));
+            // SAFETY: `arrays` checked the number and the types.
+            unsafe {
+                pg_sys::tuplestore_putvalues(self.store, self.shape.desc, datums.as_mut_ptr(), nulls.as_mut_ptr())
+            }
+        });
     }
 }

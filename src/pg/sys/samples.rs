@@ -1,16 +1,18 @@
 //! An aggregate's state of timed values of any type. It lives in the aggregate's memory, so that a hash aggregate
-//! counts it against `work_mem`.
+//! counts it against `work_mem`, as it would not a `Vec`.
 
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
+use pgrx::callconv::{Arg, ArgAbi, BoxRet, FcInfo};
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{Any, Argument, Call, Output};
-use super::datum::{Oid, base_type, varlena_bytes};
+use super::call::{AnyArg, sql_type};
+use super::datum::{Oid, Value, base_type, varlena_bytes};
 use super::error::protect;
-use super::summary::in_aggregate;
-use super::{memory, text};
+use super::internal::Internal;
+use super::memory::Memory;
+use super::text;
 use crate::model::error::{Kind, Result};
 use crate::model::time::Timestamp;
 
@@ -23,9 +25,9 @@ const MAX_SAMPLES: usize = 1 << 25;
 /// As many as fit in 256 bytes; palloc rounds up to a power of two.
 const FIRST_CAPACITY: usize = 10;
 
-/// A value that is not NULL, of the type that its [`Order`] was made for.
+/// A value that is not NULL. `'r` stands for one state's readings, so that they meet no others.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Reading(Held);
+pub struct Reading<'r>(Held, PhantomData<fn(&'r ()) -> &'r ()>);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Held {
@@ -34,74 +36,75 @@ enum Held {
     Short(u64),
 }
 
-impl Reading {
+impl Held {
     /// It may point into `self`.
     #[inline]
     fn datum(&self) -> Datum {
-        match &self.0 {
-            Held::Datum(datum) => *datum,
-            Held::Short(bytes) => std::ptr::from_ref(bytes).into(),
+        match self {
+            Self::Datum(datum) => *datum,
+            Self::Short(bytes) => std::ptr::from_ref(bytes).into(),
         }
     }
 }
 
-/// How the values of one type compare. It points only to what lasts as long as the call site.
+/// How the values of one type compare.
 #[derive(Clone, Copy)]
 pub struct Order {
     entry: *mut pg_sys::TypeCacheEntry,
+    type_oid: Oid,
     collation: Oid,
 }
 
 impl Order {
     /// For the type of a call's argument.
-    pub fn of(argument: Any<'_>) -> Self {
-        let wanted = pg_sys::TYPECACHE_CMP_PROC_FINFO as i32;
+    pub fn of(argument: AnyArg<'_>) -> Self {
+        let (type_oid, wanted) = (argument.type_oid(), pg_sys::TYPECACHE_CMP_PROC_FINFO as i32);
         // SAFETY: a catalog look-up; the type cache never frees an entry.
         unsafe {
-            Self {
-                entry: pg_sys::lookup_type_cache(base_type(argument.type_oid()), wanted),
-                collation: (*argument.call.info).fncollation,
-            }
+            let entry = pg_sys::lookup_type_cache(base_type(type_oid), wanted);
+            Self { entry, type_oid, collation: (*argument.call.info).fncollation }
         }
     }
 
-    /// Whether the type can be sorted. If not, `compare` goes by the bytes.
+    /// Whether the type can be sorted. If not, values are compared by their bytes.
     #[inline]
     pub fn is_defined(self) -> bool {
         // SAFETY: the entry is live.
         unsafe { (*self.entry).cmp_proc_finfo.fn_oid != Oid::INVALID }
     }
 
-    /// Zero, for a type of number, or false. It lasts as long as the call site.
-    pub fn zero(self, call: Call<'_>) -> Option<Reading> {
-        use pg_sys::{BOOLOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, INTERVALOID, MONEYOID, NUMERICOID};
-        let types = [BOOLOID, INT2OID, INT4OID, INT8OID, FLOAT4OID, FLOAT8OID, NUMERICOID, MONEYOID, INTERVALOID];
-        // SAFETY: the entry is live, and each of these built-in types reads "0".
-        unsafe {
-            let type_oid = (*self.entry).type_id;
-            types.contains(&type_oid).then(|| {
-                let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
-                pg_sys::getTypeInputInfo(type_oid, &mut input, &mut parameter);
-                let read = || pg_sys::OidInputFunctionCall(input, text::c_string("0"), parameter, -1);
-                Reading(Held::Datum(memory::within((*(*call.info).flinfo).fn_mcxt, read)))
-            })
-        }
+    /// Compares two values of the type; `None` if either is NULL.
+    pub fn between(self, left: Value<'_>, right: Value<'_>) -> Option<Ordering> {
+        let (one, other) = (Held::Datum(left.datum?), Held::Datum(right.datum?));
+        assert!([left, right].iter().all(|value| value.type_oid == self.type_oid));
+        // SAFETY: the types were just checked.
+        Some(unsafe { self.compare(one, other) })
     }
 
-    /// Compares two arguments that are declared alike with the one that this was made for; `None` if either is NULL.
-    #[inline]
-    pub fn between(self, left: Any<'_>, right: Any<'_>) -> Option<Ordering> {
-        Some(self.compare(Reading(Held::Datum(left.datum()?)), Reading(Held::Datum(right.datum()?))))
+    /// Zero, for a type of number, or false.
+    fn zero(self, memory: Memory<'_>) -> Option<Held> {
+        use pg_sys::{BOOLOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, INTERVALOID, MONEYOID, NUMERICOID};
+        let types = [BOOLOID, INT2OID, INT4OID, INT8OID, FLOAT4OID, FLOAT8OID, NUMERICOID, MONEYOID, INTERVALOID];
+        let (type_oid, mut input, mut parameter) = (base_type(self.type_oid), Oid::INVALID, Oid::INVALID);
+        // SAFETY: each of these built-in types reads "0".
+        let read = || unsafe {
+            pg_sys::getTypeInputInfo(type_oid, &mut input, &mut parameter);
+            Held::Datum(pg_sys::OidInputFunctionCall(input, text::c_string("0"), parameter, -1))
+        };
+        types.contains(&type_oid).then(|| memory.enter(read))
     }
 
     /// Most neighbours are identical, and cost no call.
+    ///
+    /// # Safety
+    /// Both are of the type.
     #[inline]
-    pub fn compare(self, one: Reading, other: Reading) -> Ordering {
+    unsafe fn compare(self, one: Held, other: Held) -> Ordering {
         if one == other {
             return Ordering::Equal;
         }
         let (left, right) = (one.datum(), other.datum());
-        // SAFETY: both datums are of the entry's type.
+        // SAFETY: the caller's promise.
         unsafe {
             let function = &raw mut (*self.entry).cmp_proc_finfo;
             // A signed integer's datum is sign-extended.
@@ -119,13 +122,13 @@ impl Order {
     }
 
     /// # Safety
-    /// `datum` is of the entry's type, which is passed by reference.
+    /// `datum` is of the type, which is passed by reference. The bytes last no longer than the current context.
     #[inline]
     unsafe fn bytes<'a>(self, datum: Datum) -> &'a [u8] {
         // SAFETY: the caller's promise.
         unsafe {
             match (*self.entry).typlen {
-                -1 => varlena_bytes(datum),
+                -1 => varlena_bytes(datum, Memory::current()),
                 -2 => std::ffi::CStr::from_ptr(datum.cast_mut_ptr()).to_bytes(),
                 len => std::slice::from_raw_parts(datum.cast_mut_ptr(), len as usize),
             }
@@ -134,126 +137,167 @@ impl Order {
 }
 
 /// A reading and when it was taken; `None` is NULL.
-pub type Sample = (Timestamp, Option<Reading>);
+pub type Sample<'r> = (Timestamp, Option<Reading<'r>>);
+
+/// The type of one state's readings.
+#[derive(Clone, Copy)]
+pub struct Scale<'r> {
+    order: Order,
+    zero: Option<Reading<'r>>,
+    /// The call site and the argument that give the readings.
+    origin: (*mut pg_sys::FmgrInfo, usize),
+}
+
+impl<'r> Scale<'r> {
+    pub fn is_ordered(&self) -> bool {
+        self.order.is_defined()
+    }
+
+    pub fn zero(&self) -> Option<Reading<'r>> {
+        self.zero
+    }
+
+    #[inline]
+    pub fn compare(&self, one: Reading<'r>, other: Reading<'r>) -> Ordering {
+        // SAFETY: only this state's readings have this lifetime.
+        unsafe { self.order.compare(one.0, other.0) }
+    }
+}
 
 struct Buffer<T> {
     settings: T,
-    order: Order,
+    /// It is kept by the call site, which outlives the state.
+    scale: *const Scale<'static>,
     memory: pg_sys::MemoryContext,
-    samples: *mut Sample,
-    len: usize,
-    capacity: usize,
+    samples: *mut Sample<'static>,
+    len: u32,
+    capacity: u32,
 }
 
-/// An `internal` state: the samples so far, and settings that the first row fixed. NULL before the first row.
-pub struct Samples<'a, T>(*mut Buffer<T>, PhantomData<&'a mut T>);
+/// An `internal` state: the samples so far, and settings that the first row fixed.
+pub struct Samples<'a, T>(Internal<'a, Buffer<T>>);
 
-impl<'a, T: Copy> Argument<'a> for Option<Samples<'a, T>> {
+sql_type!([T] Samples<'_, T>, "internal");
+
+// SAFETY: as for `Internal`.
+unsafe impl<'a, T> ArgAbi<'a> for Samples<'a, T> {
     #[inline(always)]
-    unsafe fn take(call: Call<'a>, position: &mut usize) -> Result<Self> {
-        *position += 1;
-        Ok(call.datum(*position - 1).map(|datum| Samples(datum.cast_mut_ptr(), PhantomData)))
+    unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'a>) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { argument.unbox_unchecked() })
     }
 }
 
-impl<T> Output for Samples<'_, T> {
+// SAFETY: as for `Internal`.
+unsafe impl<T> BoxRet for Samples<'_, T> {
     #[inline(always)]
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        Some(self.0.into())
+    unsafe fn box_into<'c>(self, call: &mut FcInfo<'c>) -> pgrx::datum::Datum<'c> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.box_into(call) }
     }
 }
 
-impl<'a, T: Copy> Samples<'a, T> {
-    /// An empty state for the current group.
-    pub fn new(call: Call<'a>, order: Order, settings: T) -> Result<Self> {
-        if !in_aggregate(call) {
-            return Err(Kind::Unsupported.error("transition function called outside an aggregate"));
-        }
-        // SAFETY: in an aggregate there is a context, which lasts as long as the state.
-        unsafe {
-            let mut context = std::ptr::null_mut();
-            pg_sys::AggCheckCallContext(call.info, &mut context);
-            memory::within(context, || {
-                let buffer = memory::allocate(size_of::<Buffer<T>>()).cast::<Buffer<T>>();
-                let samples = memory::allocate(FIRST_CAPACITY * size_of::<Sample>()).cast();
-                buffer.write(Buffer { settings, order, memory: context, samples, len: 0, capacity: FIRST_CAPACITY });
-                Ok(Self(buffer, PhantomData))
+impl<T: Copy + 'static> Samples<'_, T> {
+    /// Keeps a copy of `value` if it has a time, and returns the settings, which `settle` gives at the first row.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        at: Option<Timestamp>,
+        value: AnyArg<'_>,
+        settle: impl FnOnce(&Scale<'_>) -> Result<T>,
+    ) -> Result<T> {
+        // SAFETY: the call is in progress.
+        let origin = (unsafe { (*value.call.info).flinfo }, value.position);
+        let buffer = self.0.get_or_make(|memory| {
+            value.call.with_site(|scale: &mut Option<Scale<'static>>| {
+                let scale = scale.get_or_insert_with(|| {
+                    let order = Order::of(value);
+                    Scale { order, zero: order.zero(value.call.site_memory()).map(Reading::new), origin }
+                });
+                let (samples, capacity) =
+                    (memory.allocate(FIRST_CAPACITY * size_of::<Sample>()).cast(), FIRST_CAPACITY);
+                Ok(Buffer {
+                    settings: settle(scale)?,
+                    scale,
+                    memory: memory.0,
+                    samples,
+                    len: 0,
+                    capacity: capacity as u32,
+                })
             })
-        }
-    }
-
-    /// What the state was made with.
-    #[inline]
-    pub fn settings(&self) -> (Order, T) {
-        // SAFETY: the buffer is live.
-        unsafe { ((*self.0).order, (*self.0).settings) }
-    }
-
-    /// Keeps a copy of `value`, which is of the order's type.
-    #[inline]
-    pub fn push(&mut self, at: Timestamp, value: Any<'_>) -> Result<()> {
-        // SAFETY: the buffer is live, and has room once it has grown.
+        })?;
+        let Some(at) = at else { return Ok(buffer.settings) };
+        // SAFETY: the value is checked to come from where the scale's did, and there is room once the array has grown.
         unsafe {
-            if (*self.0).len == (*self.0).capacity {
-                self.grow()?;
+            assert!((*buffer.scale).origin == origin);
+            if buffer.len == buffer.capacity {
+                buffer.grow()?;
             }
-            let reading = value.datum().map(|datum| self.keep(datum));
-            (*self.0).samples.add((*self.0).len).write((at, reading));
-            (*self.0).len += 1;
+            let reading = value.datum().map(|datum| Reading::new(buffer.keep(datum)));
+            buffer.samples.add(buffer.len as usize).write((at, reading));
         }
-        Ok(())
+        buffer.len += 1;
+        Ok(buffer.settings)
     }
 
-    /// The samples, which may be reordered.
+    /// Lends the samples, which may be reordered; `None` before the first row.
     #[inline]
-    pub fn as_mut_slice(&mut self) -> &mut [Sample] {
-        // SAFETY: `len` samples were written.
-        unsafe { std::slice::from_raw_parts_mut((*self.0).samples, (*self.0).len) }
+    pub fn read<R>(&mut self, body: impl for<'r> FnOnce(T, &Scale<'r>, &mut [Sample<'r>]) -> R) -> Option<R> {
+        let Buffer { settings, scale, samples, len, .. } = *self.0.get()?;
+        // SAFETY: the scale is live, and `len` samples were written.
+        Some(unsafe { body(settings, &*scale, std::slice::from_raw_parts_mut(samples, len as usize)) })
     }
+}
 
+impl Reading<'_> {
+    #[inline(always)]
+    fn new(held: Held) -> Self {
+        Self(held, PhantomData)
+    }
+}
+
+impl<T> Buffer<T> {
     /// Doubles the room.
     #[cold]
     fn grow(&mut self) -> Result<()> {
-        // SAFETY: the buffer is live, and its array came from palloc.
-        unsafe {
-            let buffer = &mut *self.0;
-            if buffer.capacity == MAX_SAMPLES {
-                return Err(Kind::LimitExceeded
-                    .error(format!("a group has more than {MAX_SAMPLES} samples"))
-                    .hint("Group by item, or use lag() and hazard_agg, which keeps no rows."));
-            }
-            buffer.capacity = (buffer.capacity * 2).min(MAX_SAMPLES);
-            buffer.samples = pg_sys::repalloc(buffer.samples.cast(), buffer.capacity * size_of::<Sample>()).cast();
+        if self.capacity as usize == MAX_SAMPLES {
+            return Err(Kind::LimitExceeded
+                .error(format!("a group has more than {MAX_SAMPLES} samples"))
+                .hint("Group by item, or use lag() and hazard_agg, which keeps no rows."));
         }
+        let capacity = (self.capacity as usize * 2).min(MAX_SAMPLES);
+        // SAFETY: the array came from palloc.
+        self.samples = unsafe { pg_sys::repalloc(self.samples.cast(), capacity * size_of::<Sample>()) }.cast();
+        self.capacity = capacity as u32;
         Ok(())
     }
 
     /// A reading that lasts as long as the state. One that repeats the last shares its copy.
     ///
     /// # Safety
-    /// `datum` is of the order's type.
+    /// `datum` is of the scale's type.
     #[inline]
-    unsafe fn keep(&mut self, datum: Datum) -> Reading {
+    unsafe fn keep(&mut self, datum: Datum) -> Held {
         // SAFETY: the caller's promise. Only a type that is not stored plain may be given a short header, and a
         // terminator does no harm to a value of fixed length.
         unsafe {
-            let (order, context) = ((*self.0).order, (*self.0).memory);
+            let (order, memory) = ((*self.scale).order, Memory::from_raw(self.memory));
             let entry = &*order.entry;
             if entry.typbyval {
-                return Reading(Held::Datum(datum));
+                return Held::Datum(datum);
             }
             let (bytes, mut short) = (order.bytes(datum), [0; 8]);
             if entry.typlen == -1 && entry.typstorage as u8 != pg_sys::TYPSTORAGE_PLAIN && bytes.len() < short.len() {
                 short[1..=bytes.len()].copy_from_slice(bytes);
                 pgrx::set_varsize_1b(short.as_mut_ptr().cast(), bytes.len() as i32 + 1);
-                return Reading(Held::Short(u64::from_ne_bytes(short)));
+                return Held::Short(u64::from_ne_bytes(short));
             }
-            match self.as_mut_slice().last() {
-                Some(&(_, Some(last))) if order.bytes(last.datum()) == bytes => last,
-                _ => Reading(Held::Datum(memory::within(context, || match entry.typlen {
-                    -1 => pg_sys::pg_detoast_datum_copy(datum.cast_mut_ptr()).into(),
-                    _ => text::c_bytes(bytes).into(),
-                }))),
+            match std::slice::from_raw_parts(self.samples, self.len as usize).last() {
+                Some(&(_, Some(Reading(last, _)))) if order.bytes(last.datum()) == bytes => last,
+                _ if entry.typlen == -1 => {
+                    Held::Datum(memory.enter(|| pg_sys::pg_detoast_datum_copy(datum.cast_mut_ptr())).into())
+                }
+                _ => Held::Datum(text::c_bytes(bytes, memory).into()),
             }
         }
     }

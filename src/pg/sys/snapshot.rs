@@ -1,11 +1,13 @@
 //! Caching a small table: telling cheaply that a read would give the same rows, and reading it without a query.
+//! pgrx has nothing for either.
 
 use pgrx::pg_sys;
 
 use super::backend::statement_time;
-use super::datum::{Oid, varlena_bytes};
+use super::datum::Oid;
+use super::memory;
 use super::rows::{Row, Shape};
-use super::text;
+use crate::model::error::Result;
 use crate::model::time::Timestamp;
 
 // These read variables and cannot fail, so they need no guard.
@@ -18,15 +20,15 @@ unsafe extern "C" {
 
 /// Which commits a read sees. It always sees the transaction's own writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sight {
+pub enum ReadSnapshot {
     /// Those before the statement began, so that its rows and its parallel workers agree.
     Statement,
     /// All so far.
     Latest,
 }
 
-impl Sight {
-    /// The sight that shows each statement every earlier commit. Above READ COMMITTED a statement's own snapshot
+impl ReadSnapshot {
+    /// The one that shows each statement every earlier commit. Above READ COMMITTED a statement's own snapshot
     /// does not.
     pub fn of_each_statement() -> Self {
         // SAFETY: it reads variables.
@@ -48,7 +50,7 @@ pub struct Statement {
     started: Timestamp,
 }
 
-/// Equal at two moments, even in different transactions, only if [`Sight::of_each_statement`] shows the same rows.
+/// Equal at two moments, even in different transactions, only if [`ReadSnapshot::of_each_statement`] shows the same rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Visibility {
     statement: Statement,
@@ -72,7 +74,7 @@ impl Statement {
     }
 
     pub fn visibility(mut self) -> Visibility {
-        if Sight::of_each_statement() == Sight::Statement {
+        if ReadSnapshot::of_each_statement() == ReadSnapshot::Statement {
             self.started = Timestamp::NEG_INFINITY;
         }
         // SAFETY: it reads a variable.
@@ -80,30 +82,22 @@ impl Statement {
     }
 }
 
-/// Visits every value of a text or json column, in storage order and with no check of privileges.
-pub fn scan_text(table: Oid, column: &str, sight: Sight, mut visit: impl FnMut(&str)) {
-    let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
-    // SAFETY: the column's type is checked, and each tuple is used before the next is fetched. If this unwinds, the
-    // abort ends the scan and closes the table. Given no snapshot, the scan takes a new one, even in a parallel worker.
-    unsafe {
+/// Visits every row of a table, in storage order and with no check of privileges.
+pub fn scan(table: Oid, under: ReadSnapshot, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+    let (lock, mut result) = (pg_sys::AccessShareLock as pg_sys::LOCKMODE, Ok(()));
+    // SAFETY: each tuple is used before the next is fetched. If this unwinds, the abort ends the scan and closes the
+    // table. Given no snapshot, the scan takes a new one, even in a parallel worker.
+    memory::with_current(|memory| unsafe {
         let relation = pg_sys::table_open(table, lock);
-        let shape = Shape::from_raw((*relation).rd_att);
-        let is_text = |&column: &usize| [pg_sys::TEXTOID, pg_sys::JSONOID].contains(&shape.type_oid(column));
-        let column = shape.find(column).filter(is_text).expect("the extension's table has been altered");
-        let snapshot = if sight == Sight::Statement { pg_sys::GetActiveSnapshot() } else { std::ptr::null_mut() };
+        assert!((*(*relation).rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION);
+        let own = under == ReadSnapshot::Statement && ActiveSnapshotSet();
+        let snapshot = if own { pg_sys::GetActiveSnapshot() } else { std::ptr::null_mut() };
         let scan = pg_sys::systable_beginscan(relation, Oid::INVALID, false, snapshot, 0, std::ptr::null_mut());
-        while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
-            if let Some(datum) = Row::from_raw(tuple, shape).value(column).datum {
-                visit(text::decode(varlena_bytes(datum)));
-            }
+        while let (Ok(()), Some(tuple)) = (&result, pg_sys::systable_getnext(scan).as_mut()) {
+            result = visit(Row::from_raw(tuple, Shape::from_raw((*relation).rd_att), memory));
         }
         pg_sys::systable_endscan(scan);
         pg_sys::table_close(relation, lock);
-    }
-}
-
-/// Whether `pg_catalog` has a table of this name.
-pub fn catalog_exists(name: &str) -> bool {
-    // SAFETY: a catalog look-up.
-    unsafe { pg_sys::get_relname_relid(text::c_string(name), pg_sys::PG_CATALOG_NAMESPACE.into()) != Oid::INVALID }
+    });
+    result
 }

@@ -1,7 +1,10 @@
 //! Queries from Rust. Plans are kept for the connection, and errors reach the client whole.
 //!
+//! pgrx's SPI loses part of each error, and takes a query as read-only exactly when the transaction has no ID yet: so
+//! a volatile one needs an ID, which fails on a standby, and a stable one cannot keep its statement's snapshot.
+//!
 //! A query runs as the current user, with the current `search_path`: qualify every name and operator, or run it
-//! under `SET search_path` or `backend::as_extension_owner`.
+//! under `SET search_path` or `role::as_extension_owner`.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,9 +13,9 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, SPIPlanPtr};
 
-use super::datum::{Oid, Value};
+use super::datum::{Oid, ToValue};
 use super::error::protect;
-use super::memory::{self, Scratch};
+use super::memory::{Memory, Scratch};
 use super::rows::{Row, Shape};
 use super::{backend, text};
 use crate::model::error::Result;
@@ -53,15 +56,13 @@ thread_local! {
 pub struct Query<'a> {
     sql: &'a str,
     read_only: bool,
-    datums: Vec<Datum>,
-    nulls: Vec<u8>,
-    types: Vec<Oid>,
+    parameters: Vec<Box<dyn ToValue + 'a>>,
 }
 
 impl<'a> Query<'a> {
     /// A query as in a STABLE function: it sees the calling statement's snapshot, and works in a parallel worker.
     pub fn stable(sql: &'a str) -> Self {
-        Self { sql, read_only: true, datums: Vec::new(), nulls: Vec::new(), types: Vec::new() }
+        Self { sql, read_only: true, parameters: Vec::new() }
     }
 
     /// A statement as in a VOLATILE function: it may write, and sees what was written before it.
@@ -70,41 +71,35 @@ impl<'a> Query<'a> {
     }
 
     /// Gives the next of `$1`, `$2`, …
-    pub fn bind(mut self, value: impl Into<Value<'a>>) -> Self {
-        let value = value.into();
-        self.datums.push(value.datum.unwrap_or(Datum::from(0)));
-        self.nulls.push(if value.is_null() { b'n' } else { b' ' });
-        self.types.push(value.type_oid);
+    pub fn bind(mut self, value: impl ToValue + 'a) -> Self {
+        self.parameters.push(Box::new(value));
         self
     }
 
     /// Runs it, and returns the number of rows that it wrote or found.
     pub fn run(self) -> u64 {
-        let connection = Connection::open();
-        self.execute(&connection);
+        let _connection = self.execute();
         // SAFETY: a plain variable.
         unsafe { pg_sys::SPI_processed }
     }
 
     /// Runs it, and converts each row. The whole result is in memory at once: see `stream`.
     pub fn map<T>(self, convert: impl FnMut(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
-        let connection = Connection::open();
-        self.execute(&connection);
-        connection.rows().into_iter().map(convert).collect()
+        let connection = self.execute();
+        connection.rows(connection.caller).map(convert).collect()
     }
 
     /// Runs it, and converts the first row if there is one.
     pub fn first<T>(self, convert: impl FnOnce(Row<'_>) -> Result<T>) -> Result<Option<T>> {
-        let connection = Connection::open();
-        self.execute(&connection);
-        connection.rows().into_iter().next().map(convert).transpose()
+        let connection = self.execute();
+        connection.rows(connection.caller).next().map(convert).transpose()
     }
 
-    /// Runs it through a cursor, `size` rows at a time. Datums made by `visit` are freed after each call.
+    /// Runs it through a cursor, `size` rows at a time. The rows' memory is freed after each call of `visit`.
     pub fn stream(self, size: usize, mut visit: impl FnMut(&[Row<'_>]) -> Result<()>) -> Result<()> {
         let connection = Connection::open();
-        let plan = self.plan(&connection);
-        let (plan, datums, nulls) = (plan.0, self.datums.as_ptr(), self.nulls.as_ptr());
+        let (kept, datums, nulls) = self.prepare(&connection);
+        let (plan, datums, nulls) = (kept.0, datums.as_ptr(), nulls.as_ptr());
         let mut scratch = Scratch::new();
         // SAFETY: there is a datum of the right type for each parameter. After an error, the abort closes the cursor.
         unsafe {
@@ -112,31 +107,41 @@ impl<'a> Query<'a> {
             loop {
                 backend::check_for_interrupts();
                 connection.call(|| SPI_cursor_fetch(cursor, true, size as c_long));
-                let (table, rows) = (pg_sys::SPI_tuptable, connection.rows());
-                if rows.is_empty() {
+                let table = pg_sys::SPI_tuptable;
+                if pg_sys::SPI_processed == 0 {
                     pg_sys::SPI_cursor_close(cursor);
                     return Ok(());
                 }
-                scratch.run(|| visit(&rows))?;
+                scratch.run(|memory| visit(&Vec::from_iter(connection.rows(memory))))?;
                 pg_sys::SPI_freetuptable(table);
             }
         }
     }
 
-    fn execute(&self, connection: &Connection) {
-        let kept = self.plan(connection);
-        let (plan, datums, nulls) = (kept.0, self.datums.as_ptr(), self.nulls.as_ptr());
+    fn execute(&self) -> Connection {
+        let connection = Connection::open();
+        let (kept, datums, nulls) = self.prepare(&connection);
+        let (plan, datums, nulls) = (kept.0, datums.as_ptr(), nulls.as_ptr());
         // SAFETY: there is a datum of the right type for each parameter.
         let status = unsafe { connection.call(|| SPI_execute_plan(plan, datums, nulls, self.read_only, 0)) };
         assert!(status >= 0, "SPI failed with {status} on: {}", self.sql);
+        connection
     }
 
-    fn plan(&self, connection: &Connection) -> Rc<Plan> {
-        let key = (self.sql.to_owned(), self.types.clone());
+    /// The plan, and the parameters as SPI takes them.
+    fn prepare(&self, connection: &Connection) -> (Rc<Plan>, Vec<Datum>, Vec<u8>) {
+        let values = self.parameters.iter().map(|parameter| parameter.to_value(connection.caller));
+        let (types, datums, nulls) =
+            values.map(|value| (value.type_oid, value.parts().0, if value.is_null() { b'n' } else { b' ' })).collect();
+        (self.plan(connection, types), datums, nulls)
+    }
+
+    fn plan(&self, connection: &Connection, types: Vec<Oid>) -> Rc<Plan> {
+        let key = (self.sql.to_owned(), types);
         if let Some(plan) = PLANS.with(|plans| plans.borrow().get(&key).cloned()) {
             return plan;
         }
-        let (sql, count, types) = (text::c_string(self.sql), self.types.len() as c_int, self.types.as_ptr());
+        let (sql, count, types) = (text::c_string(self.sql), key.1.len() as c_int, key.1.as_ptr());
         // SAFETY: there are `count` types.
         let plan = unsafe {
             let plan = connection.call(|| SPI_prepare_cursor(sql, count, types, pg_sys::CURSOR_OPT_NO_SCROLL as c_int));
@@ -156,16 +161,16 @@ impl<'a> Query<'a> {
 
 /// An SPI connection that leaves the caller's memory context current, so that the caller's datums outlive it.
 struct Connection {
-    caller: pg_sys::MemoryContext,
+    /// It is lent only while the connection lives.
+    caller: Memory<'static>,
 }
 
 impl Connection {
     fn open() -> Self {
         // SAFETY: `drop` finishes it, or the abort does.
         unsafe {
-            let caller = pg_sys::CurrentMemoryContext;
-            pg_sys::SPI_connect();
-            pg_sys::CurrentMemoryContext = caller;
+            let caller = Memory::current();
+            caller.enter(|| pg_sys::SPI_connect());
             Self { caller }
         }
     }
@@ -174,16 +179,16 @@ impl Connection {
     /// As for `protect`.
     unsafe fn call<T>(&self, body: impl FnOnce() -> T) -> T {
         // SAFETY: the caller's promise. SPI leaves its own context current.
-        unsafe { memory::within(self.caller, || protect(body)) }
+        self.caller.enter(|| unsafe { protect(body) })
     }
 
     /// The rows of the last statement.
-    fn rows(&self) -> Vec<Row<'_>> {
+    fn rows<'a>(&'a self, memory: Memory<'a>) -> impl Iterator<Item = Row<'a>> {
         // SAFETY: the table, if there is one, has `numvals` tuples and lives until the connection ends.
         unsafe {
-            let Some(table) = pg_sys::SPI_tuptable.as_ref() else { return Vec::new() };
-            let shape = Shape::from_raw(table.tupdesc);
-            (0..table.numvals as usize).map(|index| Row::from_raw(*table.vals.add(index), shape)).collect()
+            let table = pg_sys::SPI_tuptable;
+            let row = move |n| Row::from_raw(*(*table).vals.add(n), Shape::from_raw((*table).tupdesc), memory);
+            (0..table.as_ref().map_or(0, |table| table.numvals as usize)).map(row)
         }
     }
 }

@@ -1,55 +1,50 @@
-//! Rows kept in Rust's memory past the end of a call.
+//! Rows for one of the extension's tables, kept past the end of a call.
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys;
 
 use super::datum::Value;
+use super::heap::{Fields, Heap};
+use super::memory::{self, Memory, Scratch};
 
-const BLOCK_WORDS: usize = 1 << 10;
-
-/// Rows of `N` values.
+/// Every row has the same columns.
 #[derive(Default)]
-pub struct Spool<const N: usize> {
-    rows: Vec<[Value<'static>; N]>,
-    /// What the values point to. A block never grows past its capacity, so it never moves.
-    blocks: Vec<Vec<u64>>,
+pub struct Spool {
+    names: Vec<&'static str>,
+    /// They point into `memory`, and are lent only with it.
+    values: Vec<Value<'static>>,
+    memory: Option<Scratch>,
 }
 
-impl<const N: usize> Spool<N> {
-    /// Adds a copy of a row. Each value is passed by value, or is text or jsonb that was just built.
-    pub fn push(&mut self, row: [Value<'_>; N]) {
-        let row = row.map(|value| {
-            let datum = match value.type_oid {
-                pg_sys::TEXTOID | pg_sys::JSONBOID => value.datum.map(|datum| self.copy(datum)),
-                pg_sys::BOOLOID | pg_sys::INT8OID | pg_sys::FLOAT8OID | pg_sys::TIMESTAMPTZOID => value.datum,
-                other => unreachable!("cannot spool type {other:?}"),
-            };
-            // SAFETY: the datum is of the same type, and `rows` lends it only while the blocks live.
-            unsafe { Value::from_raw(datum, value.type_oid) }
-        });
-        self.rows.push(row);
-    }
-
-    fn copy(&mut self, varlena: Datum) -> Datum {
-        let source = varlena.cast_mut_ptr::<pg_sys::varlena>();
-        // SAFETY: the value is whole and in memory, and the block has room for it.
-        unsafe {
-            assert!(!pgrx::varatt_is_1b_e(source));
-            let len = pgrx::varsize_any(source);
-            let words = len.div_ceil(8);
-            let mut block = match self.blocks.pop_if(|block| block.capacity() - block.len() >= words) {
-                Some(block) => block,
-                None => Vec::with_capacity(words.max(BLOCK_WORDS)),
-            };
-            let start = block.len();
-            block.resize(start + words, 0);
-            let copy = block.as_mut_ptr().add(start);
-            copy.cast::<u8>().copy_from_nonoverlapping(source.cast(), len);
-            self.blocks.push(block);
-            copy.into()
+impl Spool {
+    /// Adds a copy of a row. Each value is passed by value, or is text or jsonb that is not toasted.
+    pub fn push(&mut self, row: &Fields<'_>) {
+        if self.names.is_empty() {
+            self.names.extend(row.iter().map(|field| field.0));
         }
+        assert!(row.len() == self.names.len());
+        let home = self.memory.get_or_insert_with(Scratch::new).memory();
+        // SAFETY: each datum keeps its type, and a varlena is copied whole into our own context.
+        let keep = |mut value: Value<'_>| unsafe {
+            match (value.type_oid, value.datum.map(|datum| datum.cast_mut_ptr::<pg_sys::varlena>())) {
+                (pg_sys::TEXTOID | pg_sys::JSONBOID, Some(source)) if !pgrx::varatt_is_1b_e(source) => {
+                    let copy = home.allocate(pgrx::varsize_any(source));
+                    copy.copy_from_nonoverlapping(source.cast(), pgrx::varsize_any(source));
+                    value.datum = Some(copy.into());
+                }
+                (pg_sys::BOOLOID | pg_sys::INT8OID | pg_sys::FLOAT8OID | pg_sys::TIMESTAMPTZOID, _) | (_, None) => {}
+                (other, _) => unreachable!("cannot spool type {other:?}"),
+            }
+            Value::from_raw(value.datum, value.type_oid, Memory::from_raw(home.0))
+        };
+        memory::with_current(|memory| self.values.extend(row.iter().map(|field| keep(field.1.to_value(memory)))));
     }
 
-    pub fn rows(&self) -> &[[Value<'_>; N]] {
-        &self.rows
+    pub fn len(&self) -> usize {
+        self.values.len() / self.names.len().max(1)
+    }
+
+    pub fn append_to(self, heap: &Heap) {
+        let places = heap.places(self.names.iter().copied());
+        heap.append(self.values.chunks(places.len().max(1)).map(|row| places.iter().copied().zip(row.iter().copied())));
     }
 }

@@ -1,15 +1,22 @@
-//! Open tables, and what the catalog says of them.
+//! Open tables, and what the catalog says of them. pgrx's `PgRelation` cannot try to open one, and closes it while
+//! an error unwinds.
 
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 
 use pgrx::pg_sys;
 
+use super::array::layout;
+use super::cells::copy;
 use super::datum::{Oid, Value};
 use super::error::protect;
+use super::extension::{damaged, own_relation, schema};
+use super::memory::{Memory, Scratch};
+use super::role::current_user;
 use super::rows::Shape;
-use super::{backend, text};
-use crate::model::error::{Error, Kind, Result};
+use super::text;
+use crate::model::error::{Kind, Result};
 
 /// An open relation. Its lock is held to the end of the transaction.
 pub struct Table(pub(super) pg_sys::Relation);
@@ -37,7 +44,7 @@ impl Table {
     }
 
     pub(super) fn own_under(name: &str, lock: u32) -> Result<Self> {
-        Self::try_open(backend::own_relation(name), lock).ok_or_else(|| damaged(name))
+        Self::try_open(own_relation(name), lock).ok_or_else(|| damaged(&format!("relation freshness.{name}")))
     }
 
     fn try_open(oid: Oid, lock: u32) -> Option<Self> {
@@ -81,15 +88,14 @@ impl Table {
 
     /// The name alone, for messages.
     pub fn name(&self) -> &str {
-        // SAFETY: a name is a C string.
-        unsafe { text::from_c(self.class().relname.data.as_ptr()) }
+        text::name(&self.class().relname)
     }
 
     /// The name qualified and quoted, for queries.
     pub fn sql_name(&self) -> String {
         // SAFETY: the schema of an open relation exists.
         let schema = unsafe { text::from_c(pg_sys::get_namespace_name(self.class().relnamespace)) };
-        format!("{}.{}", text::quote_identifier(schema), text::quote_identifier(self.name()))
+        format!("{}.{}", text::quote_identifier(&schema), text::quote_identifier(self.name()))
     }
 
     /// The same for a FROM clause that reads it as a foreign key does: with partitions, and without child tables.
@@ -123,7 +129,7 @@ impl Table {
 
     /// Whether the current user has the SELECT privilege on the column of this name.
     pub fn may_select(&self, column: &str) -> bool {
-        let (oid, user, select) = (self.oid(), backend::current_user(), pg_sys::ACL_SELECT as pg_sys::AclMode);
+        let (oid, user, select) = (self.oid(), current_user(), pg_sys::ACL_SELECT as pg_sys::AclMode);
         // SAFETY: catalog look-ups, of a column that exists.
         unsafe {
             pg_sys::pg_class_aclcheck(oid, user, select) == pg_sys::AclResult::ACLCHECK_OK
@@ -144,7 +150,7 @@ impl Table {
     }
 
     /// The argument of its trigger that runs the extension's function of this name.
-    pub fn trigger_argument(&self, function: &str) -> Option<&str> {
+    pub fn trigger_argument(&self, function: &str) -> Option<String> {
         // SAFETY: the descriptor, if any, has `numtriggers` triggers, each with `tgnargs` C strings. The look-ups
         // could rebuild it, so each trigger is read afresh, and the result is a copy.
         unsafe {
@@ -156,27 +162,28 @@ impl Table {
                     .map(|all| &*all.triggers.add(index))
             };
             let ours = |oid| {
-                pg_sys::get_func_namespace(oid) == backend::schema()
-                    && text::from_c(pg_sys::get_func_name(oid)) == function
+                pg_sys::get_func_namespace(oid) == schema() && text::from_c(pg_sys::get_func_name(oid)) == function
             };
             let index = (0..).map_while(|index| Some(trigger(index)?.tgfoid)).position(ours)?;
-            trigger(index)
-                .map(|found| if found.tgnargs == 1 { text::from_c(pg_sys::pstrdup(*found.tgargs)) } else { "" })
+            trigger(index).map(|found| {
+                if found.tgnargs == 1 { text::from_c(pg_sys::pstrdup(*found.tgargs)) } else { String::new() }
+            })
         }
     }
 
-    /// A column's default, ready to evaluate. It lives no longer than the current memory context.
+    /// A column's default, ready to evaluate.
     pub fn default_of(&self, column: usize) -> Option<ColumnDefault> {
         let type_oid = self.shape().type_oid(column);
-        // SAFETY: the steps by which COPY prepares a default.
+        // SAFETY: the steps by which COPY prepares a default, from a copy in a context of its own.
         unsafe {
-            let expression = pg_sys::build_column_default(self.0, column as c_int + 1);
-            (!expression.is_null()).then(|| ColumnDefault {
-                varies: pg_sys::contain_mutable_functions(expression),
-                state: pg_sys::ExecInitExpr(pg_sys::expression_planner(expression.cast()), std::ptr::null_mut()),
-                context: pg_sys::CreateStandaloneExprContext(),
-                type_oid,
-            })
+            let expression = NonNull::new(pg_sys::build_column_default(self.0, column as c_int + 1))?.as_ptr();
+            let (varies, home) = (pg_sys::contain_mutable_functions(expression), Scratch::new());
+            let (state, context) = home.memory().enter(|| {
+                let planned = pg_sys::expression_planner(pg_sys::copyObjectImpl(expression.cast()).cast());
+                (pg_sys::ExecInitExpr(planned, std::ptr::null_mut()), pg_sys::CreateStandaloneExprContext())
+            });
+            let (len, by_value, _) = layout(type_oid);
+            Some(ColumnDefault { varies, state, context, type_oid, len, by_value, _memory: home })
         }
     }
 }
@@ -196,17 +203,19 @@ pub struct ColumnDefault {
     state: *mut pg_sys::ExprState,
     context: *mut pg_sys::ExprContext,
     type_oid: Oid,
+    len: i16,
+    by_value: bool,
+    _memory: Scratch,
 }
 
 impl ColumnDefault {
-    /// The value, which is good until the next call.
-    pub fn evaluate<'a>(&self) -> Value<'a> {
+    pub fn evaluate<'a>(&self, memory: Memory<'a>) -> Value<'a> {
         let mut null = false;
-        // SAFETY: `ExecEvalExpr`, on an expression of the column's type.
+        // SAFETY: `ExecEvalExpr`, on an expression of the column's type. The result may point into the expression.
         unsafe {
             let datum =
                 protect(|| (*self.state).evalfunc.map(|evaluate| evaluate(self.state, self.context, &mut null)));
-            Value::from_raw(datum.filter(|_| !null), self.type_oid)
+            copy(memory, Value::from_raw(datum.filter(|_| !null), self.type_oid, memory), self.by_value, self.len).0
         }
     }
 }
@@ -215,12 +224,4 @@ impl ColumnDefault {
 pub fn of_row_type(type_oid: Oid) -> Option<Oid> {
     // SAFETY: a catalog look-up.
     Some(unsafe { pg_sys::get_typ_typrelid(type_oid) }).filter(|&oid| oid != Oid::INVALID)
-}
-
-/// The error for one of the extension's relations that is not as it was installed.
-#[cold]
-pub(super) fn damaged(name: &str) -> Error {
-    Kind::NotInPrerequisiteState
-        .error(format!("relation freshness.{name} is missing or unusable"))
-        .hint("If it was renamed or altered, undo that. If it is an invalid index, REINDEX it.")
 }

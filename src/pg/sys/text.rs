@@ -1,13 +1,22 @@
-//! Text between the database's encoding and Rust's UTF-8.
+//! Text between the database's encoding and Rust's UTF-8. pgrx does not convert.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::LazyLock;
 
 use pgrx::pg_sys;
 
-use super::memory;
+use super::call::sql_type;
+use super::datum::{into_datum, varlena};
+use super::memory::{self, Memory};
+use crate::model::verdict::label::Label;
 
 const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
+
+// A label is ASCII, which every server encoding spells alike.
+sql_type!([] Label, "text");
+into_datum!(Label, TEXTOID, |label, memory| varlena(label.as_bytes(), memory));
 
 /// Whether the database's encoding is UTF-8. A thread-local would cost a call in a shared library.
 #[inline(always)]
@@ -18,47 +27,43 @@ fn is_utf8() -> bool {
 }
 
 /// Database text as UTF-8. Bytes that have no meaning, as SQL_ASCII allows, raise PostgreSQL's own error.
+///
+/// # Safety
+/// `bytes` is text from the database.
 #[inline(always)]
-pub fn decode(bytes: &[u8]) -> &str {
-    // SAFETY: a UTF-8 database holds nothing else.
-    if is_utf8() { unsafe { std::str::from_utf8_unchecked(bytes) } } else { decode_other(bytes) }
-}
-
-/// As [`decode`], in a database of another encoding.
-#[inline(never)]
-fn decode_other(bytes: &[u8]) -> &str {
-    if bytes.is_ascii() {
-        // SAFETY: ASCII is UTF-8.
-        return unsafe { std::str::from_utf8_unchecked(bytes) };
-    }
-    // SAFETY: the conversion validates, and returns its input or a C string in the current memory context.
-    unsafe { std::str::from_utf8_unchecked(converted(bytes, |text, len| pg_sys::pg_server_to_any(text, len, UTF8))) }
+pub(super) unsafe fn decode<'a>(bytes: &'a [u8], memory: Memory<'a>) -> &'a str {
+    let utf8 = if is_utf8() { bytes } else { convert(bytes, memory, pg_sys::pg_server_to_any) };
+    // SAFETY: a UTF-8 database holds nothing else, and the conversion validates.
+    unsafe { std::str::from_utf8_unchecked(utf8) }
 }
 
 /// UTF-8 as database text.
 #[inline]
-pub fn encode(text: &str) -> &[u8] {
-    if is_utf8() || text.is_ascii() {
-        return text.as_bytes();
-    }
-    // SAFETY: as in `decode`.
-    unsafe { converted(text.as_bytes(), |text, len| pg_sys::pg_any_to_server(text, len, UTF8)) }
+pub(super) fn encode<'a>(text: &'a str, memory: Memory<'a>) -> &'a [u8] {
+    if is_utf8() { text.as_bytes() } else { convert(text.as_bytes(), memory, pg_sys::pg_any_to_server) }
 }
 
-unsafe fn converted(bytes: &[u8], convert: impl FnOnce(*const c_char, c_int) -> *mut c_char) -> &[u8] {
-    let result = convert(bytes.as_ptr().cast(), bytes.len() as c_int);
-    // SAFETY: a result other than the input is a C string.
-    if result.cast_const() == bytes.as_ptr().cast() { bytes } else { unsafe { CStr::from_ptr(result).to_bytes() } }
+type Conversion = unsafe fn(*const c_char, c_int, c_int) -> *mut c_char;
+
+#[inline(never)]
+fn convert<'a>(bytes: &'a [u8], memory: Memory<'a>, conversion: Conversion) -> &'a [u8] {
+    if bytes.is_ascii() {
+        return bytes;
+    }
+    // SAFETY: a conversion returns its input, or a C string in the current memory context.
+    unsafe {
+        let result = memory.enter(|| conversion(bytes.as_ptr().cast(), bytes.len() as c_int, UTF8));
+        if result.cast_const() == bytes.as_ptr().cast() { bytes } else { CStr::from_ptr(result).to_bytes() }
+    }
 }
 
 /// A C string in the current memory context and the database's encoding.
 pub(super) fn c_string(text: &str) -> *mut c_char {
-    c_bytes(encode(text))
+    memory::with_current(|memory| c_bytes(encode(text, memory), memory))
 }
 
-/// A C string in the current memory context.
-pub(super) fn c_bytes(bytes: &[u8]) -> *mut c_char {
-    let copy = memory::allocate(bytes.len() + 1);
+pub(super) fn c_bytes(bytes: &[u8], memory: Memory<'_>) -> *mut c_char {
+    let copy = memory.allocate(bytes.len() + 1);
     // SAFETY: `copy` has room for the bytes and the terminator.
     unsafe {
         copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
@@ -67,20 +72,40 @@ pub(super) fn c_bytes(bytes: &[u8]) -> *mut c_char {
     copy.cast()
 }
 
-/// Part of a message. A NUL, which a bad binary value may hold, would cut it short.
-pub(super) fn message(text: &str) -> *const c_char {
-    c_string(&text.replace('\0', "\\0"))
+/// # Safety
+/// `text` is a C string in the database's encoding that outlives `'a`.
+pub(super) unsafe fn borrow_c<'a>(text: *const c_char, memory: Memory<'a>) -> &'a str {
+    // SAFETY: the caller's promise.
+    unsafe { decode(CStr::from_ptr(text).to_bytes(), memory) }
 }
 
 /// # Safety
-/// `text` is a C string in the database's encoding that outlives `'a`.
-pub(super) unsafe fn from_c<'a>(text: *const c_char) -> &'a str {
+/// `text` is a C string in the database's encoding.
+pub(super) unsafe fn from_c(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    decode(unsafe { CStr::from_ptr(text) }.to_bytes())
+    memory::with_current(|memory| unsafe { borrow_c(text, memory) }.to_owned())
+}
+
+/// A name from the catalog. The few that need converting are kept for the connection.
+pub(super) fn name(name: &pg_sys::NameData) -> &str {
+    thread_local! {
+        static CONVERTED: RefCell<HashSet<&'static str>> = RefCell::default();
+    }
+    // SAFETY: a name is a C string in the database's encoding.
+    let converted = match unsafe { CStr::from_ptr(name.data.as_ptr()) }.to_str() {
+        Ok(name) if is_utf8() || name.is_ascii() => return name,
+        // SAFETY: as above.
+        _ => unsafe { from_c(name.data.as_ptr()) },
+    };
+    CONVERTED.with_borrow_mut(|known| {
+        let name = known.get(converted.as_str()).copied().unwrap_or_else(|| converted.leak());
+        known.insert(name);
+        name
+    })
 }
 
 /// An identifier, quoted if it needs to be.
 pub fn quote_identifier(name: &str) -> String {
     // SAFETY: a C string in, a C string out.
-    unsafe { from_c(pg_sys::quote_identifier(c_string(name))) }.to_owned()
+    unsafe { from_c(pg_sys::quote_identifier(c_string(name))) }
 }

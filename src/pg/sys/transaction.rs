@@ -1,14 +1,13 @@
 //! Subtransactions, snapshots, and being told how a transaction ends.
+//!
+//! pgrx has no subtransactions, and its callbacks must be registered anew in each transaction.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
 
-use super::datum::Oid;
 use super::error::{self, Caught};
-use super::table::Table;
-use super::text;
 use crate::model::error::Result;
 
 /// 1 in a transaction, and one more for each open subtransaction.
@@ -60,36 +59,6 @@ pub fn with_latest_snapshot<T>(body: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Runs `body` as a foreign key's action runs: as the table's owner, past row-level security.
-pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> T {
-    let (mut user, mut context) = (Oid::INVALID, 0);
-    // That flag is also how a foreign key's action is known, so it is raised only where it is needed.
-    let unforced = if table.class().relforcerowsecurity { pg_sys::SECURITY_NOFORCE_RLS } else { 0 };
-    let flags = pg_sys::SECURITY_LOCAL_USERID_CHANGE | unforced;
-    // SAFETY: the steps of `ri_PerformCheck`. If `body` unwinds, the abort restores the user.
-    unsafe {
-        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
-        pg_sys::SetUserIdAndSecContext(table.owner(), context | flags as i32);
-        let result = body();
-        pg_sys::SetUserIdAndSecContext(user, context);
-        result
-    }
-}
-
-/// Whether the connection's own role owns a table, whichever SECURITY DEFINER function it is in.
-pub fn caller_owns(table: &Table) -> bool {
-    // SAFETY: catalog look-ups.
-    unsafe { pg_sys::has_privs_of_role(pg_sys::GetOuterUserId(), table.owner()) }
-}
-
-/// A setting's value, unless it is unset or empty.
-pub fn setting(name: &CStr) -> Option<String> {
-    // SAFETY: it returns a C string or null.
-    let value =
-        unsafe { pg_sys::GetConfigOption(name.as_ptr(), true, false).as_ref().map(|value| text::from_c(value)) };
-    value.filter(|value| !value.is_empty()).map(str::to_owned)
-}
-
 /// Work that is held in memory, and must follow the fate of the transaction that made it.
 pub trait Listener {
     /// Whether `before_commit` has anything to do.
@@ -102,18 +71,24 @@ pub trait Listener {
 
 /// Tells `L` of every transaction's end from now on. Call it once.
 pub fn listen<L: Listener>() {
-    unsafe extern "C-unwind" fn transaction<L: Listener>(event: XactEvent::Type, _: *mut c_void) {
+    #[pgrx::pg_guard]
+    extern "C-unwind" fn transaction<L: Listener>(event: XactEvent::Type, _argument: *mut c_void) {
         match event {
             XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE if L::is_waiting() => {
-                // SAFETY: PostgreSQL is the caller, and these events may raise errors.
-                unsafe { error::enter(|| with_latest_snapshot(L::before_commit)) }
+                with_latest_snapshot(L::before_commit).unwrap_or_else(|error| error::raise(error));
             }
             XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE => L::ended(1, true),
             XactEvent::XACT_EVENT_ABORT => L::ended(1, false),
             _ => {}
         }
     }
-    unsafe extern "C-unwind" fn subtransaction<L: Listener>(event: SubXactEvent::Type, _: u32, _: u32, _: *mut c_void) {
+    #[pgrx::pg_guard]
+    extern "C-unwind" fn subtransaction<L: Listener>(
+        event: SubXactEvent::Type,
+        _own: u32,
+        _parent: u32,
+        _argument: *mut c_void,
+    ) {
         match event {
             SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => L::ended(level(), true),
             SubXactEvent::SUBXACT_EVENT_ABORT_SUB => L::ended(level(), false),

@@ -1,16 +1,20 @@
-//! Calls of trigger functions.
+//! Calls of trigger functions. `#[pg_trigger]` turns every error into XX000, hides `fn_extra`, and reads and
+//! rebuilds the tuple for each column; so these are `#[pg_extern]` functions that take a [`Trigger`].
 
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
+use pgrx::PgTrigger;
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{Argument, Call, Output};
+use super::call::{Call, argument, result, sql_type};
 use super::cells::Cells;
-use super::datum::Value;
-use super::rows::Row;
+use super::datum::{Oid, Value};
+use super::error::raise;
 use super::table::Table;
-use crate::model::error::{Kind, Result};
+use super::text;
+use crate::model::error::{Error, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -29,36 +33,47 @@ pub enum Timing {
 
 /// The firing of a trigger. A trigger function takes it as its only argument.
 pub struct Trigger<'a> {
-    pub call: Call<'a>,
-    pub table: ManuallyDrop<Table>,
+    call: Call<'a>,
+    table: ManuallyDrop<Table>,
     data: &'a pg_sys::TriggerData,
 }
 
-impl<'a> Argument<'a> for Trigger<'a> {
-    #[inline]
-    unsafe fn take(call: Call<'a>, _: &mut usize) -> Result<Self> {
-        // SAFETY: `CALLED_AS_TRIGGER`; the executor keeps the relation open.
-        unsafe {
-            match (*call.info).context.as_ref() {
-                Some(node) if node.type_ == pg_sys::NodeTag::T_TriggerData => {
-                    let data = &*(*call.info).context.cast::<pg_sys::TriggerData>();
-                    Ok(Self { call, table: Table::borrowed(data.tg_relation), data })
-                }
-                _ => Err(misfired()),
-            }
-        }
-    }
-}
+// The executor keeps the relation open.
+argument!(virtual ['a] Trigger<'a>, |call| {
+    let data = PgTrigger::from_fcinfo(&*call.info).unwrap_or_else(|_| raise(misfired())).trigger_data();
+    Trigger { call, table: Table::borrowed(data.tg_relation), data }
+});
 
 /// The error for a trigger function that was called in a way that it was not made for.
 #[cold]
-pub fn misfired() -> crate::model::error::Error {
+pub fn misfired() -> Error {
     Kind::TriggerProtocol
         .error("a pg_freshness trigger function was not fired as it expects")
         .hint("Let the extension's own functions create its triggers.")
 }
 
 impl<'a> Trigger<'a> {
+    #[inline]
+    pub fn call(&self) -> Call<'a> {
+        self.call
+    }
+
+    #[inline]
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The table in a constraint trigger's FROM clause, and the trigger's arguments.
+    pub fn constraint(&self) -> (Option<Oid>, Vec<&'a str>) {
+        // SAFETY: a trigger's definition has `tgnargs` C strings.
+        unsafe {
+            let definition = &*self.data.tg_trigger;
+            let argument = |n| text::borrow_c(*definition.tgargs.add(n), self.call.memory());
+            let from = Some(definition.tgconstrrelid).filter(|&oid| oid != Oid::INVALID);
+            (from, (0..definition.tgnargs as usize).map(argument).collect())
+        }
+    }
+
     #[inline]
     pub fn operation(&self) -> Operation {
         match self.data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
@@ -83,7 +98,7 @@ impl<'a> Trigger<'a> {
     pub fn row(&self) -> Cells<'a> {
         assert!(!self.data.tg_trigslot.is_null());
         // SAFETY: a row trigger's slot holds its row for the call.
-        unsafe { Cells::from_slot(self.data.tg_trigslot) }
+        unsafe { Cells::from_slot(self.data.tg_trigslot, self.call.memory()) }
     }
 
     /// The new row of an update.
@@ -91,67 +106,58 @@ impl<'a> Trigger<'a> {
     pub fn new_row(&self) -> Cells<'a> {
         assert!(!self.data.tg_newslot.is_null());
         // SAFETY: as in `row`.
-        unsafe { Cells::from_slot(self.data.tg_newslot) }
+        unsafe { Cells::from_slot(self.data.tg_newslot, self.call.memory()) }
     }
 
     /// The `ctid` of `row`.
     pub fn row_id(&self) -> Value<'a> {
         assert!(!self.data.tg_trigtuple.is_null());
-        // SAFETY: a row trigger's tuple has the table's shape, and outlives the call.
-        unsafe { Row::from_raw(self.data.tg_trigtuple, self.row().shape).id() }
+        // SAFETY: a row trigger's tuple outlives the call.
+        unsafe {
+            Value::from_raw(
+                Some((&raw mut (*self.data.tg_trigtuple).t_self).into()),
+                pg_sys::TIDOID,
+                self.call.memory(),
+            )
+        }
     }
 
     /// Whether the UPDATE's SET list names this column.
     pub fn assigns(&self, column: usize) -> bool {
+        let member = column as c_int + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber;
         // SAFETY: the set is valid or null, and numbers columns from past the system ones.
-        unsafe {
-            pg_sys::bms_is_member(
-                column as c_int + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber,
-                self.data.tg_updatedcols,
-            )
-        }
+        unsafe { pg_sys::bms_is_member(member, self.data.tg_updatedcols) }
     }
 
     /// Lets the operation go on, with these columns of the new row replaced.
     #[inline]
-    pub fn proceed(&self, edits: &[(usize, Value<'_>)]) -> Reply {
+    pub fn proceed(&self, edits: &[(usize, Value<'_>)]) -> Reply<'a> {
         let tuple = if self.operation() == Operation::Update { self.data.tg_newtuple } else { self.data.tg_trigtuple };
         if edits.is_empty() {
-            return Reply(tuple);
+            return Reply(tuple, PhantomData);
         }
         let shape = self.table.shape();
-        assert!(!tuple.is_null() && edits.iter().all(|(column, value)| value.type_oid == shape.type_oid(*column)));
+        assert!(!tuple.is_null());
         let mut columns: Vec<c_int> = edits.iter().map(|&(column, _)| column as c_int + 1).collect();
         let (mut datums, mut nulls): (Vec<Datum>, Vec<bool>) =
-            edits.iter().map(|(_, value)| (value.datum.unwrap_or(Datum::from(0)), value.is_null())).unzip();
-        let (count, columns) = (edits.len() as c_int, columns.as_mut_ptr());
+            edits.iter().map(|&(column, value)| shape.checked(column, value)).unzip();
+        let (columns, datums, nulls) = (columns.as_mut_ptr(), datums.as_mut_ptr(), nulls.as_mut_ptr());
+        let (desc, count) = (shape.desc, edits.len() as c_int);
         // SAFETY: the three arrays are of one length, and the types were just checked.
-        Reply(unsafe {
-            pg_sys::heap_modify_tuple_by_cols(
-                tuple,
-                shape.desc,
-                count,
-                columns,
-                datums.as_mut_ptr(),
-                nulls.as_mut_ptr(),
-            )
-        })
+        let edit = || unsafe { pg_sys::heap_modify_tuple_by_cols(tuple, desc, count, columns, datums, nulls) };
+        Reply(self.call.memory().enter(edit), PhantomData)
     }
 }
 
 /// A trigger's result.
-pub struct Reply(pg_sys::HeapTuple);
+pub struct Reply<'a>(pg_sys::HeapTuple, PhantomData<&'a ()>);
 
-impl Reply {
+sql_type!([] Reply<'_>, "trigger");
+result!([] Reply<'_>, |reply| Some(Datum::from(reply.0)));
+
+impl Reply<'_> {
     /// Skips the operation for this row. It is also the reply of an AFTER or statement trigger.
-    pub const SKIP: Self = Self(std::ptr::null_mut());
-}
-
-impl Output for Reply {
-    #[inline]
-    fn finish(self, _: Call<'_>) -> Option<Datum> {
-        Some(self.0.into())
-    }
+    pub const SKIP: Self = Self(std::ptr::null_mut(), PhantomData);
 }
 
 /// `pg_trigger_depth()`.
@@ -160,7 +166,7 @@ pub fn depth() -> i32 {
     unsafe { pgrx::direct_function_call::<i32>(pg_sys::pg_trigger_depth, &[]) }.unwrap_or_default()
 }
 
-/// Whether a foreign key's action, or `transaction::as_table_owner`, may be running this statement or an outer one.
+/// Whether a foreign key's action, or `role::as_table_owner`, may be running this statement or an outer one.
 pub fn in_owner_action() -> bool {
     // SAFETY: it reads a variable.
     unsafe { pg_sys::InNoForceRLSOperation() }

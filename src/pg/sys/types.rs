@@ -1,5 +1,7 @@
 //! Values whose type is known only at run time: reading them from text, comparing them, and their JSON form.
+//! pgrx knows types only at compile time.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
@@ -9,9 +11,11 @@ use pgrx::pg_sys::{self, Datum, FmgrInfo};
 use super::datum::{FromDatum, Oid, Value, base_type, varlena_bytes};
 use super::error::{Caught, protect, try_protect};
 use super::jsonb::{Json, Number};
+use super::memory::{self, Memory, Scratch};
 use super::rows::Shape;
 use super::text;
-use crate::model::error::Result;
+use crate::model::error::{Result, required};
+use crate::model::time::Timestamp;
 
 unsafe extern "C-unwind" {
     fn InputFunctionCall(function: *mut FmgrInfo, text: *mut c_char, parameter: Oid, typmod: i32) -> Datum;
@@ -44,8 +48,8 @@ pub enum Family {
 /// A column's type.
 #[derive(Clone, Copy)]
 pub struct Type {
-    pub oid: Oid,
-    pub family: Family,
+    oid: Oid,
+    family: Family,
     base: Oid,
     typmod: i32,
     collation: Oid,
@@ -87,6 +91,16 @@ impl Type {
         Self { oid, family, base, typmod: -1, collation: Oid::INVALID, len, by_value }
     }
 
+    #[inline]
+    pub fn oid(self) -> Oid {
+        self.oid
+    }
+
+    #[inline]
+    pub fn family(self) -> Family {
+        self.family
+    }
+
     pub fn is_domain(self) -> bool {
         self.oid != self.base
     }
@@ -119,7 +133,7 @@ impl Type {
     /// The name, qualified unless the type is built in, and without its modifier.
     pub fn name(self) -> String {
         // SAFETY: a catalog look-up that returns a C string.
-        unsafe { text::from_c(pg_sys::format_type_be_qualified(self.oid)) }.to_owned()
+        unsafe { text::from_c(pg_sys::format_type_be_qualified(self.oid)) }
     }
 
     fn datum(self, value: Value<'_>) -> Option<Datum> {
@@ -165,9 +179,10 @@ impl Type {
     unsafe fn same_by_reference(self, left: Datum, right: Datum) -> bool {
         // SAFETY: the caller passes two values of this type; a type cache entry lives as long as the backend.
         unsafe {
+            let memory = Memory::current();
             match self.family {
-                Family::Text | Family::Bytes => return varlena_bytes(left) == varlena_bytes(right),
-                Family::PaddedText => return unpadded(left) == unpadded(right),
+                Family::Text | Family::Bytes => return varlena_bytes(left, memory) == varlena_bytes(right, memory),
+                Family::PaddedText => return unpadded(left, memory) == unpadded(right, memory),
                 _ if protect(|| datum_image_eq(left, right, false, self.len.into())) => return true,
                 _ if self.collation != Oid::INVALID => return false,
                 _ => {}
@@ -180,39 +195,40 @@ impl Type {
     }
 
     /// The value as `to_jsonb` gives it, but with times in UTC and bytes in hex whatever the connection's settings.
-    pub fn json<'a>(self, value: Value<'a>) -> Result<Json<'a>> {
+    pub fn json<'a>(self, memory: Memory<'a>, value: Value<'a>) -> Result<Json<'a>> {
         let Some(datum) = self.datum(value) else { return Ok(Json::Null) };
         // SAFETY: the datum is of this type, and each arm reads it as its family's representation.
         unsafe {
             Ok(match self.family {
-                Family::Bool => Json::Bool(bool::from_datum(datum)?),
-                Family::Integer => Json::integer(self.ordinal(datum) as i64),
-                Family::Numeric => match Number::finite(datum) {
+                Family::Bool => Json::Bool(bool::from_datum(datum, memory)?),
+                Family::Integer => Json::integer(memory, self.ordinal(datum) as i64),
+                Family::Numeric => match Number::finite(datum, memory) {
                     Some(number) => Json::Number(number),
-                    None => Json::from_datum(self.call_to_jsonb(datum))?,
+                    None => Json::from_datum(memory.enter(|| self.call_to_jsonb(datum)), memory)?,
                 },
-                Family::Text => Json::String(<&str>::from_datum(datum)?),
-                Family::PaddedText => Json::String(text::decode(unpadded(datum))),
+                Family::Text => Json::String(<&str>::from_datum(datum, memory)?),
+                Family::PaddedText => Json::String(text::decode(unpadded(datum, memory), memory)),
                 Family::Bytes => {
-                    let hex: String = varlena_bytes(datum).iter().map(|byte| format!("{byte:02x}")).collect();
-                    Json::String(text::from_c(text::c_string(&format!("\\x{hex}"))))
+                    let hex: String = varlena_bytes(datum, memory).iter().map(|byte| format!("{byte:02x}")).collect();
+                    Json::String(Value::text(memory, &format!("\\x{hex}")).get()?)
                 }
                 Family::Timestamptz => {
-                    Json::String(text::from_c(pg_sys::JsonEncodeDateTime(std::ptr::null_mut(), datum, self.base, &0)))
+                    let time = memory.enter(|| pg_sys::JsonEncodeDateTime(std::ptr::null_mut(), datum, self.base, &0));
+                    Json::String(text::borrow_c(time, memory))
                 }
-                _ => Json::from_datum(self.call_to_jsonb(datum))?,
+                _ => Json::from_datum(memory.enter(|| self.call_to_jsonb(datum)), memory)?,
             })
         }
     }
 
     /// As [`Self::json`], with one spelling for equal numbers.
-    pub fn key_json<'a>(self, value: Value<'a>) -> Result<Json<'a>> {
-        Ok(match self.json(value)? {
+    pub fn key_json<'a>(self, memory: Memory<'a>, value: Value<'a>) -> Result<Json<'a>> {
+        Ok(match self.json(memory, value)? {
             Json::Number(number) if self.family == Family::Numeric => {
                 // SAFETY: a numeric in, a numeric out.
-                let trimmed = unsafe {
+                let trimmed = memory.enter(|| unsafe {
                     pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(number.0.into())])
-                };
+                });
                 Json::Number(trimmed.map_or(number, |trimmed| Number(trimmed.cast_mut_ptr(), PhantomData)))
             }
             other => other,
@@ -223,21 +239,21 @@ impl Type {
     pub fn portable_text(self, value: Value<'_>) -> Result<Option<String>> {
         Ok(match self.family {
             Family::Integer => self.datum(value).map(|datum| self.ordinal(datum).to_string()),
-            _ => self.json(value)?.unquoted().map(str::to_owned),
+            _ => memory::with_current(|memory| Ok(self.json(memory, value)?.unquoted().map(Cow::into_owned)))?,
         })
     }
 
     /// The value as its output function prints it. `None` for NULL.
-    pub fn output<'a>(self, value: Value<'a>) -> Result<Option<&'a str>> {
+    pub fn output<'a>(self, memory: Memory<'a>, value: Value<'a>) -> Result<Option<&'a str>> {
         let Some(datum) = self.datum(value) else { return Ok(None) };
         let (mut function, mut varlena) = (Oid::INVALID, false);
         // SAFETY: the datum is of this type, and an output function returns a C string.
         unsafe {
             if self.family == Family::Text {
-                return <&str>::from_datum(datum).map(Some);
+                return <&str>::from_datum(datum, memory).map(Some);
             }
             pg_sys::getTypeOutputInfo(self.oid, &mut function, &mut varlena);
-            Ok(Some(text::from_c(protect(|| OidOutputFunctionCall(function, datum)))))
+            Ok(Some(text::borrow_c(memory.enter(|| protect(|| OidOutputFunctionCall(function, datum))), memory)))
         }
     }
 
@@ -259,50 +275,75 @@ impl Type {
 
 /// # Safety
 /// `datum` is a `character` value that outlives `'a`.
-unsafe fn unpadded<'a>(datum: Datum) -> &'a [u8] {
+unsafe fn unpadded<'a>(datum: Datum, memory: Memory<'a>) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    let bytes = unsafe { varlena_bytes(datum) };
+    let bytes = unsafe { varlena_bytes(datum, memory) };
     &bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
 }
 
-/// A type's input function. It lives no longer than the memory context in which it was made.
+/// A type's input function.
 pub struct Input {
     function: FmgrInfo,
     parameter: Oid,
     of: Type,
     /// Times are slow to read, and rows often share one.
     last_time: (String, Option<Datum>),
+    _memory: Scratch,
 }
 
 impl Input {
     pub fn new(of: Type) -> Self {
-        let (mut oid, mut input) = (
-            Oid::INVALID,
-            Self { function: FmgrInfo::default(), parameter: Oid::INVALID, of, last_time: Default::default() },
-        );
-        // SAFETY: catalog look-ups.
+        let (mut oid, mut parameter, mut function, home) =
+            (Oid::INVALID, Oid::INVALID, FmgrInfo::default(), Scratch::new());
+        // SAFETY: catalog look-ups. The function keeps its state in our own context.
         unsafe {
-            pg_sys::getTypeInputInfo(of.oid, &mut oid, &mut input.parameter);
-            pg_sys::fmgr_info(oid, &mut input.function);
+            pg_sys::getTypeInputInfo(of.oid, &mut oid, &mut parameter);
+            pg_sys::fmgr_info_cxt(oid, &mut function, home.memory().0);
         }
-        input
+        Self { function, parameter, of, last_time: Default::default(), _memory: home }
     }
 
     /// Reads text, or NULL, which a domain may refuse.
-    pub fn read<'a>(&mut self, text: Option<&str>) -> Result<Value<'a>, Caught> {
+    pub fn read<'a>(&mut self, memory: Memory<'a>, text: Option<&str>) -> Result<Value<'a>, Caught> {
         if let Some(datum) = self.last_time.1.filter(|_| text == Some(&self.last_time.0)) {
             // SAFETY: it is of this type, and passed by value.
-            return Ok(unsafe { Value::from_raw(Some(datum), self.of.oid) });
+            return Ok(unsafe { Value::from_raw(Some(datum), self.of.oid, memory) });
         }
-        let c_text = text.map_or(std::ptr::null_mut(), text::c_string);
         // SAFETY: the input function returns a value of its type in the current memory context.
-        unsafe {
+        memory.enter(|| unsafe {
+            let c_text = text.map_or(std::ptr::null_mut(), text::c_string);
             let datum = try_protect(|| InputFunctionCall(&mut self.function, c_text, self.parameter, self.of.typmod))?;
             if let Some(text) = text.filter(|_| self.of.oid == pg_sys::TIMESTAMPTZOID) {
                 text.clone_into(&mut self.last_time.0);
                 self.last_time.1 = Some(datum);
             }
-            Ok(Value::from_raw(text.map(|_| datum), self.of.oid))
-        }
+            Ok(Value::from_raw(text.map(|_| datum), self.of.oid, memory))
+        })
     }
+}
+
+/// `text::timestamptz`.
+pub fn parse_timestamp(text: &str) -> Result<Timestamp> {
+    // SAFETY: it is that type's input function.
+    memory::with_current(|memory| unsafe { parse(memory, pg_sys::timestamptz_in, text) })
+}
+
+/// `text::bytea`.
+pub fn parse_bytes<'a>(memory: Memory<'a>, text: &str) -> Result<&'a [u8]> {
+    // SAFETY: it is that type's input function.
+    unsafe { parse(memory, pg_sys::byteain, text) }
+}
+
+/// # Safety
+/// `input` is the built-in input function of `T`'s SQL type.
+pub(super) unsafe fn parse<'a, T: FromDatum<'a>>(
+    memory: Memory<'a>,
+    input: unsafe fn(pg_sys::FunctionCallInfo) -> Datum,
+    text: &str,
+) -> Result<T> {
+    // SAFETY: an input function takes a C string, a type and a modifier, and allocates in the current context.
+    memory.enter(|| unsafe {
+        let arguments = [Some(text::c_string(text).into()), Some(0.into()), Some((-1_i32).into())];
+        T::from_datum(required(pgrx::direct_function_call_as_datum(input, &arguments), "the value")?, memory)
+    })
 }

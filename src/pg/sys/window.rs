@@ -1,21 +1,22 @@
 //! Window functions that read their whole partition, then answer row by row. pgrx has no bindings for them.
 
+use std::any::TypeId;
 use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys::{self, Datum, NodeTag};
 
 use super::backend::check_for_interrupts;
-use super::call::{Argument, Call};
+use super::call::{Call, argument, sql_type};
 use super::datum::Value;
-use super::error::protect;
-use super::memory::{self, Scratch};
+use super::error::{protect, raise};
+use super::memory::{self, Memory, Scratch};
 use crate::model::error::{Kind, Result};
 
 /// The first fields of `WindowObjectData`, which `nodeWindowAgg.c` keeps to itself.
 ///
 /// The public interface fetches the row again for each argument, by a step forward and a step back. Once the
 /// partition has spilled past `work_mem`, each such step is a read from disk. With the arguments' expressions in
-/// hand we fetch a row once. [`Window::take`] checks the layout by its node tags before anything relies on it.
+/// hand we fetch a row once. A [`Window`] checks the layout by its node tags before anything relies on it.
 #[repr(C)]
 struct WindowObject {
     tag: NodeTag,
@@ -52,24 +53,19 @@ pub struct Window<'a, const N: usize> {
     object: *mut WindowObject,
 }
 
-impl<'a, const N: usize> Argument<'a> for Window<'a, N> {
-    #[inline]
-    unsafe fn take(call: Call<'a>, _: &mut usize) -> Result<Self> {
-        // SAFETY: a call's context is null or a node, and each field is read only once the one before has checked out.
-        unsafe {
-            let object = (*call.info).context.cast::<WindowObject>();
-            if !object.is_null()
-                && (*object).tag == NodeTag::T_WindowObjectData
-                && (*(*object).node).ss.ps.type_ == NodeTag::T_WindowAggState
-                && (*(*object).arguments).type_ == NodeTag::T_List
-                && (*(*object).arguments).length as usize == N
-            {
-                return Ok(Self { call, object });
-            }
-        }
-        Err(Kind::WrongObjectType.error("window function called outside a window").hint("Add an OVER clause."))
+// A call's context is null or a node, and each field is read only once the one before has checked out.
+argument!(virtual ['a, const N: usize] Window<'a, N>, |call| {
+    let object = (*call.info).context.cast::<WindowObject>();
+    let is_known = !object.is_null()
+        && (*object).tag == NodeTag::T_WindowObjectData
+        && (*(*object).node).ss.ps.type_ == NodeTag::T_WindowAggState
+        && (*(*object).arguments).type_ == NodeTag::T_List
+        && (*(*object).arguments).length as usize == N;
+    if !is_known {
+        raise(Kind::WrongObjectType.error("window function called outside a window").hint("Add an OVER clause."));
     }
-}
+    Window { call, object }
+});
 
 impl<'a, const N: usize> Window<'a, N> {
     /// What `build` made at the partition's first row, and the current row's place in the partition, from 0.
@@ -79,11 +75,11 @@ impl<'a, const N: usize> Window<'a, N> {
     pub fn per_partition<T: 'static>(self, build: impl FnOnce(Self) -> Result<T>) -> Result<(&'a T, usize)> {
         // SAFETY: the slot starts as zeroes, is ours alone, and lives in `partcontext`, as does what it points to.
         unsafe {
-            let slot = protect(|| WinGetPartitionLocalMemory(self.object, size_of::<*mut T>())).cast::<*mut T>();
+            let slot = protect(|| WinGetPartitionLocalMemory(self.object, size_of::<usize>())).cast::<*mut TypeId>();
             if (*slot).is_null() {
-                *slot = memory::keep_in((*(*self.object).node).partcontext, build(self)?);
+                *slot = Memory::from_raw((*(*self.object).node).partcontext).keep(build(self)?);
             }
-            Ok((&**slot, WinGetCurrentPosition(self.object) as usize))
+            Ok((&*memory::kept(*slot), WinGetCurrentPosition(self.object) as usize))
         }
     }
 
@@ -106,11 +102,12 @@ impl<'a, const N: usize> Window<'a, N> {
             Kind::LimitExceeded.error("the partition has too many rows").hint("Use smaller partitions.")
         })?;
         let varies: [bool; N] = std::array::from_fn(|argument| self.varies(argument));
-        let mut values = self.constants(&varies);
         let mut scratch = Scratch::new();
+        // SAFETY: it is reset only between rows, and `visit` cannot keep what it allocates there.
+        let mut values = self.constants(&varies, unsafe { Memory::from_raw(scratch.memory().0) });
         for first in (0..count).step_by(ROWS_PER_RESET) {
             check_for_interrupts();
-            scratch.run(|| {
+            scratch.run(|_| {
                 (first..count).take(ROWS_PER_RESET).try_for_each(|row| {
                     // SAFETY: the row exists. `visit` cannot keep the values, which the next row replaces.
                     unsafe { protect(|| self.read(row, &varies, &mut values)) };
@@ -122,7 +119,7 @@ impl<'a, const N: usize> Window<'a, N> {
     }
 
     /// The arguments that do not vary, and NULL for the rest.
-    fn constants(self, varies: &[bool; N]) -> [Value<'a>; N] {
+    fn constants(self, varies: &[bool; N], memory: Memory<'a>) -> [Value<'a>; N] {
         // SAFETY: each position is an argument's, and a constant or a parameter outlives the call.
         unsafe {
             protect(|| {
@@ -130,7 +127,7 @@ impl<'a, const N: usize> Window<'a, N> {
                     let (position, mut is_null) = (argument as c_int, true);
                     let datum = (!varies[argument]).then(|| WinGetFuncArgCurrent(self.object, position, &mut is_null));
                     let type_oid = get_fn_expr_argtype((*self.call.info).flinfo, position);
-                    Value::from_raw(datum.filter(|_| !is_null), type_oid)
+                    Value::from_raw(datum.filter(|_| !is_null), type_oid, memory)
                 })
             })
         }
@@ -153,16 +150,8 @@ impl<'a, const N: usize> Window<'a, N> {
                     let evaluate = (*expression).evalfunc.unwrap_unchecked();
                     evaluate(expression, (*(*self.object).node).ss.ps.ps_ExprContext, &mut is_null)
                 } else {
-                    let position = argument as c_int;
-                    WinGetFuncArgInPartition(
-                        self.object,
-                        position,
-                        row,
-                        WINDOW_SEEK_HEAD,
-                        false,
-                        &mut is_null,
-                        &mut is_out,
-                    )
+                    let (window, position) = (self.object, argument as c_int);
+                    WinGetFuncArgInPartition(window, position, row, WINDOW_SEEK_HEAD, false, &mut is_null, &mut is_out)
                 }
             };
             values[argument].datum = (!is_null).then_some(datum);

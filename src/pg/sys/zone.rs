@@ -1,4 +1,4 @@
-//! PostgreSQL's time zones, as the model's [`Zone`].
+//! PostgreSQL's time zones, as the model's [`Zone`]. pgrx cannot tell when a zone's offset next changes.
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_long};
@@ -83,7 +83,7 @@ impl TimeZone {
     /// Its name, in the database's own spelling.
     pub fn name(self) -> String {
         // SAFETY: a loaded zone has a name.
-        unsafe { text::from_c(pg_sys::pg_get_timezone_name(self.0)) }.to_owned()
+        unsafe { text::from_c(pg_sys::pg_get_timezone_name(self.0)) }
     }
 }
 

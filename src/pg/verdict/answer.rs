@@ -1,65 +1,81 @@
 //! `answer`: a value and its freshness in the form that an API sends.
 
-use super::evaluate::{Claims, Item, Judge, Occasion, Pair};
-use crate::model::error::Result;
+#![expect(clippy::too_many_arguments, reason = "they are the SQL functions'")]
+
+use pgrx::pg_extern;
+
+use super::evaluate::{Judge, Question};
+use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::name_map::fold;
-use crate::pg::sys::call::{Call, export};
-use crate::pg::sys::datum::Value;
-use crate::pg::sys::group::argument_group;
+use crate::model::verdict::rule::Observation;
+use crate::pg::sys::call::{AnyArg, Call, Text};
+use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::{Json, Number};
+use crate::pg::sys::memory::Memory;
+use crate::pg::sys::summary::Stored;
 use crate::pg::sys::types::Type;
 
-export!(answer);
-
-argument_group! {
-    /// A value, where it came from and when.
-    struct Reading<'a> { value: Value<'a>, source: Option<&'a str>, observed_at: Option<Timestamp> }
-}
-
 /// A value in an unknown state is left out, so that no client can show it as known.
+#[pg_extern(sql = false)]
 fn answer<'a>(
     call: Call<'a>,
-    reading: Reading<'a>,
-    pair: Pair<'a>,
-    claims: Claims,
-    item: Item<'a>,
-    occasion: Occasion,
-) -> Result<Json<'a>> {
-    let (seen, field_class) = (claims.observed(reading.observed_at), fold(pair.field_class));
-    let (kind, (assessment, words)) = call.with_site(|(judge, kind): &mut (Judge, Option<Type>)| {
-        let kind = *kind.get_or_insert_with(|| Type::bare(reading.value.type_oid()));
-        Ok((kind, judge.assess(&seen, pair, item, occasion)?))
-    })?;
+    value: AnyArg,
+    source: Option<Text>,
+    observed_at: Option<Timestamp>,
+    field_class: Text,
+    decision: Text,
+    source_as_of: Option<Timestamp>,
+    valid_until: Option<Timestamp>,
+    tier: Option<Text>,
+    rate: Option<f64>,
+    profile: Option<Stored<Profile>>,
+    upstream_down: Option<bool>,
+    at: Timestamp,
+) -> SqlResult<Json<'a>> {
+    let seen = Observation { observed_at, source_as_of, valid_until, tombstoned: false };
+    let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
+    let (memory, value, field_class) = (call.memory(), value.value(), fold(&field_class));
+    let (kind, judged) = call.with_site(|(judge, kind): &mut (Judge, Option<Type>)| {
+        (*kind.get_or_insert_with(|| Type::bare(value.type_oid())), judge.assess(&seen, question))
+    });
+    let (assessment, words) = judged?;
     let known = !assessment.condition.is_unknown();
 
     let data = if known {
         let times = [seen.observed_at, seen.source_as_of, seen.valid_until].map(|time| time.map(Timestamp::to_rfc3339));
         let [observed_at, source_as_of, valid_until] = times.each_ref().map(|time| time.as_deref().map(Json::String));
-        object([
-            ("value", Some(kind.json(reading.value)?)),
-            ("fieldClass", Some(Json::String(&field_class))),
-            ("source", Some(reading.source.map_or(Json::Null, Json::String))),
-            ("observedAt", observed_at),
-            ("sourceAsOf", source_as_of),
-            ("validUntil", valid_until),
-        ])
+        object(
+            memory,
+            [
+                ("value", Some(kind.json(memory, value)?)),
+                ("fieldClass", Some(Json::String(&field_class))),
+                ("source", Some(source.as_deref().map_or(Json::Null, Json::String))),
+                ("observedAt", observed_at),
+                ("sourceAsOf", source_as_of),
+                ("validUntil", valid_until),
+            ],
+        )
     } else {
         Json::Null
     };
-    let if_known = |span: Option<Span>| span.filter(|_| known).map(Number::seconds).map(Json::Number);
-    let freshness = object([
-        ("state", Some(Json::String(assessment.condition.state()))),
-        ("verdict", Some(Json::String(assessment.verdict.name()))),
-        ("reason", assessment.condition.reason().map(Json::String)),
-        ("ageSeconds", if_known(assessment.age)),
-        ("budgetSeconds", if_known(Some(assessment.budget))),
-        ("label", Some(Json::String(Value::from(words).get()?)).filter(|_| known)),
-    ]);
-    Ok(Json::object([("data", data), ("freshness", freshness)]))
+    let if_known =
+        |span: Option<Span>| span.filter(|_| known).map(|span| Number::seconds(memory, span)).map(Json::Number);
+    let freshness = object(
+        memory,
+        [
+            ("state", Some(Json::String(assessment.condition.state()))),
+            ("verdict", Some(Json::String(assessment.verdict.name()))),
+            ("reason", assessment.condition.reason().map(Json::String)),
+            ("ageSeconds", if_known(assessment.age)),
+            ("budgetSeconds", if_known(Some(assessment.budget))),
+            ("label", Some(Json::String(&String::from_utf8_lossy(words.as_bytes()))).filter(|_| known)),
+        ],
+    );
+    Ok(Json::object(memory, [("data", data), ("freshness", freshness)]))
 }
 
 /// An object of the members that have a value.
-fn object<'a, const N: usize>(members: [(&str, Option<Json<'_>>); N]) -> Json<'a> {
-    Json::object(members.into_iter().filter_map(|(key, value)| Some((key, value?)))).copied()
+fn object<'a, const N: usize>(memory: Memory<'a>, members: [(&str, Option<Json<'_>>); N]) -> Json<'a> {
+    Json::object(memory, members.into_iter().filter_map(|(key, value)| Some((key, value?))))
 }

@@ -1,5 +1,7 @@
 //! The trigger that `guard_commitment` installs.
 
+use pgrx::pg_extern;
+
 use super::layout::Layout;
 use super::store;
 use crate::model::error::{Kind, Result};
@@ -9,19 +11,19 @@ use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::{Observation, Verdict};
 use crate::pg::shards;
 use crate::pg::sys::backend::wall_time;
-use crate::pg::sys::call::export;
+use crate::pg::sys::call::{Encoded, Text};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::type_name;
+use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::foreign_key::{self, ForeignKey};
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::text::quote_identifier;
-use crate::pg::sys::transaction::{as_table_owner, attempt};
+use crate::pg::sys::transaction::attempt;
 use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
 use crate::pg::sys::types::Type;
-
-export!(check_commitment, fold_name);
 
 /// One way in which a commitment points at an offer.
 struct Reference {
@@ -33,27 +35,28 @@ struct Reference {
 /// Refuses a row that newly points at an offer whose verdict is not `serve`.
 ///
 /// It fires after the row is written, so that no other trigger can point it elsewhere.
-fn check_commitment(trigger: Trigger<'_>) -> Result<Reply> {
-    let (offers, arguments) = foreign_key::constraint_of(&trigger);
+#[pg_extern(sql = false)]
+fn check_commitment(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
+    let (offers, arguments) = trigger.constraint();
     let (Some(offers), &[field_class, decision], Timing::AfterRow) = (offers, &arguments[..], trigger.timing()) else {
-        return Err(misfired());
+        raise(misfired());
     };
     let (old, new) = match trigger.operation() {
         Operation::Insert => (None, trigger.row()),
         Operation::Update => (Some(trigger.row()), trigger.new_row()),
-        _ => return Err(misfired()),
+        _ => raise(misfired()),
     };
     let offers = Table::open(offers)?;
-    trigger.call.with_site(|references: &mut Vec<Reference>| {
+    Ok(trigger.call().with_site(|references: &mut Vec<Reference>| -> Result<_> {
         if references.is_empty() {
             shards::require_undistributed(offers.oid(), "check commitments")?;
-            *references = Reference::all(&trigger.table, &offers)?;
+            *references = Reference::all(trigger.table(), &offers)?;
         }
         for reference in references.iter().filter(|reference| reference.is_new(old, new)) {
             reference.check(&offers, new, field_class, decision)?;
         }
         Ok(Reply::SKIP)
-    })
+    })?)
 }
 
 impl Reference {
@@ -76,7 +79,7 @@ impl Reference {
     /// Whether the row points at an offer that it did not before. As in a foreign key, a NULL points at none.
     fn is_new(&self, old: Option<Cells<'_>>, new: Cells<'_>) -> bool {
         let mut columns = self.key.columns.iter().map(|&(column, _)| column);
-        let moved = |old: Cells<'_>, column| !Type::of(new.shape, column).same(old.value(column), new.value(column));
+        let moved = |old: Cells<'_>, column| !Type::of(new.shape(), column).same(old.value(column), new.value(column));
         columns.clone().all(|column| !new.value(column).is_null())
             && old.is_none_or(|old| columns.any(|column| moved(old, column)))
     }
@@ -92,7 +95,7 @@ impl Reference {
             return Ok(());
         }
         let key = self.may_read(offers, row).then(|| self.key_json(offers, row)).transpose()?;
-        Err(assessment.refusal(offers.name(), field_class, decision, key))
+        Err(assessment.refusal(offers.name(), field_class, decision, key.as_deref()))
     }
 
     /// Runs one of the queries for the offer that `row` points at.
@@ -111,15 +114,16 @@ impl Reference {
     }
 
     /// The offer's key as JSON text, under the names of its own columns.
-    fn key_json<'a>(&self, offers: &'a Table, row: Cells<'a>) -> Result<&'a str> {
+    fn key_json(&self, offers: &Table, row: Cells<'_>) -> Result<String> {
         let member = |&(column, referenced): &(usize, usize)| {
-            Ok((offers.shape().name(referenced), Type::of(row.shape, column).json(row.value(column))?))
+            Ok((offers.shape().name(referenced), Type::of(row.shape(), column).json(row.memory(), row.value(column))?))
         };
-        Ok(Json::object(self.key.columns.iter().map(member).collect::<Result<Vec<_>>>()?).text())
+        Ok(Json::object(row.memory(), self.key.columns.iter().map(member).collect::<Result<Vec<_>>>()?).text())
     }
 }
 
 /// For the arguments of the trigger.
-fn fold_name(name: &str) -> Result<String> {
-    Ok(fold(name))
+#[pg_extern(sql = false)]
+fn fold_name(name: Text) -> Encoded<String> {
+    Encoded(fold(&name))
 }

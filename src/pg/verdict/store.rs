@@ -9,9 +9,10 @@ use std::rc::Rc;
 use crate::model::error::{Kind, Result};
 use crate::model::verdict::edit::Edit;
 use crate::model::verdict::policy::{Policy, must_keep};
-use crate::pg::sys::backend::own_relation;
 use crate::pg::sys::datum::Oid;
-use crate::pg::sys::snapshot::{Sight, Statement, Visibility, catalog_exists, scan_text};
+use crate::pg::sys::extension::{catalog_exists, own_relation};
+use crate::pg::sys::jsonb::JsonText;
+use crate::pg::sys::snapshot::{ReadSnapshot, Statement, Visibility, scan};
 use crate::pg::sys::spi::Query;
 
 /// The last policy that this connection read.
@@ -50,12 +51,12 @@ pub fn current() -> Result<Rc<Policy>> {
     let known = CACHE.with_borrow(|cache| {
         cache.as_ref().filter(|cached| cached.visibility == visibility).map(|cached| cached.policy.clone())
     });
-    known.map_or_else(|| read(Sight::of_each_statement(), visibility), Ok)
+    known.map_or_else(|| read(ReadSnapshot::of_each_statement(), visibility), Ok)
 }
 
 /// The policy as committed by now, for a caller that may have waited for a lock.
 pub fn latest() -> Result<Rc<Policy>> {
-    read(Sight::Latest, None)
+    read(ReadSnapshot::Latest, None)
 }
 
 /// Stores the edits that `plan` makes of the latest policy, and says whether there were any. Editors take turns.
@@ -81,9 +82,9 @@ pub fn edit(plan: impl FnOnce(&Policy) -> Result<Vec<Edit>>) -> Result<bool> {
 }
 
 /// Reads the table, and builds the policy if the edits are not the cached ones.
-fn read(sight: Sight, visibility: Option<Visibility>) -> Result<Rc<Policy>> {
+fn read(under: ReadSnapshot, visibility: Option<Visibility>) -> Result<Rc<Policy>> {
     let mut edits = String::new();
-    scan_text(local_table()?, "edit", sight, |edit| edits.push_str(edit));
+    scan(local_table()?, under, |row| row.get("edit").map(|JsonText(edit)| edits.push_str(edit)))?;
     let policy = match CACHE.take() {
         Some(cached) if cached.edits == edits => cached.policy,
         _ => Rc::new(Policy::new(parse(&edits)?)?),

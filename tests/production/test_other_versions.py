@@ -1,0 +1,86 @@
+"""The library under the SQL of another version, as it is between installing the files and ALTER EXTENSION UPDATE."""
+
+import json
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from tests.production.calls import answers, attempt, calls, errors
+from tests.production.releases import RELEASED, SAMPLES, VERSION
+from tests.production.site import carry_on
+from tests.production.test_releases import install
+
+WRITES = [
+    "insert into offer select * from offer on conflict do nothing",
+    "update offer set source_version = source_version + 1",
+    "delete from offer",
+    "truncate offer cascade",
+    "insert into reservation (supplier, sku) select supplier, sku from offer",
+]
+
+
+def says_to_update(error):
+    return error.sqlstate == "55000" and "ALTER EXTENSION pg_freshness UPDATE" in (error.message_hint or "")
+
+
+def refusals(db):
+    """The names of the calls that say to update. Any other must work, or be refused for a fault of its own."""
+    failed = {call: error for call in calls(db, internal=True) if isinstance(error := attempt(db, call), psycopg.Error)}
+    return {call.name for call, error in failed.items() if says_to_update(error.diag)}, {
+        call.signature: f"{error.sqlstate}: {error}"
+        for call, error in failed.items()
+        if not says_to_update(error.diag) and (not call.internal or error.sqlstate.startswith("XX"))
+        if call.name != "prepare_citus"
+    }
+
+
+@pytest.fixture(params=RELEASED)
+def old(request, empty_db):
+    """A release's sample under that release's SQL. Its triggers are made after its rows, as in any restore."""
+    install(empty_db, request.param)
+    empty_db.psql((SAMPLES / request.param / "dump.sql").read_text())
+    return request.param, empty_db
+
+
+def test_under_released_sql_a_call_works_or_says_to_update(old):
+    _, db = old
+    refused, broken = refusals(db)
+    assert broken == {}
+    assert {"ingest", "claim", "guards"} <= refused
+    for write in WRITES:
+        assert says_to_update(db.fails("55000", write)), write
+    db.run("alter extension pg_freshness update")
+    assert errors(answers(db, calls(db))) == {}
+    carry_on(db)
+
+
+def test_under_released_sql_the_data_can_be_dumped(old):
+    version, db = old
+    dump = db.cluster.tool("pg_dump", "-d", db.dsn)
+    for name, forms in json.loads((SAMPLES / version / "types.json").read_text()).items():
+        text = db.value(f"select {name}::text from summary")
+        assert json.loads(forms["text"]).items() <= json.loads(text).items()
+        assert text in dump
+    with db.connection.cursor() as cursor:
+        with cursor.copy("copy summary to stdout (format binary)") as copy:
+            sent = b"".join(bytes(block) for block in copy)
+        db.run("create table received (like summary)")
+        with cursor.copy("copy received from stdin (format binary)") as copy:
+            copy.write(sent)
+    assert db.column("select r::text from received r") == db.column("select s::text from summary s")
+
+
+def test_the_tables_of_any_other_version_are_left_alone(site):
+    site.run("update pg_extension set extversion = '9.9.9' where extname = 'pg_freshness'")
+    with closing(site.connect()) as db:
+        refused, broken = refusals(db)
+        assert broken == {}
+        assert {"ingest", "claim", "track", "learn", "set_tier", "budget", "note_sequence", "guards"} <= refused
+        assert not {"p_changed", "hazard_agg", "label", "allocate"} & refused
+        for write in WRITES:
+            error = db.fails("55000", write)
+            assert says_to_update(error), write
+            assert VERSION in error.message_primary and "9.9.9" in error.message_primary
+        site.run("update pg_extension set extversion = %s where extname = 'pg_freshness'", VERSION)
+        carry_on(db)
