@@ -3,10 +3,14 @@
 //! Arguments: a file of (rate, weight) pairs as little-endian floats, a capacity, and an objective.
 //! Prints the best of five times in seconds, and the shadow price.
 
+#[path = "../src/model/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "only the solver is timed")]
+mod model;
+
 use std::error::Error;
 use std::time::Instant;
 
-use pg_freshness::model::allocation::{Item, Objective, Problem};
+use model::allocation::{Item, Objective, Problem};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();

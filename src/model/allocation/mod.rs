@@ -3,17 +3,6 @@
 //! Every objective is a sum of concave terms, one an item, so at the optimum there is one price of capacity at
 //! which each item buys exactly its share. `demand` says what an item buys at a price, `market` adds that up,
 //! `search` finds the price, and `solve` turns it into a plan.
-//!
-//! ```
-//! use pg_freshness::model::allocation::{Item, Objective, Problem};
-//!
-//! let mut problem = Problem::with_room_for(2)?;
-//! problem.push(Item::new(9.0))?;
-//! problem.push(Item { weight: 2.0, ..Item::new(1.0) })?;
-//! let plan = problem.solve(1.0, Objective::Freshness, &|| Ok(()))?;
-//! assert_eq!(plan.refresh_rates, [0.0, 1.0]);
-//! # Ok::<(), pg_freshness::model::error::Error>(())
-//! ```
 
 mod capacity;
 mod column;

@@ -258,3 +258,12 @@ fn a_simulation_confirms_the_six_formulas() {
         }
     }
 }
+
+#[test]
+fn an_item_that_changes_too_fast_gets_nothing() -> crate::model::error::Result<()> {
+    let mut problem = Problem::with_room_for(2)?;
+    problem.push(Item::new(9.0))?;
+    problem.push(Item { weight: 2.0, ..Item::new(1.0) })?;
+    assert_eq!(problem.solve(1.0, Objective::Freshness, &|| Ok(()))?.refresh_rates, [0.0, 1.0]);
+    Ok(())
+}

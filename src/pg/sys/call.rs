@@ -15,6 +15,7 @@ pub(super) use pgrx::pgrx_sql_entity_graph::metadata::{self, SqlMappingRef};
 use super::datum::{FromDatum, IntoDatum, Name, TimeOfDay, Value};
 use super::error::raise;
 use super::memory::{self, Memory};
+use super::text;
 use crate::model::error::missing;
 use crate::model::time::{Span, Timestamp};
 
@@ -178,6 +179,14 @@ impl<'a> Call<'a> {
         unsafe { T::from_datum(self.required(position), self.memory) }.unwrap_or_else(|error| raise(error))
     }
 
+    /// As `read`, for the rare case: pgrx inlines the reading of an argument only if it is short.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn read_slowly<T: FromDatum<'a>>(self, position: usize) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { self.read(position) }
+    }
+
     /// # Safety
     /// The call has an argument there.
     #[inline(always)]
@@ -200,7 +209,12 @@ sql_type!([] Timestamp, "timestamptz");
 argument!(['a] Timestamp);
 result!([] Timestamp);
 sql_type!([] Span, "interval");
-argument!(['a] Span);
+argument!(['a] Span, |call, position| {
+    let interval = call.datum(position).map(|datum| *datum.cast_mut_ptr::<pg_sys::Interval>());
+    let short = interval.filter(|interval| interval.month == 0 && interval.day as i16 as i32 == interval.day);
+    let micros = short.and_then(|short| short.time.checked_add(i64::from(short.day) * Span::DAY.0));
+    micros.map_or_else(|| call.read_slowly(position), Span)
+});
 result!([] Span);
 
 /// An argument that must not be NULL, of a function that is not STRICT.
@@ -215,7 +229,9 @@ argument!(['a, T: FromDatum<'a>] NotNull<T>, |call, position| NotNull(call.read(
 pub struct Text<'a>(pub &'a str);
 
 sql_type!([] Text<'_>, "text");
-argument!(['a] Text<'a>, |call, position| Text(call.read(position)));
+argument!(['a] Text<'a>, |call, position| {
+    Text(call.datum(position).and_then(|datum| text::plain(datum)).unwrap_or_else(|| call.read_slowly(position)))
+});
 
 impl Deref for Text<'_> {
     type Target = str;

@@ -19,11 +19,23 @@ pub struct Internal<'a, T> {
 }
 
 sql_type!([T] Internal<'_, T>, "internal");
-// SQL cannot make an `internal`, so it is NULL or what this aggregate's transition function returned.
-argument!(['a, T] Internal<'a, T>, |call, position| {
-    Internal { call, kept: call.datum(position).unwrap_or(Datum::null()).cast_mut_ptr(), holds: PhantomData }
-});
-result!([T] Internal<'_, T>, |state| (!state.kept.is_null()).then(|| Datum::from(state.kept)));
+argument!(['a, T] Internal<'a, T>, |call, position| Internal::at(call, position));
+result!([T] Internal<'_, T>, |state| state.datum());
+
+impl<'a, T> Internal<'a, T> {
+    /// # Safety
+    /// The argument there is an aggregate's state. SQL cannot make one, so it is NULL or from `datum`.
+    #[inline(always)]
+    pub(super) unsafe fn at(call: Call<'a>, position: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self { call, kept: unsafe { call.datum(position) }.unwrap_or(Datum::null()).cast_mut_ptr(), holds: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn datum(self) -> Option<Datum> {
+        (!self.kept.is_null()).then(|| self.kept.into())
+    }
+}
 
 impl<'a, T: 'static> Internal<'a, T> {
     /// The value, unless no row has made one.

@@ -82,7 +82,8 @@ impl<'a> Shape<'a> {
     fn is_named(self, column: usize, name: &str) -> bool {
         // SAFETY: a name is 64 bytes, padded with zeros.
         let stored: &[u8; 64] = unsafe { &*(&raw const self.attribute(column).attname).cast() };
-        stored.get(name.len()) == Some(&0) && stored.starts_with(name.as_bytes())
+        let ends_alike = stored.get(name.len().wrapping_sub(1)) == name.as_bytes().last();
+        ends_alike && stored.get(name.len()) == Some(&0) && stored.starts_with(name.as_bytes())
     }
 
     /// A value's parts, if it can be stored in this column.

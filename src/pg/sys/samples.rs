@@ -4,10 +4,9 @@
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
-use pgrx::callconv::{Arg, ArgAbi, BoxRet, FcInfo};
 use pgrx::pg_sys::{self, Datum};
 
-use super::call::{AnyArg, sql_type};
+use super::call::{AnyArg, argument, result, sql_type};
 use super::datum::{Oid, Value, base_type, varlena_bytes};
 use super::error::protect;
 use super::internal::Internal;
@@ -178,24 +177,8 @@ struct Buffer<T> {
 pub struct Samples<'a, T>(Internal<'a, Buffer<T>>);
 
 sql_type!([T] Samples<'_, T>, "internal");
-
-// SAFETY: as for `Internal`.
-unsafe impl<'a, T> ArgAbi<'a> for Samples<'a, T> {
-    #[inline(always)]
-    unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'a>) -> Self {
-        // SAFETY: the caller's promise.
-        Self(unsafe { argument.unbox_unchecked() })
-    }
-}
-
-// SAFETY: as for `Internal`.
-unsafe impl<T> BoxRet for Samples<'_, T> {
-    #[inline(always)]
-    unsafe fn box_into<'c>(self, call: &mut FcInfo<'c>) -> pgrx::datum::Datum<'c> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.box_into(call) }
-    }
-}
+argument!(['a, T] Samples<'a, T>, |call, position| Samples(Internal::at(call, position)));
+result!([T] Samples<'_, T>, |samples| samples.0.datum());
 
 impl<T: Copy + 'static> Samples<'_, T> {
     /// Keeps a copy of `value` if it has a time, and returns the settings, which `settle` gives at the first row.

@@ -43,15 +43,17 @@ pub struct State<'a, S> {
 }
 
 sql_type!([S: Summary] Stored<'_, S>, Ok(SqlMappingRef::As(S::NAME)));
-argument!(['a, S: Summary] Stored<'a, S>);
+argument!(['a, S: Summary] Stored<'a, S>, |call, position| {
+    call.datum(position).and_then(|datum| plain::<S>(datum)).map_or_else(|| call.read_slowly(position), |header| Stored::at(header))
+});
 sql_type!([S: Summary] Built<S>, Ok(SqlMappingRef::As(S::NAME)));
 result!([S: Summary] Built<S>);
 sql_type!([S: Summary] State<'_, S>, Ok(SqlMappingRef::As(S::NAME)));
 // An aggregate owns its state, which is its first argument.
 argument!(['a, S: Summary] State<'a, S>, |call, position| {
-    let (memory, is_ours) = (call.memory(), position == 0 && in_aggregate(call));
-    let (header, len) = open::<S>(call.required(position), !is_ours, memory).unwrap_or_else(|error| raise(error));
-    State { header, len, memory, of: PhantomData }
+    let own = call.datum(position).filter(|_| position == 0 && in_aggregate(call)).and_then(|datum| plain::<S>(datum));
+    let header = own.unwrap_or_else(|| copy_of_argument::<S>(call, position));
+    State { header, len: words_in(header), memory: call.memory(), of: PhantomData }
 });
 result!([S] State<'_, S>, |state| Some(Datum::from(state.header)));
 
@@ -79,11 +81,18 @@ impl<'a, S: Summary> FromDatum<'a> for Stored<'a, S> {
 
     #[inline]
     unsafe fn from_datum(datum: Datum, memory: Memory<'a>) -> Result<Self> {
-        // SAFETY: the datum is a summary, so `len` words follow its header.
-        unsafe {
-            let (header, len) = open::<S>(datum, false, memory)?;
-            Ok(Self(std::slice::from_raw_parts(header.add(1).cast(), len), PhantomData))
-        }
+        // SAFETY: the datum is a summary.
+        unsafe { Ok(Self::at(plain::<S>(datum).map_or_else(|| copy::<S>(datum, memory), Ok)?)) }
+    }
+}
+
+impl<S> Stored<'_, S> {
+    /// # Safety
+    /// `header` is that of a plain summary, which outlives the result.
+    #[inline(always)]
+    unsafe fn at(header: *mut Header) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { std::slice::from_raw_parts(header.add(1).cast(), words_in(header)) }, PhantomData)
     }
 }
 
@@ -144,30 +153,46 @@ fn in_aggregate(call: Call<'_>) -> bool {
     node.is_some_and(|node| matches!(node.type_, NodeTag::T_AggState | NodeTag::T_WindowAggState))
 }
 
-/// A summary's header and number of words. It is copied if it is packed or toasted, or if `copy` says so.
+/// A summary's header, unless it is packed, toasted or of another format.
 ///
 /// # Safety
 /// `datum` is of type `S`.
 #[inline(always)]
-unsafe fn open<S: Summary>(datum: Datum, copy: bool, memory: Memory<'_>) -> Result<(*mut Header, usize)> {
+unsafe fn plain<S: Summary>(datum: Datum) -> Option<*mut Header> {
+    let header = datum.cast_mut_ptr::<Header>();
     // SAFETY: the caller's promise; a plain value is at least a header long.
-    unsafe {
-        let mut value = datum.cast_mut_ptr::<pg_sys::varlena>();
-        if copy || !value.cast::<u64>().is_aligned() || !pgrx::varatt_is_4b_u(value) {
-            value = plain_copy(value, memory);
-        }
-        match (*value.cast::<Header>()).format {
-            format if format == S::FORMAT => Ok((value.cast(), pgrx::varsize_4b(value) / WORD - 1)),
-            format => Err(summary::unknown_format::<S>(format)),
-        }
-    }
+    unsafe { header.cast::<u64>().is_aligned() && pgrx::varatt_is_4b_u(header.cast()) && (*header).format == S::FORMAT }
+        .then_some(header)
 }
 
-/// Out of line, to keep pgrx's guard off the path of each row.
+/// # Safety
+/// `header` is that of a plain summary.
+#[inline(always)]
+unsafe fn words_in(header: *mut Header) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { pgrx::varsize_4b(header.cast()) / WORD - 1 }
+}
+
+/// A plain copy.
+///
+/// # Safety
+/// `datum` is of type `S`.
 #[inline(never)]
-unsafe fn plain_copy(value: *mut pg_sys::varlena, memory: Memory<'_>) -> *mut pg_sys::varlena {
-    // SAFETY: the caller passes a varlena.
-    memory.enter(|| unsafe { pg_sys::pg_detoast_datum_copy(value) })
+unsafe fn copy<S: Summary>(datum: Datum, memory: Memory<'_>) -> Result<*mut Header> {
+    // SAFETY: the caller's promise.
+    memory.enter(|| unsafe {
+        let header = pg_sys::pg_detoast_datum_copy(datum.cast_mut_ptr()).cast::<Header>();
+        if (*header).format == S::FORMAT { Ok(header) } else { Err(summary::unknown_format::<S>((*header).format)) }
+    })
+}
+
+/// # Safety
+/// The call has an argument of type `S` there.
+#[cold]
+#[inline(never)]
+unsafe fn copy_of_argument<S: Summary>(call: Call<'_>, position: usize) -> *mut Header {
+    // SAFETY: the caller's promise.
+    unsafe { copy::<S>(call.required(position), call.memory()) }.unwrap_or_else(|error| raise(error))
 }
 
 /// A summary of `len` words: `words`, and then zeros.

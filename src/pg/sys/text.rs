@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::{CStr, c_char, c_int};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pgrx::pg_sys;
 
@@ -18,12 +18,37 @@ const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 sql_type!([] Label, "text");
 into_datum!(Label, TEXTOID, |label, memory| varlena(label.as_bytes(), memory));
 
-/// Whether the database's encoding is UTF-8. A thread-local would cost a call in a shared library.
+/// Set once the database is found to be UTF-8. A thread-local would cost a call in a shared library.
+static IS_UTF8: AtomicBool = AtomicBool::new(false);
+
 #[inline(always)]
 fn is_utf8() -> bool {
-    // SAFETY: it reads a variable that is set before any function runs.
-    static IS_UTF8: LazyLock<bool> = LazyLock::new(|| unsafe { pg_sys::GetDatabaseEncoding() } == UTF8);
-    *IS_UTF8
+    #[cold]
+    fn find_out() -> bool {
+        // SAFETY: it reads a variable that is set before any function runs.
+        IS_UTF8.store(unsafe { pg_sys::GetDatabaseEncoding() } == UTF8, Relaxed);
+        IS_UTF8.load(Relaxed)
+    }
+    IS_UTF8.load(Relaxed) || find_out()
+}
+
+/// A text datum as it lies, unless it must first be fetched, decompressed or converted.
+///
+/// # Safety
+/// `datum` is text that outlives `'a`.
+#[inline(always)]
+pub(super) unsafe fn plain<'a>(datum: pg_sys::Datum) -> Option<&'a str> {
+    let value = datum.cast_mut_ptr::<pg_sys::varlena>();
+    // SAFETY: the caller's promise; a UTF-8 database holds nothing else.
+    unsafe {
+        let (header, size) = match () {
+            () if pgrx::varatt_is_4b_u(value) => (pg_sys::VARHDRSZ, pgrx::varsize_4b(value)),
+            () if pgrx::varatt_is_1b(value) && !pgrx::varatt_is_1b_e(value) => (1, pgrx::varsize_1b(value)),
+            () => return None,
+        };
+        let bytes = std::slice::from_raw_parts(value.cast::<u8>().add(header), size - header);
+        IS_UTF8.load(Relaxed).then(|| std::str::from_utf8_unchecked(bytes))
+    }
 }
 
 /// Database text as UTF-8. Bytes that have no meaning, as SQL_ASCII allows, raise PostgreSQL's own error.
