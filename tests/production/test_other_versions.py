@@ -84,3 +84,30 @@ def test_the_tables_of_any_other_version_are_left_alone(site):
             assert VERSION in error.message_primary and "9.9.9" in error.message_primary
         site.run("update pg_extension set extversion = %s where extname = 'pg_freshness'", VERSION)
         carry_on(db)
+
+
+def test_the_library_finds_its_columns_by_name(site):
+    """An update adds columns at the end, and leaves gaps where it drops them, so their numbers differ by history."""
+    expected = answers(site, calls(site))
+    for table, column in [
+        ("write_count", "changed"),
+        ("change_entry", "source"),
+        ("queue_item", "due_at"),
+        ("queue_gate", "tokens"),
+        ("queue_source", "burst"),
+        ("stream", "low_water"),
+    ]:
+        kind = site.value(f"select pg_typeof((null::freshness.{table}).{column})::text")
+        site.run(f"""alter table freshness.{table} rename {column} to earlier;
+                     alter table freshness.{table} alter earlier drop not null, add {column} {kind};
+                     update freshness.{table} set {column} = earlier""")
+    hot = [call for call in calls(site) if call.name in ("ingest", "claim", "complete", "acquire", "note_sequence")]
+    assert answers(site, hot) == {call.signature: expected[call.signature] for call in hot}
+    site.run("delete from freshness.write_count; update offer set price = price + 1, source_version = 99")
+    assert site.row("select count(earlier), sum(changed) > 0 from freshness.write_count") == (0, True)
+
+
+@pytest.mark.parametrize("change", ["rename updated to other", "add extra int not null default 0"])
+def test_a_table_that_was_altered_by_hand_is_reported(site, change):
+    site.run(f"alter table freshness.write_count {change}")
+    assert "missing or unusable" in site.fails("55000", "update offer set source_version = 99").message_primary

@@ -210,10 +210,10 @@ argument!(['a] Timestamp);
 result!([] Timestamp);
 sql_type!([] Span, "interval");
 argument!(['a] Span, |call, position| {
-    let interval = call.datum(position).map(|datum| *datum.cast_mut_ptr::<pg_sys::Interval>());
-    let short = interval.filter(|interval| interval.month == 0 && interval.day as i16 as i32 == interval.day);
-    let micros = short.and_then(|short| short.time.checked_add(i64::from(short.day) * Span::DAY.0));
-    micros.map_or_else(|| call.read_slowly(position), Span)
+    match call.datum(position).map(|datum| *datum.cast_mut_ptr::<pg_sys::Interval>()) {
+        Some(pg_sys::Interval { time, day: 0, month: 0 }) => Span(time),
+        _ => call.read_slowly(position),
+    }
 });
 result!([] Span);
 

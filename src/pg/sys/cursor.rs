@@ -10,6 +10,7 @@ use super::datum::{ToValue, Value};
 use super::error::protect;
 use super::index::{Index, Scan};
 use super::memory::{self, Memory, Scratch};
+use super::resource::Owner;
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::{Kind, Result};
@@ -55,7 +56,11 @@ impl Table {
     /// As [`Self::cursor`], for a STABLE function: it sees what the calling statement sees.
     pub fn stable_cursor(&self, index: &str, keys: usize) -> Result<Cursor<'_>> {
         // SAFETY: a function runs under an active snapshot.
-        self.cursor_under(unsafe { Registered(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot())) }, index, keys)
+        self.cursor_under(
+            unsafe { Registered(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot()), Owner::current()) },
+            index,
+            keys,
+        )
     }
 
     fn cursor_under(&self, snapshot: Registered, index: &str, keys: usize) -> Result<Cursor<'_>> {
@@ -79,6 +84,7 @@ impl<'a> Cursor<'a> {
         'a: 'm,
     {
         backend::check_for_interrupts();
+        self.snapshot.1.check();
         // SAFETY: the table is borrowed for longer.
         unsafe { self.scan.next_row(memory) }
     }
@@ -122,7 +128,7 @@ impl<'a> Cursor<'a> {
             let (result, repeatable) = unsafe {
                 let mut place = pg_sys::HeapTupleData { t_self: (*row.tuple).t_self, ..Default::default() };
                 let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
-                let (table, command) = (self.table.0, pg_sys::GetCurrentCommandId(true));
+                let (table, command) = (self.table.raw(), pg_sys::GetCurrentCommandId(true));
                 let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
                 let result = protect(|| {
                     heap_lock_tuple(table, &mut place, command, mode, policy, false, &mut buffer, &mut failure)
@@ -150,22 +156,22 @@ impl<'a> Cursor<'a> {
 }
 
 /// A snapshot that is kept until this is dropped.
-struct Registered(pg_sys::Snapshot);
+struct Registered(pg_sys::Snapshot, Owner);
 
 impl Registered {
     fn fresh() -> Self {
         // SAFETY: the steps that begin a statement in a VOLATILE function.
         unsafe {
             pg_sys::CommandCounterIncrement();
-            Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot()))
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot()), Owner::current())
         }
     }
 }
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: we registered it. After an error, the abort releases it.
+        if self.1.must_close() {
+            // SAFETY: we registered it.
             unsafe { pg_sys::UnregisterSnapshot(self.0) }
         }
     }

@@ -37,7 +37,7 @@ impl Table {
             let Some(writer) = writer else { return Ok(Some(row)) };
             // SAFETY: no scan is open.
             unsafe {
-                protect(|| XactLockTableWait(writer, self.0, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None))
+                protect(|| XactLockTableWait(writer, self.raw(), std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None))
             };
         }
     }

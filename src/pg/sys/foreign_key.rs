@@ -19,7 +19,7 @@ pub struct ForeignKey {
 /// A table's foreign keys, as PostgreSQL describes them.
 fn keys_of(table: &Table) -> Vec<pg_sys::ForeignKeyCacheInfo> {
     // SAFETY: the list belongs to the cache, so its entries are copied before any look-up can rebuild it.
-    unsafe { nodes(pg_sys::RelationGetFKeyList(table.0)).map(|key| *key.cast()).collect() }
+    unsafe { nodes(pg_sys::RelationGetFKeyList(table.raw())).map(|key| *key.cast()).collect() }
 }
 
 /// The columns that are part of any of a table's foreign keys.

@@ -13,6 +13,7 @@ use super::datum::{ToValue, Value};
 use super::error::raise;
 use super::extension::damaged;
 use super::memory::{self, Scratch};
+use super::resource::Owner;
 use super::rows::Row;
 use super::table::Table;
 use super::{backend, text};
@@ -27,7 +28,7 @@ pub type Fields<'a> = [(&'static str, &'a dyn ToValue)];
 pub struct Heap {
     table: Table,
     /// Its open indexes, from the first write that needs them.
-    indexes: OnceCell<(*mut pg_sys::ResultRelInfo, *mut pg_sys::EState, Scratch)>,
+    indexes: OnceCell<(*mut pg_sys::ResultRelInfo, *mut pg_sys::EState, Owner, Scratch)>,
 }
 
 impl Deref for Heap {
@@ -56,7 +57,7 @@ impl Heap {
     pub fn insert(&self, fields: &Fields<'_>) {
         let slot = self.slot_of(None, fields);
         // SAFETY: the slot holds a row of this table.
-        unsafe { pg_sys::simple_table_tuple_insert(self.table.0, slot.0) };
+        unsafe { pg_sys::simple_table_tuple_insert(self.raw(), slot.0) };
         self.index(&slot, false);
     }
 
@@ -68,7 +69,7 @@ impl Heap {
             let (first, count) = (slots.as_mut_ptr().cast(), slots.len() as i32);
             // SAFETY: a `Slot` is its pointer, and each holds a row of this table.
             unsafe {
-                pg_sys::heap_multi_insert(self.0, first, count, pg_sys::GetCurrentCommandId(true), 0, null_mut())
+                pg_sys::heap_multi_insert(self.raw(), first, count, pg_sys::GetCurrentCommandId(true), 0, null_mut())
             };
             slots.iter().for_each(|slot| self.index(slot, false));
         }
@@ -80,7 +81,7 @@ impl Heap {
         let (slot, mut stale) = (self.slot_of(Some(old), fields), Default::default());
         // SAFETY: the slot holds a row of this table, in which `old` was found.
         let tid = unsafe {
-            pg_sys::simple_table_tuple_update(self.0, &raw mut (*old.tuple).t_self, slot.0, null_mut(), &mut stale);
+            pg_sys::simple_table_tuple_update(self.raw(), &raw mut (*old.tuple).t_self, slot.0, null_mut(), &mut stale);
             (*slot.0).tts_tid
         };
         #[cfg(feature = "pg15")]
@@ -101,7 +102,7 @@ impl Heap {
         // SAFETY: the row was found in this table, under a snapshot that keeps it from being removed.
         unsafe {
             let (tid, command) = (&raw mut (*row.tuple).t_self, pg_sys::GetCurrentCommandId(true));
-            pg_sys::heap_delete(self.0, tid, command, null_mut(), false, &mut failure, false) == TM_Result::TM_Ok
+            pg_sys::heap_delete(self.raw(), tid, command, null_mut(), false, &mut failure, false) == TM_Result::TM_Ok
         }
     }
 
@@ -150,12 +151,13 @@ impl Heap {
         }
         // SAFETY: the table is open and locked, and the slot has the row's place.
         unsafe {
-            let &(target, state, _) = self.indexes.get_or_init(|| {
+            let &(target, state, ref owner, _) = self.indexes.get_or_init(|| {
                 let home = Scratch::new();
                 let opened =
-                    home.memory().enter(|| (pg_sys::CatalogOpenIndexes(self.0), pg_sys::CreateExecutorState()));
-                (opened.0, opened.1, home)
+                    home.memory().enter(|| (pg_sys::CatalogOpenIndexes(self.raw()), pg_sys::CreateExecutorState()));
+                (opened.0, opened.1, Owner::current(), home)
             });
+            owner.check();
             #[cfg(feature = "pg15")]
             pg_sys::ExecInsertIndexTuples(target, slot.0, state, false, false, null_mut(), null_mut());
             #[cfg(not(feature = "pg15"))]
@@ -174,8 +176,8 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        if let Some(&(target, state, _)) = self.indexes.get().filter(|_| !std::thread::panicking()) {
-            // SAFETY: both are ours. After an error, the abort releases them.
+        if let Some(&(target, state, ..)) = self.indexes.get().filter(|indexes| indexes.2.must_close()) {
+            // SAFETY: both are ours.
             unsafe {
                 pg_sys::CatalogCloseIndexes(target);
                 pg_sys::FreeExecutorState(state);

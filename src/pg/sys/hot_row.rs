@@ -57,9 +57,9 @@ impl Heap {
         // SAFETY: the block is checked to exist, and a tuple that is found is pinned until it has been copied.
         unsafe {
             pg_sys::CommandCounterIncrement();
-            let blocks = pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM);
+            let blocks = pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM);
             if pgrx::itemptr::item_pointer_get_block_number(&tuple.t_self) >= blocks
-                || !pg_sys::heap_fetch(self.0, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false)
+                || !pg_sys::heap_fetch(self.raw(), &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false)
             {
                 return None;
             }

@@ -9,6 +9,7 @@ use pgrx::pg_sys;
 use super::datum::{Oid, Value};
 use super::extension::{damaged, own_relation};
 use super::memory::Memory;
+use super::resource::Owner;
 use super::rows::{Row, Shape};
 use super::table::Table;
 use crate::model::error::Result;
@@ -27,10 +28,10 @@ impl Table {
     pub fn unique_indexes(&self) -> Vec<Rc<Index>> {
         // SAFETY: the list is our own copy, of the OIDs of indexes.
         unsafe {
-            let Some(list) = pg_sys::RelationGetIndexList(self.0).as_ref() else { return Vec::new() };
+            let Some(list) = pg_sys::RelationGetIndexList(self.raw()).as_ref() else { return Vec::new() };
             let is_key = |index: &Table| {
-                let form = &*(*index.0).rd_index;
-                form.indisunique && form.indimmediate && pg_sys::RelationGetIndexPredicate(index.0).is_null()
+                let form = &*(*index.raw()).rd_index;
+                form.indisunique && form.indimmediate && pg_sys::RelationGetIndexPredicate(index.raw()).is_null()
             };
             let indexes = (0..list.length as usize).filter_map(|n| Table::open((*list.elements.add(n)).oid_value).ok());
             indexes.filter(is_key).filter_map(|index| Index::of(&index)).collect()
@@ -66,7 +67,7 @@ impl Index {
     fn of(index: &Table) -> Option<Rc<Self>> {
         // SAFETY: only an index has `rd_index`, and its arrays have a place for each key column.
         unsafe {
-            let (relation, form) = (&*index.0, (*index.0).rd_index.as_ref()?);
+            let (relation, form) = (&*index.raw(), (*index.raw()).rd_index.as_ref()?);
             let numbers = form.indkey.values.as_slice(form.indnkeyatts as usize);
             if !form.indisvalid || index.class().relam != pg_sys::BTREE_AM_OID || numbers.iter().any(|&n| n < 1) {
                 return None;
@@ -95,6 +96,7 @@ pub(super) struct Scan {
     /// The scan allocates as it goes.
     memory: Memory<'static>,
     index: Rc<Index>,
+    owner: Owner,
     _relation: Table,
 }
 
@@ -113,23 +115,33 @@ impl Scan {
         let relation = Table::open(index.oid)?;
         // SAFETY: the index is checked to be the table's. B-tree's own equality functions keep no state in a key.
         memory.enter(|| unsafe {
-            assert!((*(*relation.0).rd_index).indrelid == table.oid());
+            assert!((*(*relation.raw()).rd_index).indrelid == table.oid());
             let made = memory.allocate(keys * size_of::<pg_sys::ScanKeyData>()).cast::<pg_sys::ScanKeyData>();
             for (n, &(equals, collation)) in index.equals[..keys].iter().enumerate() {
                 let (column, strategy, any) = (n as i16 + 1, pg_sys::BTEqualStrategyNumber as u16, Oid::INVALID);
                 pg_sys::ScanKeyEntryInitialize(made.add(n), 0, column, strategy, any, collation, equals, 0.into());
             }
             #[cfg(not(feature = "pg18"))]
-            let scan = pg_sys::index_beginscan(table.0, relation.0, snapshot, keys as c_int, 0);
+            let scan = pg_sys::index_beginscan(table.raw(), relation.raw(), snapshot, keys as c_int, 0);
             #[cfg(feature = "pg18")]
-            let scan = pg_sys::index_beginscan(table.0, relation.0, snapshot, std::ptr::null_mut(), keys as c_int, 0);
+            let scan =
+                pg_sys::index_beginscan(table.raw(), relation.raw(), snapshot, std::ptr::null_mut(), keys as c_int, 0);
             let (slot, memory) = (std::ptr::null_mut(), Memory::from_raw(memory.0));
-            Ok(Self { scan, keys: made, slot, memory, index: index.clone(), _relation: relation })
+            Ok(Self {
+                scan,
+                keys: made,
+                slot,
+                memory,
+                index: index.clone(),
+                owner: Owner::current(),
+                _relation: relation,
+            })
         })
     }
 
     /// Goes to the rows with this key, which must outlive the reading of them. A NULL equals nothing.
     pub fn seek(&mut self, key: &[Value<'_>]) {
+        self.owner.check();
         // SAFETY: there is a scan key for each value, and each value is checked to be of its column's type.
         unsafe {
             assert_eq!(key.len(), (*self.scan).numberOfKeys as usize);
@@ -145,6 +157,7 @@ impl Scan {
 
     /// Whether the index has another entry, for a row that may be dead or uncommitted.
     pub fn next_entry(&mut self) -> bool {
+        self.owner.check();
         // SAFETY: the scan is open.
         unsafe { !self.memory.enter(|| pg_sys::index_getnext_tid(self.scan, FORWARD)).is_null() }
     }
@@ -154,6 +167,7 @@ impl Scan {
     /// # Safety
     /// The table stays open during `'a`.
     pub unsafe fn next_row<'a>(&mut self, memory: Memory<'a>) -> Option<Row<'a>> {
+        self.owner.check();
         // SAFETY: the scan is open. The slot is a heap's, so it hands out its tuple without a copy to free.
         unsafe {
             let found = self.memory.enter(|| {
@@ -195,8 +209,7 @@ const FORWARD: pg_sys::ScanDirection::Type = pg_sys::ScanDirection::ForwardScanD
 
 impl Drop for Scan {
     fn drop(&mut self) {
-        // While unwinding, the abort releases it all.
-        if !std::thread::panicking() {
+        if self.owner.must_close() {
             // SAFETY: both are ours.
             unsafe {
                 if !self.slot.is_null() {

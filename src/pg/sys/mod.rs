@@ -1,8 +1,8 @@
 //! Safe wrappers over what pgrx lacks, gets wrong or does too slowly. All the unsafe code is here, and each file's
 //! header says why it exists.
 //!
-//! Whatever borrows PostgreSQL's memory has the lifetime of a [`memory::Memory`]. Open tables, scans and sorts belong
-//! to their transaction, as pgrx's own do: its abort releases them, so they must not be used after it.
+//! Whatever borrows PostgreSQL's memory has the lifetime of a [`memory::Memory`]. An open table, scan or sort
+//! panics if it is used after PostgreSQL has closed it; see `resource.rs`.
 
 pub mod array;
 pub mod backend;
@@ -23,6 +23,10 @@ pub mod internal;
 pub mod invalidation;
 pub mod jsonb;
 pub mod memory;
+#[cfg(misuse)]
+#[path = "../../../tests/soundness/misuse.rs"]
+mod misuse;
+mod resource;
 mod retired;
 pub mod role;
 pub mod rows;

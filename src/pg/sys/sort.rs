@@ -7,6 +7,7 @@ use pgrx::pg_sys;
 use super::cells::Cells;
 use super::datum::{Oid, Value, base_type};
 use super::memory::{Memory, Scratch};
+use super::resource::Owner;
 use super::rows::Shape;
 
 /// Rows in, then rows out.
@@ -16,6 +17,7 @@ pub struct Sorter {
     output: *mut pg_sys::TupleTableSlot,
     sorted: bool,
     at_row: bool,
+    owner: Owner,
     _memory: Scratch,
 }
 
@@ -40,11 +42,12 @@ impl Sorter {
             let kinds = [&raw const pg_sys::TTSOpsVirtual, &raw const pg_sys::TTSOpsMinimalTuple];
             (state, kinds.map(|kind| pg_sys::MakeSingleTupleTableSlot(desc, kind)))
         });
-        Self { state, input, output, sorted: false, at_row: false, _memory: home }
+        Self { state, input, output, sorted: false, at_row: false, owner: Owner::current(), _memory: home }
     }
 
     /// Adds a copy of a row.
     pub fn push(&mut self, values: &[Value<'_>]) {
+        self.owner.check();
         // SAFETY: the slot's arrays have a place for each column, and each value's type is checked.
         unsafe {
             let slot = &mut *self.input;
@@ -61,6 +64,7 @@ impl Sorter {
 
     /// Ends the input, and moves to the first row.
     pub fn sort(&mut self) {
+        self.owner.check();
         assert!(!std::mem::replace(&mut self.sorted, true));
         // SAFETY: the sort has not run yet.
         unsafe { pg_sys::tuplesort_performsort(self.state) };
@@ -74,6 +78,7 @@ impl Sorter {
     }
 
     pub fn advance(&mut self) {
+        self.owner.check();
         assert!(self.sorted);
         // SAFETY: the sort has run.
         self.at_row = unsafe { pg_sys::tuplesort_gettupleslot(self.state, true, false, self.output, null_mut()) };
@@ -82,8 +87,8 @@ impl Sorter {
 
 impl Drop for Sorter {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: it is ours. After an error, the abort frees its memory and files.
+        if self.owner.must_close() {
+            // SAFETY: it is ours.
             unsafe { pg_sys::tuplesort_end(self.state) }
         }
     }

@@ -2,7 +2,6 @@
 //! an error unwinds.
 
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use pgrx::pg_sys;
@@ -13,13 +12,18 @@ use super::datum::{Oid, Value};
 use super::error::protect;
 use super::extension::{damaged, own_relation, schema};
 use super::memory::{Memory, Scratch};
+use super::resource::Owner;
 use super::role::current_user;
 use super::rows::Shape;
 use super::text;
 use crate::model::error::{Kind, Result};
 
 /// An open relation. Its lock is held to the end of the transaction.
-pub struct Table(pub(super) pg_sys::Relation);
+pub struct Table {
+    relation: pg_sys::Relation,
+    /// `None` if somebody else keeps it open.
+    owner: Option<Owner>,
+}
 
 /// What the catalog says of a column, beyond its name and type.
 #[derive(Clone, Copy)]
@@ -50,18 +54,24 @@ impl Table {
     fn try_open(oid: Oid, lock: u32) -> Option<Self> {
         // SAFETY: it returns an open relation or null.
         let relation = unsafe { pg_sys::try_relation_open(oid, lock as c_int) };
-        (!relation.is_null()).then(|| Self(relation))
+        (!relation.is_null()).then(|| Self { relation, owner: Some(Owner::current()) })
     }
 
     /// # Safety
     /// Somebody else keeps `relation` open while the result is used.
-    pub(super) unsafe fn borrowed(relation: pg_sys::Relation) -> ManuallyDrop<Self> {
-        ManuallyDrop::new(Self(relation))
+    pub(super) unsafe fn borrowed(relation: pg_sys::Relation) -> Self {
+        Self { relation, owner: None }
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> pg_sys::Relation {
+        self.owner.iter().for_each(Owner::check);
+        self.relation
     }
 
     pub(super) fn class(&self) -> &pg_sys::FormData_pg_class {
         // SAFETY: an open relation has its catalog row.
-        unsafe { &*(*self.0).rd_rel }
+        unsafe { &*(*self.raw()).rd_rel }
     }
 
     pub fn oid(&self) -> Oid {
@@ -78,7 +88,7 @@ impl Table {
 
     pub fn is_anothers_temporary(&self) -> bool {
         // SAFETY: `RELATION_IS_OTHER_TEMP`.
-        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP && unsafe { !(*self.0).rd_islocaltemp }
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP && unsafe { !(*self.raw()).rd_islocaltemp }
     }
 
     /// `pg_class.relkind`.
@@ -105,7 +115,7 @@ impl Table {
 
     pub fn shape(&self) -> Shape<'_> {
         // SAFETY: an open relation keeps its descriptor while its columns cannot change.
-        unsafe { Shape::from_raw((*self.0).rd_att) }
+        unsafe { Shape::from_raw((*self.raw()).rd_att) }
     }
 
     pub fn traits(&self, column: usize) -> Traits {
@@ -155,7 +165,7 @@ impl Table {
         // could rebuild it, so each trigger is read afresh, and the result is a copy.
         unsafe {
             let trigger = |index| {
-                (*self.0)
+                (*self.raw())
                     .trigdesc
                     .as_ref()
                     .filter(|all| index < all.numtriggers as usize)
@@ -176,7 +186,7 @@ impl Table {
         let type_oid = self.shape().type_oid(column);
         // SAFETY: the steps by which COPY prepares a default, from a copy in a context of its own.
         unsafe {
-            let expression = NonNull::new(pg_sys::build_column_default(self.0, column as c_int + 1))?.as_ptr();
+            let expression = NonNull::new(pg_sys::build_column_default(self.raw(), column as c_int + 1))?.as_ptr();
             let (varies, home) = (pg_sys::contain_mutable_functions(expression), Scratch::new());
             let (state, context) = home.memory().enter(|| {
                 let planned = pg_sys::expression_planner(pg_sys::copyObjectImpl(expression.cast()).cast());
@@ -190,9 +200,9 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: we opened it. After an error, the abort closes it.
-            unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as c_int) }
+        if self.owner.as_ref().is_some_and(Owner::must_close) {
+            // SAFETY: we opened it.
+            unsafe { pg_sys::relation_close(self.relation, pg_sys::NoLock as c_int) }
         }
     }
 }

@@ -3,7 +3,6 @@
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 
 use pgrx::PgTrigger;
 use pgrx::pg_sys::{self, Datum};
@@ -34,7 +33,7 @@ pub enum Timing {
 /// The firing of a trigger. A trigger function takes it as its only argument.
 pub struct Trigger<'a> {
     call: Call<'a>,
-    table: ManuallyDrop<Table>,
+    table: Table,
     data: &'a pg_sys::TriggerData,
 }
 
