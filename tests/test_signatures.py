@@ -41,7 +41,7 @@ def mismatches(db, rust):
         given = [(name, kind) for name, kind in function.arguments if kind.sql]
         sources = " ".join(kind.source for _, kind in function.arguments)
         # A window function fetches its arguments itself, and checks their types as it does.
-        window = re.search(r"\bWindow<", sources)
+        window = re.search(r"\bWindowCall<", sources)
         checks = {
             "window": is_window == bool(window),
             "count": window or len(given) == len(types),

@@ -63,13 +63,13 @@ impl Kind {
     /// An error of this kind. The message is lower case and names the bad value.
     #[cold]
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error(Box::new(Report { kind: self, message: message.into(), detail: None, hint: None }))
+        Error(Box::new(Diagnostic { kind: self, message: message.into(), detail: None, hint: None }))
     }
 }
 
 /// An error as the client will see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct Diagnostic {
     pub kind: Kind,
     pub message: String,
     pub detail: Option<String>,
@@ -78,7 +78,7 @@ pub struct Report {
 
 /// Boxed, so that a `Result` on a per-row path stays in registers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<Report>);
+pub struct Error(Box<Diagnostic>);
 
 impl Error {
     /// Adds facts, as full sentences.
@@ -97,7 +97,7 @@ impl Error {
         self.0.kind
     }
 
-    pub fn report(&self) -> &Report {
+    pub fn report(&self) -> &Diagnostic {
         &self.0
     }
 }

@@ -9,7 +9,7 @@ use super::datum::{ToValue, Value};
 use super::jsonb::Json;
 use super::memory::{self, Scratch};
 use super::rows::Row;
-use super::samples::{Reading, Samples};
+use super::samples::{Sampled, Samples};
 use super::spi::Query;
 use super::table::ColumnDefault;
 use super::trigger::{Reply, Trigger};
@@ -70,6 +70,6 @@ fn row_past_its_batch(query: Query<'_>, kept: &mut Vec<Row<'_>>) {
 
 fn readings_of_two_states(one: &mut Samples<'_, ()>, other: &mut Samples<'_, ()>) {
     one.read(|(), scale, _| {
-        other.read(|(), _, samples| samples[0].1.map(|reading: Reading<'_>| scale.compare(reading, reading)))
+        other.read(|(), _, samples| samples[0].1.map(|reading: Sampled<'_>| scale.compare(reading, reading)))
     });
 }

@@ -7,7 +7,7 @@ use crate::model::allocation::{Item, Objective, Plan, Problem, check_capacity};
 use crate::model::error::{Result, required, show};
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::error::SqlResult;
-use crate::pg::sys::window::Window;
+use crate::pg::sys::window::WindowCall;
 
 const ARGUMENTS: usize = 7;
 const CAPACITY: usize = 1;
@@ -15,14 +15,14 @@ const OBJECTIVE: usize = 3;
 
 /// The current row's refresh rate.
 #[pg_extern(sql = false)]
-fn allocate(window: Window<ARGUMENTS>) -> SqlResult<Option<f64>> {
+fn allocate(window: WindowCall<ARGUMENTS>) -> SqlResult<Option<f64>> {
     let (solved, row) = window.per_partition(solve)?;
     Ok(solved.is_known(row).then(|| solved.plan.refresh_rates[row]))
 }
 
 /// The partition's gain from one more unit of capacity.
 #[pg_extern(sql = false)]
-fn shadow_price(window: Window<ARGUMENTS>) -> SqlResult<Option<f64>> {
+fn shadow_price(window: WindowCall<ARGUMENTS>) -> SqlResult<Option<f64>> {
     let (solved, row) = window.per_partition(solve)?;
     Ok(solved.plan.shadow_price.filter(|_| solved.is_known(row)))
 }
@@ -42,7 +42,7 @@ impl Solved {
 }
 
 /// Reads the partition and solves it.
-fn solve(window: Window<ARGUMENTS>) -> Result<Solved> {
+fn solve(window: WindowCall<ARGUMENTS>) -> Result<Solved> {
     let mut problem = Problem::with_room_for(window.row_count())?;
     let (capacity_varies, objective_varies) = (window.varies(CAPACITY), window.varies(OBJECTIVE));
     let (mut capacity, mut objective, mut unknown, mut row) = (None, None, Vec::new(), 0);

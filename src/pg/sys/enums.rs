@@ -19,7 +19,7 @@ pub struct EnumValue {
 }
 
 sql_type!([] EnumValue, "anyenum");
-argument!(['a] EnumValue, |call, position| EnumValue { label: call.read(position), type_oid: Oid::INVALID });
+argument!(['a] EnumValue, |call, position| EnumValue { label: call.read(position), type_oid: pg_sys::ANYENUMOID });
 result!([] EnumValue, |value| Some(pg_sys::Datum::from(value.label)));
 
 impl ToValue for EnumValue {

@@ -1,6 +1,7 @@
 //! Writing rows of the extension's own tables on hot paths, as PostgreSQL does for its catalogs.
 //!
-//! This skips the executor, and with it privileges, triggers, defaults and CHECK constraints.
+//! This skips the executor, and with it privileges, triggers, defaults and CHECK constraints. By callgrind, an
+//! entry in the queue's agenda takes 17,000 instructions this way, and 37,000 by a kept plan.
 
 use std::cell::OnceCell;
 use std::ops::Deref;
@@ -50,7 +51,12 @@ impl Heap {
                 pg_sys::PreventCommandIfParallelMode(command);
             }
         }
-        Ok(Self { table: Table::own_under(name, pg_sys::RowExclusiveLock)?, indexes: OnceCell::new() })
+        let table = Table::own_under(name, pg_sys::RowExclusiveLock)?;
+        // SAFETY: the relation is open.
+        if unsafe { (*table.raw()).rd_tableam != pg_sys::GetHeapamTableAmRoutine() } {
+            return Err(damaged(&format!("heap table freshness.{name}")));
+        }
+        Ok(Self { table, indexes: OnceCell::new() })
     }
 
     /// Adds a row. A column that is not named is NULL.

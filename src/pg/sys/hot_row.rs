@@ -1,7 +1,7 @@
 //! Rows that one transaction may update thousands of times, such as a counter's.
 //!
 //! Every version stays until the transaction ends, and an index leads through them all. So the newest one's `tid` is
-//! remembered. It is only a hint: what is found there is checked.
+//! remembered. It is only a hint: what is found there is checked. SQL would take quadratic time.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -115,7 +115,7 @@ impl Scan {
         let relation = Table::open(index.oid)?;
         // SAFETY: the index is checked to be the table's. B-tree's own equality functions keep no state in a key.
         memory.enter(|| unsafe {
-            assert!((*(*relation.raw()).rd_index).indrelid == table.oid());
+            assert!((*(*relation.raw()).rd_index).indrelid == table.oid() && relation.kind() == pg_sys::RELKIND_INDEX);
             let made = memory.allocate(keys * size_of::<pg_sys::ScanKeyData>()).cast::<pg_sys::ScanKeyData>();
             for (n, &(equals, collation)) in index.equals[..keys].iter().enumerate() {
                 let (column, strategy, any) = (n as i16 + 1, pg_sys::BTEqualStrategyNumber as u16, Oid::INVALID);

@@ -1,7 +1,6 @@
 //! Tuples and their descriptors, and returning a record or a set.
 //!
-//! pgrx's `PgHeapTuple` copies each column's name to find it, and its `TableIterator` holds a whole set in memory.
-//! Neither converts text.
+//! pgrx's `PgHeapTuple` and `TableIterator` do not convert text, and the latter holds a whole set in memory.
 
 use std::marker::PhantomData;
 

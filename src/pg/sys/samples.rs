@@ -26,7 +26,7 @@ const FIRST_CAPACITY: usize = 10;
 
 /// A value that is not NULL. `'r` stands for one state's readings, so that they meet no others.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Reading<'r>(Held, PhantomData<fn(&'r ()) -> &'r ()>);
+pub struct Sampled<'r>(Held, PhantomData<fn(&'r ()) -> &'r ()>);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Held {
@@ -136,13 +136,13 @@ impl Order {
 }
 
 /// A reading and when it was taken; `None` is NULL.
-pub type Sample<'r> = (Timestamp, Option<Reading<'r>>);
+pub type Sample<'r> = (Timestamp, Option<Sampled<'r>>);
 
 /// The type of one state's readings.
 #[derive(Clone, Copy)]
 pub struct Scale<'r> {
     order: Order,
-    zero: Option<Reading<'r>>,
+    zero: Option<Sampled<'r>>,
     /// The call site and the argument that give the readings.
     origin: (*mut pg_sys::FmgrInfo, usize),
 }
@@ -152,12 +152,12 @@ impl<'r> Scale<'r> {
         self.order.is_defined()
     }
 
-    pub fn zero(&self) -> Option<Reading<'r>> {
+    pub fn zero(&self) -> Option<Sampled<'r>> {
         self.zero
     }
 
     #[inline]
-    pub fn compare(&self, one: Reading<'r>, other: Reading<'r>) -> Ordering {
+    pub fn compare(&self, one: Sampled<'r>, other: Sampled<'r>) -> Ordering {
         // SAFETY: only this state's readings have this lifetime.
         unsafe { self.order.compare(one.0, other.0) }
     }
@@ -195,7 +195,7 @@ impl<T: Copy + 'static> Samples<'_, T> {
             value.call.with_site(|scale: &mut Option<Scale<'static>>| {
                 let scale = scale.get_or_insert_with(|| {
                     let order = Order::of(value);
-                    Scale { order, zero: order.zero(value.call.site_memory()).map(Reading::new), origin }
+                    Scale { order, zero: order.zero(value.call.site_memory()).map(Sampled::new), origin }
                 });
                 let (samples, capacity) =
                     (memory.allocate(FIRST_CAPACITY * size_of::<Sample>()).cast(), FIRST_CAPACITY);
@@ -216,7 +216,7 @@ impl<T: Copy + 'static> Samples<'_, T> {
             if buffer.len == buffer.capacity {
                 buffer.grow()?;
             }
-            let reading = value.datum().map(|datum| Reading::new(buffer.keep(datum)));
+            let reading = value.datum().map(|datum| Sampled::new(buffer.keep(datum)));
             buffer.samples.add(buffer.len as usize).write((at, reading));
         }
         buffer.len += 1;
@@ -232,7 +232,7 @@ impl<T: Copy + 'static> Samples<'_, T> {
     }
 }
 
-impl Reading<'_> {
+impl Sampled<'_> {
     #[inline(always)]
     fn new(held: Held) -> Self {
         Self(held, PhantomData)
@@ -276,7 +276,7 @@ impl<T> Buffer<T> {
                 return Held::Short(u64::from_ne_bytes(short));
             }
             match std::slice::from_raw_parts(self.samples, self.len as usize).last() {
-                Some(&(_, Some(Reading(last, _)))) if order.bytes(last.datum()) == bytes => last,
+                Some(&(_, Some(Sampled(last, _)))) if order.bytes(last.datum()) == bytes => last,
                 _ if entry.typlen == -1 => {
                     Held::Datum(memory.enter(|| pg_sys::pg_detoast_datum_copy(datum.cast_mut_ptr())).into())
                 }

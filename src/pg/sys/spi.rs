@@ -36,16 +36,16 @@ unsafe extern "C-unwind" {
 /// Queries on users' tables are built at run time, so the kept plans need a bound.
 const KEPT_PLANS: usize = 256;
 
-struct Plan(SPIPlanPtr);
+struct KeptPlan(SPIPlanPtr);
 
-impl Drop for Plan {
+impl Drop for KeptPlan {
     fn drop(&mut self) {
         // SAFETY: the plan was kept, and the last `Rc` says that no query runs it.
         unsafe { pg_sys::SPI_freeplan(self.0) };
     }
 }
 
-type Plans = HashMap<(String, Vec<Oid>), Rc<Plan>>;
+type Plans = HashMap<(String, Vec<Oid>), Rc<KeptPlan>>;
 
 thread_local! {
     // Never dropped: at exit, PostgreSQL's memory is already gone.
@@ -129,14 +129,14 @@ impl<'a> Query<'a> {
     }
 
     /// The plan, and the parameters as SPI takes them.
-    fn prepare(&self, connection: &Connection) -> (Rc<Plan>, Vec<Datum>, Vec<u8>) {
+    fn prepare(&self, connection: &Connection) -> (Rc<KeptPlan>, Vec<Datum>, Vec<u8>) {
         let values = self.parameters.iter().map(|parameter| parameter.to_value(connection.caller));
         let (types, datums, nulls) =
             values.map(|value| (value.type_oid, value.parts().0, if value.is_null() { b'n' } else { b' ' })).collect();
         (self.plan(connection, types), datums, nulls)
     }
 
-    fn plan(&self, connection: &Connection, types: Vec<Oid>) -> Rc<Plan> {
+    fn plan(&self, connection: &Connection, types: Vec<Oid>) -> Rc<KeptPlan> {
         let key = (self.sql.to_owned(), types);
         if let Some(plan) = PLANS.with(|plans| plans.borrow().get(&key).cloned()) {
             return plan;
@@ -146,7 +146,7 @@ impl<'a> Query<'a> {
         let plan = unsafe {
             let plan = connection.call(|| SPI_prepare_cursor(sql, count, types, pg_sys::CURSOR_OPT_NO_SCROLL as c_int));
             pg_sys::SPI_keepplan(plan);
-            Rc::new(Plan(plan))
+            Rc::new(KeptPlan(plan))
         };
         PLANS.with(|plans| {
             let mut plans = plans.borrow_mut();

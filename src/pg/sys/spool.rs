@@ -1,4 +1,5 @@
-//! Rows for one of the extension's tables, kept past the end of a call.
+//! Rows for one of the extension's tables, kept past the end of a call and appended a page at a time.
+//! A statement then pays once for opening the table and its indexes, and not for each row.
 
 use pgrx::pg_sys;
 

@@ -16,7 +16,7 @@ use crate::model::error::{Kind, Result};
 ///
 /// The public interface fetches the row again for each argument, by a step forward and a step back. Once the
 /// partition has spilled past `work_mem`, each such step is a read from disk. With the arguments' expressions in
-/// hand we fetch a row once. A [`Window`] checks the layout by its node tags before anything relies on it.
+/// hand we fetch a row once. A [`WindowCall`] checks the layout by its node tags before anything relies on it.
 #[repr(C)]
 struct WindowObject {
     tag: NodeTag,
@@ -47,14 +47,13 @@ unsafe extern "C-unwind" {
 }
 
 /// The call in progress of a window function that has `N` arguments. It is the Rust function's only argument.
-#[derive(Clone, Copy)]
-pub struct Window<'a, const N: usize> {
+pub struct WindowCall<'a, const N: usize> {
     call: Call<'a>,
     object: *mut WindowObject,
 }
 
 // A call's context is null or a node, and each field is read only once the one before has checked out.
-argument!(virtual ['a, const N: usize] Window<'a, N>, |call| {
+argument!(virtual ['a, const N: usize] WindowCall<'a, N>, |call| {
     let object = (*call.info).context.cast::<WindowObject>();
     let is_known = !object.is_null()
         && (*object).tag == NodeTag::T_WindowObjectData
@@ -64,33 +63,34 @@ argument!(virtual ['a, const N: usize] Window<'a, N>, |call| {
     if !is_known {
         raise(Kind::WrongObjectType.error("window function called outside a window").hint("Add an OVER clause."));
     }
-    Window { call, object }
+    WindowCall { call, object }
 });
 
-impl<'a, const N: usize> Window<'a, N> {
+impl<'a, const N: usize> WindowCall<'a, N> {
     /// What `build` made at the partition's first row, and the current row's place in the partition, from 0.
     ///
     /// A function must always ask for the same `T`, which is dropped when the partition ends or the query fails.
     #[inline]
     pub fn per_partition<T: 'static>(self, build: impl FnOnce(Self) -> Result<T>) -> Result<(&'a T, usize)> {
+        let object = self.object;
         // SAFETY: the slot starts as zeroes, is ours alone, and lives in `partcontext`, as does what it points to.
         unsafe {
-            let slot = protect(|| WinGetPartitionLocalMemory(self.object, size_of::<usize>())).cast::<*mut TypeId>();
+            let slot = protect(|| WinGetPartitionLocalMemory(object, size_of::<usize>())).cast::<*mut TypeId>();
             if (*slot).is_null() {
-                *slot = Memory::from_raw((*(*self.object).node).partcontext).keep(build(self)?);
+                *slot = Memory::from_raw((*(*object).node).partcontext).keep(build(self)?);
             }
-            Ok((&*memory::kept(*slot), WinGetCurrentPosition(self.object) as usize))
+            Ok((&*memory::kept(*slot), WinGetCurrentPosition(object) as usize))
         }
     }
 
     /// How many rows the partition has. This makes PostgreSQL read them all.
-    pub fn row_count(self) -> usize {
+    pub fn row_count(&self) -> usize {
         // SAFETY: the window is live, and the closure owns nothing.
         unsafe { protect(|| WinGetPartitionRowCount(self.object)) as usize }
     }
 
     /// Whether an argument can differ between rows: it is neither a constant nor a parameter of the statement.
-    pub fn varies(self, argument: usize) -> bool {
+    pub fn varies(&self, argument: usize) -> bool {
         // SAFETY: it only looks at the call's expression, and checks the position.
         unsafe { !get_fn_expr_arg_stable((*self.call.info).flinfo, argument as c_int) }
     }
@@ -119,7 +119,7 @@ impl<'a, const N: usize> Window<'a, N> {
     }
 
     /// The arguments that do not vary, and NULL for the rest.
-    fn constants(self, varies: &[bool; N], memory: Memory<'a>) -> [Value<'a>; N] {
+    fn constants(&self, varies: &[bool; N], memory: Memory<'a>) -> [Value<'a>; N] {
         // SAFETY: each position is an argument's, and a constant or a parameter outlives the call.
         unsafe {
             protect(|| {
@@ -138,7 +138,7 @@ impl<'a, const N: usize> Window<'a, N> {
     /// # Safety
     /// The row exists, and the caller catches PostgreSQL's errors. The values last until the next row is read.
     #[inline]
-    unsafe fn read(self, row: c_int, varies: &[bool; N], values: &mut [Value<'a>; N]) {
+    unsafe fn read(&self, row: c_int, varies: &[bool; N], values: &mut [Value<'a>; N]) {
         let mut fetched = false;
         for argument in (0..N).filter(|&argument| varies[argument]) {
             let (mut is_null, mut is_out) = (false, false);
