@@ -6,6 +6,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from tests.cluster import Cluster, running
 from tests.production.calls import answers, attempt, calls, errors
 from tests.production.releases import RELEASED, SAMPLES, VERSION
 from tests.production.site import carry_on
@@ -69,6 +70,27 @@ def test_under_released_sql_the_data_can_be_dumped(old):
         with cursor.copy("copy received from stdin (format binary)") as copy:
             copy.write(sent)
     assert db.column("select r::text from received r") == db.column("select s::text from summary s")
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_pg_upgrade_carries_released_sql_to_this_library(version):
+    new = Cluster()
+    try:
+        with running() as old:
+            with closing(old.connect()) as db:
+                install(db, version)
+                db.psql((SAMPLES / version / "dump.sql").read_text())
+            old.control("stop")
+            new.control("init")
+            directories = ["-b", old.directory / "bin", "-B", new.directory / "bin", "-d", old.data, "-D", new.data]
+            new.tool("pg_upgrade", *directories, "--no-sync", as_server=True)
+        new.control("start")
+        with closing(new.connect()) as db:
+            db.run("alter extension pg_freshness update")
+            assert errors(answers(db, calls(db))) == {}
+            carry_on(db)
+    finally:
+        new.remove()
 
 
 def test_the_tables_of_any_other_version_are_left_alone(site):
