@@ -17,7 +17,8 @@ HISTORY = """
     create view slots as
     select guard_id, 's' || feed as source, feed, slot
     from freshness.guards, generate_series(1, {feeds}) feed,
-         generate_series(freshness_internal.slot_of(now()) - interval '{days} days', now(), '15 minutes') slot order by slot;
+         generate_series(freshness_internal.slot_of(now()) - interval '{days} days', now(), '15 minutes') slot
+    order by slot;
     insert into freshness.feed select guard_id, source, min(slot) from slots group by 1, 2;
     insert into freshness.feed_slot
     select guard_id, slot, slot, slot, 200, 50 + floor(random() * 100), 50, 1, 0, 100, 300, source from slots;

@@ -24,7 +24,7 @@ FUNCTIONS = """
     order by 1, oid
 """
 WRITES = "select relname, n_tup_ins + n_tup_upd from pg_stat_xact_user_tables where schemaname = 'freshness'"
-POLYMORPHIC = {"anyelement", "anycompatible", "record"}
+POLYMORPHIC = {'"any"', "anyelement", "anycompatible", "record"}
 
 
 @dataclass

@@ -2,7 +2,8 @@ CREATE FUNCTION freshness.guard(
     target regclass, version text DEFAULT 'source_version', source_column text DEFAULT NULL, fields jsonb DEFAULT NULL,
     polled boolean DEFAULT false, key name[] DEFAULT NULL, epoch text DEFAULT NULL,
     observed_at text DEFAULT 'observed_at', source_as_of text DEFAULT 'source_as_of',
-    valid_until text DEFAULT 'valid_until', tombstone text DEFAULT 'tombstoned', log_changes boolean DEFAULT true)
+    valid_until text DEFAULT 'valid_until', tombstone text DEFAULT 'tombstoned', log_changes boolean DEFAULT true,
+    absent text DEFAULT 'error', local name[] DEFAULT NULL, time_zone text DEFAULT NULL)
 RETURNS void AS 'MODULE_PATHNAME', 'guard_wrapper' LANGUAGE c COST 10000;
 COMMENT ON FUNCTION freshness.guard IS 'makes writes to a table converge under any delivery order';
 

@@ -7,6 +7,15 @@ CREATE TABLE freshness.guard_claim (
 );
 COMMENT ON TABLE freshness.guard_claim IS 'internal: which table each guard''s id belongs to';
 
+-- A loader that swaps a new table in leaves no other trace of the guard.
+CREATE TABLE freshness.guarded_name (
+    schema_name name,
+    table_name  name,
+    seen_at     timestamptz NOT NULL,  -- when a table last had the name, to within a day
+    PRIMARY KEY (schema_name, table_name)
+);
+COMMENT ON TABLE freshness.guarded_name IS 'internal: the names that guarded tables have had';
+
 CREATE TABLE freshness.change_entry (
     guard_id       bigint NOT NULL,
     observed_at    timestamptz NOT NULL,
@@ -19,7 +28,8 @@ CREATE TABLE freshness.change_entry (
     field_class    text,  -- NULL for a first sighting, which only says since when the item is watched
     old_value      jsonb,
     new_value      jsonb,
-    version        text NOT NULL
+    version        text NOT NULL,
+    logged_at      timestamptz  -- to compare with a handover; NULL unless the table has row-level security
 );
 CREATE INDEX change_entry_time ON freshness.change_entry (guard_id, observed_at);
 COMMENT ON TABLE freshness.change_entry IS 'internal: the entries behind change_log, and first sightings';
@@ -55,7 +65,8 @@ CREATE TABLE freshness.rejected_entry (
     key            jsonb NOT NULL,
     version        text NOT NULL,
     stored_version text,
-    payload        jsonb NOT NULL
+    payload        jsonb NOT NULL,
+    logged_at      timestamptz
 );
 COMMENT ON TABLE freshness.rejected_entry IS 'internal: the entries behind rejected_writes';
 
@@ -71,13 +82,42 @@ COMMENT ON TABLE freshness.repair_entry IS 'internal: the entries behind repair_
 
 CREATE TABLE freshness.tombstone (
     guard_id bigint NOT NULL,
-    key      text COLLATE "C" NOT NULL,  -- the key's one spelling: a JSON array of its columns
+    key      text COLLATE "C" NOT NULL,  -- the key's one spelling: a JSON array of its columns, or its digest
     epoch    text,
     version  text NOT NULL,
     as_of    timestamptz NOT NULL,
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.tombstone IS 'internal: tombstones that have no row in their table';
+
+CREATE TABLE freshness.unversioned_delete (
+    guard_id     bigint NOT NULL,
+    key          text COLLATE "C" NOT NULL,
+    date         timestamptz NOT NULL,  -- the entry holds while the tombstone still has this date
+    transaction  bigint NOT NULL,
+    observed_at  timestamptz,  -- the row's three times before the DELETE
+    source_as_of timestamptz,
+    valid_until  timestamptz,
+    entries      tid[] NOT NULL,  -- its rows of change_entry, good until its transaction ends
+    PRIMARY KEY (guard_id, key)
+);
+COMMENT ON TABLE freshness.unversioned_delete IS 'internal: the tombstones that a DELETE with no version made';
+
+CREATE TABLE freshness.dispute (
+    guard_id bigint NOT NULL,
+    key      text COLLATE "C" NOT NULL,
+    columns  jsonb NOT NULL,
+    PRIMARY KEY (guard_id, key)
+);
+COMMENT ON TABLE freshness.dispute IS 'internal: the columns of each row whose values are in doubt';
+
+CREATE TABLE freshness.handover (
+    guard_id bigint NOT NULL,
+    key      text COLLATE "C" NOT NULL,
+    at       timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, key)
+);
+COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
 
 -- Every snapshot stamps the tombstones that it lacks, so by their dates none would ever be old enough to purge.
 CREATE TABLE freshness.stamp (

@@ -38,6 +38,52 @@ RETURN EXISTS (SELECT FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c O
                WHERE target IN (i.inhparent, i.inhrelid) AND NOT c.relispartition);
 COMMENT ON FUNCTION freshness_internal.uses_inheritance IS 'internal: whether a table has a parent or a child, other than by partitioning';
 
+CREATE FUNCTION freshness_internal.guard_constraints(target regclass, key text[], written text[])
+RETURNS TABLE (order_matters boolean, surrogates text[], referenced text[], policy_columns text[])
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
+BEGIN ATOMIC
+    WITH part (oid) AS (SELECT freshness_internal.with_partitions(target)::oid),
+    named AS NOT MATERIALIZED (SELECT attrelid, attnum, attname::text AS name, attidentity, attgenerated FROM pg_attribute
+                               WHERE attnum > 0 AND NOT attisdropped)
+    SELECT EXISTS (
+               -- Rows of two keys cannot collide in an index that has the whole key, compared exactly.
+               SELECT FROM part JOIN pg_index i ON i.indrelid = part.oid,
+               LATERAL (SELECT count(DISTINCT a.name) FILTER (WHERE a.name = ANY (key) AND c.collisdeterministic IS NOT FALSE),
+                               bool_or(a.name IS NULL OR a.name = ANY (written) OR a.attgenerated <> '')
+                        FROM unnest(i.indkey[0:i.indnkeyatts - 1], i.indcollation) k (attnum, collation_oid)
+                        LEFT JOIN named a ON (a.attrelid, a.attnum) = (i.indrelid, k.attnum)
+                        LEFT JOIN pg_collation c ON c.oid = k.collation_oid) own (of_key, is_written)
+               WHERE i.indisexclusion OR i.indisunique AND own.of_key < cardinality(key) AND (own.is_written OR i.indpred IS NOT NULL))
+           OR EXISTS (SELECT FROM pg_constraint c WHERE c.conrelid = target AND c.confrelid = target),
+           ARRAY(SELECT a.name FROM named a
+                 WHERE a.attrelid = target
+                   AND (pg_get_serial_sequence(target::text, a.name) IS NOT NULL
+                        OR a.attnum = ANY ((SELECT conkey FROM pg_constraint WHERE conrelid = target AND contype = 'p')::int2[]))
+                 ORDER BY a.attnum),
+           ARRAY(SELECT DISTINCT a.name FROM part JOIN pg_constraint c ON c.confrelid = part.oid
+                 JOIN named a ON a.attrelid = c.confrelid AND a.attnum = ANY (c.confkey)),
+           (SELECT ARRAY(SELECT DISTINCT a.name FROM pg_policy p
+                         JOIN pg_depend d ON (d.classid, d.objid) = ('pg_policy'::regclass, p.oid)
+                         JOIN named a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+                         WHERE p.polrelid = target AND p.polcmd IN ('*', 'r') AND a.attrelid = target)
+            FROM pg_class c WHERE c.oid = target AND c.relrowsecurity);
+END;
+COMMENT ON FUNCTION freshness_internal.guard_constraints IS 'internal: a table''s other unique indexes, foreign keys and policies, as they bear on its guard';
+
+CREATE FUNCTION freshness_internal.silent_trigger(target regclass) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT CASE WHEN t.tgenabled = 'O' THEN 'session_replication_role is replica'
+                ELSE format('trigger %I is %s on %s', k.name, CASE WHEN t.oid IS NULL THEN 'missing' ELSE 'disabled' END, part) END
+    FROM freshness_internal.with_partitions(target) part CROSS JOIN freshness_internal.guard_trigger_kinds k
+    LEFT JOIN pg_trigger t ON t.tgrelid = part AND t.tgfoid = format('freshness.%I', k.function)::regproc
+    WHERE k.for_each = 'ROW' AND t.tgenabled IS DISTINCT FROM 'A'
+      AND t.tgenabled::text IS DISTINCT FROM CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END
+    LIMIT 1;
+END;
+COMMENT ON FUNCTION freshness_internal.silent_trigger IS 'internal: why one of a guard''s row triggers would not fire now; NULL if all would';
+REVOKE ALL ON FUNCTION freshness_internal.guard_constraints, freshness_internal.silent_trigger FROM PUBLIC;
+
 CREATE FUNCTION freshness_internal.check_guardable(target regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

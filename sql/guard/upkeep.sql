@@ -19,12 +19,38 @@ END
 $$;
 COMMENT ON FUNCTION freshness_internal.forget_guard IS 'internal: deletes a guard''s rows from every table that has a guard_id';
 
+-- A name is forgotten after 30 days with no table.
+CREATE FUNCTION freshness_internal.note_guarded_names(target regclass) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    INSERT INTO freshness.guarded_name
+    SELECT n.nspname, c.relname, now()
+    FROM freshness.guard_claim k JOIN pg_class c ON c.oid = k.target JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relpersistence <> 't' AND k.target = coalesce(note_guarded_names.target, k.target)
+    ON CONFLICT DO NOTHING;
+    UPDATE freshness.guarded_name g SET seen_at = now()
+    WHERE note_guarded_names.target IS NULL AND g.seen_at < now() - interval '1 day'
+      AND to_regclass(format('%I.%I', g.schema_name, g.table_name)) IS NOT NULL;
+    DELETE FROM freshness.guarded_name g
+    WHERE note_guarded_names.target IS NULL AND g.seen_at < now() - interval '30 days';
+END;
+COMMENT ON FUNCTION freshness_internal.note_guarded_names IS 'internal: notes a guarded table''s name, or with NULL tends them all';
+
+CREATE FUNCTION freshness_internal.forget_guarded_names(target regclass) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    DELETE FROM freshness.guarded_name g USING pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = target AND (g.schema_name, g.table_name) = (n.nspname, c.relname);
+END;
+COMMENT ON FUNCTION freshness_internal.forget_guarded_names IS 'internal: lets a table''s name be without a guard';
+
 -- A table that lost only its trigger keeps its records: a restore loads them first, and guard() takes them up again.
 CREATE FUNCTION freshness_internal.forget_orphans() RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT freshness_internal.forget_guard(guard_id) FROM freshness.guard_claim
     WHERE guard_id NOT IN (SELECT guard_id FROM freshness_internal.live_claims);
+    SELECT freshness_internal.note_guarded_names(NULL);
 END;
 COMMENT ON FUNCTION freshness_internal.forget_orphans IS 'internal: forgets the guards of dropped tables';
 
@@ -44,12 +70,42 @@ BEGIN
     END LOOP;
     IF keys IS NULL THEN
         DELETE FROM freshness.tombstone WHERE guard_id = id;
+        DELETE FROM freshness.unversioned_delete WHERE guard_id = id;
+        DELETE FROM freshness.dispute WHERE guard_id = id;
+        DELETE FROM freshness.handover WHERE guard_id = id;
         DELETE FROM freshness.stamp WHERE guard_id = id;
         DELETE FROM freshness.snapshot_horizon WHERE guard_id = id;
     END IF;
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.forget_keys IS 'internal: erases what is recorded of some keys, or with NULL of all';
+
+-- These two are called many times in a transaction whose tables grow meanwhile, so a plan must not count on a small one.
+CREATE FUNCTION freshness_internal.end_deletions(id bigint, keys text[], undone boolean[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    places tid[];
+BEGIN
+    WITH ended AS (DELETE FROM freshness.unversioned_delete d WHERE d.guard_id = id AND d.key = ANY (keys) RETURNING d.*)
+    SELECT array_agg(place) INTO places
+    FROM ended JOIN unnest(keys, undone) k (key, undo) USING (key), unnest(ended.entries) place WHERE k.undo;
+    DELETE FROM freshness.change_entry e WHERE e.ctid = ANY (places) AND (e.guard_id = id AND e.outcome = 'deleted') IS TRUE;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.end_deletions IS 'internal: forgets unversioned deletes, and unlogs those that were undone';
+
+CREATE FUNCTION freshness_internal.set_disputes(id bigint, disputes jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM freshness.dispute d
+    WHERE d.guard_id = id AND d.key = ANY (ARRAY(SELECT e.key FROM jsonb_each(disputes) e WHERE e.value = '[]'));
+    INSERT INTO freshness.dispute SELECT id, e.key, e.value FROM jsonb_each(disputes) e WHERE e.value <> '[]'
+    ON CONFLICT (guard_id, key) DO UPDATE SET columns = excluded.columns;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.set_disputes IS 'internal: sets the disputed columns of each key in an object';
+REVOKE ALL ON FUNCTION freshness_internal.end_deletions, freshness_internal.set_disputes,
+    freshness_internal.note_guarded_names, freshness_internal.forget_guarded_names FROM PUBLIC;
 
 CREATE FUNCTION freshness_internal.rename_keys(id bigint, old_names text[], new_names text[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp

@@ -10,16 +10,21 @@ CREATE FUNCTION freshness_internal.may_read(guard_id bigint, key jsonb) RETURNS 
 AS 'MODULE_PATHNAME', 'may_read_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
 COMMENT ON FUNCTION freshness_internal.may_read IS 'internal: whether the current user could read that row, or with NULL every row';
 
+CREATE FUNCTION freshness_internal.may_read_entry(guard_id bigint, key jsonb, source text, logged_at timestamptz) RETURNS boolean
+AS 'MODULE_PATHNAME', 'may_read_entry_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
+COMMENT ON FUNCTION freshness_internal.may_read_entry IS 'internal: whether the current user could read that row, and it has not changed hands since';
+
 CREATE FUNCTION freshness_internal.may_read_totals(guard_id bigint) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL RESTRICTED
 RETURN freshness_internal.may_read(guard_id, NULL) OR pg_catalog.has_table_privilege('freshness.stream'::regclass, 'select');
 COMMENT ON FUNCTION freshness_internal.may_read_totals IS 'internal: whether the current user could read the whole table, or has the monitor duty';
 
 CREATE VIEW freshness.guards AS
-SELECT g.guard_id, g.target::regclass, g.since, s.*, g.problem
+SELECT g.guard_id, g.target::regclass, g.since, s.*, g.problem, g.settings ->> 'when_absent' AS absent, more.*
 FROM freshness_internal.guard_list() g,
      pg_catalog.jsonb_to_record(g.settings) s (key name[], version name, epoch name, source_column name, observed_at name,
-         source_as_of name, valid_until name, tombstone name, fields jsonb, polled boolean, log_changes boolean)
+         source_as_of name, valid_until name, tombstone name, fields jsonb, polled boolean, log_changes boolean),
+     pg_catalog.jsonb_to_record(g.settings) more (local name[], time_zone text)
 WHERE g.guard_id IS NOT NULL;
 COMMENT ON VIEW freshness.guards IS 'each guarded table and its settings';
 
@@ -27,13 +32,13 @@ CREATE VIEW freshness.node_change_log WITH (security_barrier) AS
 SELECT k.target, e.source, e.key, e.field_class, e.outcome, e.old_value, e.new_value, e.version, e.observed_at,
        e.source_as_of, e.previous_as_of, e.look
 FROM freshness.change_entry e JOIN freshness.guard_claim k USING (guard_id)
-WHERE e.field_class IS NOT NULL AND freshness_internal.may_read(e.guard_id, e.key);
+WHERE e.outcome <> 'inserted' AND freshness_internal.may_read_entry(e.guard_id, e.key, e.source, e.logged_at);
 COMMENT ON VIEW freshness.node_change_log IS 'the part of change_log that this server holds';
 
 CREATE VIEW freshness.node_rejected_writes WITH (security_barrier) AS
 SELECT k.target, e.source, e.key, e.outcome, e.version, e.stored_version, e.payload, e.at
 FROM freshness.rejected_entry e JOIN freshness.guard_claim k USING (guard_id)
-WHERE freshness_internal.may_read(e.guard_id, e.key);
+WHERE freshness_internal.may_read_entry(e.guard_id, e.key, e.source, e.logged_at);
 COMMENT ON VIEW freshness.node_rejected_writes IS 'the part of rejected_writes that this server holds';
 
 CREATE VIEW freshness.node_write_stats WITH (security_barrier) AS
@@ -73,6 +78,13 @@ BEGIN ATOMIC
     SELECT k.target, 'its guard''s trigger was dropped', again.fix
     FROM freshness.guard_claim k JOIN pg_class c ON c.oid = k.target, again
     WHERE c.relpersistence <> 't' AND k.target NOT IN (SELECT l.target FROM listed l)
+    UNION ALL
+    SELECT c.oid::regclass, 'it has taken the name of a guarded table, and has no guard',
+           'Call freshness.guard() on it, or freshness.unguard() if it is to have none.'
+    FROM freshness.guarded_name g JOIN pg_namespace n ON n.nspname = g.schema_name
+    JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, g.table_name)
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid NOT IN (SELECT k.target FROM freshness.guard_claim k)
+      AND NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = c.oid AND t.tgfoid = 'freshness.guard_row'::regproc)
     UNION ALL
     SELECT p.target, CASE WHEN p.relation = p.target THEN format('trigger %s is missing', string_agg(k.name, ', ' ORDER BY k.name))
                           ELSE format('partition %s is not protected from TRUNCATE', p.relation) END, again.fix

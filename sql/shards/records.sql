@@ -47,7 +47,7 @@ UNION ALL
 SELECT d.target, e.* FROM freshness_internal.distributed_guards() d, freshness_internal.gather('node_rejected_writes', d.target) part,
     pg_catalog.json_to_recordset(part) e (source text, key jsonb, outcome text, version text, stored_version text,
         payload jsonb, at timestamptz);
-COMMENT ON VIEW freshness.rejected_writes IS 'each write that was dropped as a conflict or for being from the future';
+COMMENT ON VIEW freshness.rejected_writes IS 'each write that lost a conflict, or was from the future';
 
 CREATE VIEW freshness.repair_log AS
 TABLE freshness.node_repair_log

@@ -1,5 +1,5 @@
 -- Building a whole row costs more than judging it. So where the planner can see the row's columns, it replaces each
--- _row function by its _columns twin, which takes just the four that matter.
+-- _row function by its _columns twin, which takes just those that matter.
 CREATE FUNCTION freshness_internal.row_support(internal) RETURNS internal
 AS 'MODULE_PATHNAME', 'row_support_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.row_support IS 'internal: planner support for the _row functions';
@@ -13,9 +13,8 @@ AS 'MODULE_PATHNAME', 'evaluate_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COS
 COMMENT ON FUNCTION freshness.evaluate_row IS 'whether a row may be used for a decision, by the policy';
 
 CREATE FUNCTION freshness_internal.evaluate_columns(
-    observed_at timestamptz, source_as_of timestamptz, valid_until timestamptz, tombstoned boolean,
     field_class text, decision text, tier text, rate float8, profile freshness.profile, upstream_down boolean,
-    at timestamptz)
+    at timestamptz, target regclass, VARIADIC columns "any")
 RETURNS freshness.verdict
 AS 'MODULE_PATHNAME', 'evaluate_columns_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 3;
 COMMENT ON FUNCTION freshness_internal.evaluate_columns IS 'internal: evaluate_row as the planner rewrites it';
@@ -29,9 +28,8 @@ AS 'MODULE_PATHNAME', 'assess_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 
 COMMENT ON FUNCTION freshness.assess_row IS 'a row''s verdict, with its reason, age, budget, risk and label';
 
 CREATE FUNCTION freshness_internal.assess_columns(
-    observed_at timestamptz, source_as_of timestamptz, valid_until timestamptz, tombstoned boolean,
     field_class text, decision text, tier text, rate float8, profile freshness.profile, upstream_down boolean,
-    at timestamptz)
+    at timestamptz, target regclass, VARIADIC columns "any")
 RETURNS freshness.assessment
 AS 'MODULE_PATHNAME', 'assess_columns_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 20;
 COMMENT ON FUNCTION freshness_internal.assess_columns IS 'internal: assess_row as the planner rewrites it';
@@ -44,8 +42,7 @@ AS 'MODULE_PATHNAME', 'label_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 1
 COMMENT ON FUNCTION freshness.label_row IS 'a row''s age in words, rounded toward older';
 
 CREATE FUNCTION freshness_internal.label_columns(
-    observed_at timestamptz, source_as_of timestamptz, valid_until timestamptz, tombstoned boolean,
-    style text, at timestamptz, time_zone text)
+    style text, at timestamptz, time_zone text, target regclass, VARIADIC columns "any")
 RETURNS text
 AS 'MODULE_PATHNAME', 'label_columns_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 4;
 COMMENT ON FUNCTION freshness_internal.label_columns IS 'internal: label_row as the planner rewrites it';

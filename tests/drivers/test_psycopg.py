@@ -161,14 +161,14 @@ def test_rows_from_a_csv_reader_load_as_they_are(offers):
     assert offers.rows("select sku, price, units from offer order by 1") == [("007", 5, 2), ("k", 149, None)]
 
 
-def test_an_empty_string_stays_where_it_is_a_value(db):
+def test_an_empty_string_is_null_unless_its_column_needs_a_value(db):
     db.run(
-        """create table page (id int primary key, t text, b bytea, v tsvector, f float8, u uuid,
+        """create table page (id int primary key, t text not null, b bytea, v text, f float8, u uuid,
                               observed_at timestamptz not null)"""
     )
     db.run("select freshness.guard('page', 'observed_at', tombstone => '')")
     db.run("select freshness.ingest('page', %s)", Jsonb({"id": 1} | dict.fromkeys("tbvfu", "")))
-    assert db.row("select t, b, v, f, u from page") == ("", b"", "", None, None)
+    assert db.row("select t, b, v, f, u from page") == ("", None, None, None, None)
 
 
 def test_a_whole_float_fits_an_integer_column(offers):

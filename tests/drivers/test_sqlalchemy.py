@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import BigInteger, DateTime, MetaData, func, literal, select
 from sqlalchemy.dialects.postgresql import ENUM, JSONB, insert
-from sqlalchemy.exc import DBAPIError, IntegrityError, SAWarning
+from sqlalchemy.exc import DBAPIError, SAWarning
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from sqlalchemy.orm.exc import StaleDataError
 
@@ -68,9 +68,8 @@ def test_a_feed_edit_needs_a_version(offers, session):
     assert raised.value.orig.sqlstate == "23R02"
 
 
-def test_an_older_version_is_stale_data(offers, session):
-    with pytest.raises(StaleDataError):
-        save(session, session.get(Offer, ("a", "k")), price=90, source_version=4)
+def test_an_older_version_is_dropped(offers, session):
+    save(session, session.get(Offer, ("a", "k")), price=90, source_version=4)
     assert state(offers)[:2] == (5, 100)
 
 
@@ -88,9 +87,7 @@ def test_a_delete_leaves_a_tombstone_that_a_newer_version_revives(offers, sessio
         session.commit()
     assert state(offers)[:2] == (5, None)
     again = {"supplier": "a", "sku": "k", "price": 1, "source_version": 6, "observed_at": t(2000)}
-    with pytest.raises(IntegrityError), session.begin():
-        session.add(Offer(**again))
-    session.merge(Offer(**again))
+    session.add(Offer(**again))
     session.commit()
     assert state(offers)[:2] == (6, 1)
 
@@ -102,12 +99,12 @@ def test_an_insert_older_than_an_unseen_delete_stays_dead(offers, session):
     assert offers.column("select sku from offer where not tombstoned") == ["k"]
 
 
-def test_a_bulk_upsert_returns_the_rows_that_were_applied(offers, session):
+def test_a_bulk_upsert_returns_every_row(offers, session):
     statement = insert(Offer)
     fed = {name: statement.excluded[name] for name in ("price", "units", "source_version", "observed_at")}
     statement = statement.on_conflict_do_update(index_elements=["supplier", "sku"], set_=fed).returning(Offer.sku)
     rows = [put(4, observed_at=t(0)), put(1, sku="new", observed_at=t(0))]
-    assert session.scalars(statement, rows).all() == ["new"]
+    assert session.scalars(statement, rows).all() == ["k", "new"]
 
 
 def test_functions_as_expressions(session):

@@ -82,3 +82,11 @@ def state(db, sku="k"):
 def stats(db):
     row = db.value("select to_jsonb(s) - '{target,source,last_write}'::text[] from freshness.write_stats s")
     return {name: count for name, count in row.items() if count}
+
+
+def doubts(db, sku="k"):
+    """The classes of a row that are disputed."""
+    sql = """select class from offer o, unnest('{price,availability}'::text[]) class
+             where sku = %s
+               and (freshness.assess_row(o, class, 'listing', rate => 0, at => observed_at)).reason = 'disputed'"""
+    return db.column(sql, sku)

@@ -117,13 +117,13 @@ def test_a_rolled_back_write_leaves_no_record(offers):
 @pytest.mark.parametrize("deletes", [False, True])
 def test_batches_in_opposite_orders_do_not_deadlock(offers, deletes):
     connections = offers.connect(), offers.connect()
-    ingest(offers, put(0, sku=""))
+    ingest(offers, put(0, sku="!"))
     with ThreadPoolExecutor(2) as pool:
         for turn in range(12):
-            # Both begin with the empty key, or one's delete could meet the other's insert within microseconds.
-            keys = [""] * deletes + [f"{turn // 2}-{n}" for n in range(400)]
+            # Both begin with one stored key, or one's delete could meet the other's insert within microseconds.
+            keys = ["!"] * deletes + [f"{turn // 2}-{n}" for n in range(400)]
             first = [put(2 * turn + 1, sku=key) for key in keys]
             second = [(delete if deletes else put)(2 * turn + 2, sku=key) for key in reversed(keys)]
             list(pool.map(lambda db, rows: ingest(db, *rows), connections, (first, second)))
-    assert offers.value("select count(*) from offer where not tombstoned and sku <> ''") == (0 if deletes else 2400)
-    assert state(offers, "")[0] == (24 if deletes else 0)
+    assert offers.value("select count(*) from offer where not tombstoned and sku <> '!'") == (0 if deletes else 2400)
+    assert state(offers, "!")[0] == (24 if deletes else 0)

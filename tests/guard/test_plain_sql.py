@@ -28,14 +28,14 @@ def test_an_update_that_brings_no_news_does_not_restart_the_age(offers, assignme
 
 def test_a_row_that_was_never_observed_cannot_be_dated_in_the_future(offers):
     offers.run("alter table offer alter observed_at drop not null")
-    offers.run("insert into offer values ('a', 'k', 100, 1, null, 1, now() + interval '15 years')")
+    offers.run("insert into offer values ('a', 'k', 100, 1, null, 1, now() + interval '15 hours')")
     assert confirm(offers, 1, at=20) == "confirmed"
     assert stats(offers)["clamped"] == 1
 
 
 def test_a_pollers_confirmation_neither_revives_nor_unexpires(poller):
     ingest(poller, put(0, valid_until=t(15)), delete(0, sku="dead") | {"price": 1}, at=10)
-    assert poller.run("update offer set observed_at = %s", t(20)) == 1
+    assert poller.run("update offer set observed_at = %s", t(20)) == 2
     assert poller.rows("select sku, observed_at, valid_until, tombstoned from offer order by 1") == [
         ("dead", t(10), None, True),
         ("k", t(20), t(15), False),

@@ -63,10 +63,10 @@ def test_plain_privileges_are_enough_and_are_needed(offers):
         "guard('offer')",
         "unguard('offer')",
         "purge_tombstones('offer', '0')",
-        "forget_guard(1)",
         "note_sequence('s', 1)",
     ):
         writer.fails("42501", f"select freshness.{call}")
+    writer.fails("42501", "select freshness_internal.forget_guard(1)")
     writer.fails("42501", "select * from freshness.change_entry")
     for view in "change_log", "write_stats", "snapshot_log":
         assert writer.rows(f"select from freshness.{view}") and not stranger.rows(f"select from freshness.{view}")
@@ -86,7 +86,7 @@ def tenant(offers):
 
 def test_row_level_security_covers_the_record(tenant):
     for view in "change_log", "rejected_writes":
-        assert tenant.column(f"select source from freshness.{view}") == ["a"]
+        assert tenant.column(f"select distinct source from freshness.{view}") == ["a"]
     assert tenant.rows("select from freshness.write_stats") == []
 
 
@@ -95,7 +95,7 @@ def test_row_level_security_covers_what_the_guard_takes_for_itself(offers, tenan
     for row in delete(9, sku="x"), delete(9), put(9, observed_at="2141-01-01Z"):
         tenant.fails("42501", "select freshness.ingest('offer', %s)", dumps(row | {"supplier": "b"}))
     tenant.fails("42501", "select freshness.confirm('offer', %s)", dumps(put(1, sku="none", supplier="b")))
-    assert snapshot(tenant, [put(2, 5)], 10) == {"confirmed": 1}
+    assert snapshot(tenant, [put(2, 6)], 10) == {"confirmed": 1}
     tenant.run("truncate staging")
     for source in "b", "unused":
         tenant.fails("42501", "select freshness.promote_snapshot('offer', 'staging', now(), %s)", source)

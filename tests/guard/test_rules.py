@@ -27,10 +27,15 @@ KEPT, KEPT_DEAD = (5, 100, t(10)), (5, None, t(10))
         (LIVE, delete(5), "deleted", (5, None, t(1000))),
         (LIVE, delete(5, dated=9), "conflict", KEPT),
         (DEAD, delete(5, dated=10), "duplicate", KEPT_DEAD),
-        (DEAD, put(5, dated=10), "duplicate", KEPT_DEAD),
+        (DEAD, put(5, dated=10), "conflict", KEPT_DEAD),
+        (DEAD, put(5), "conflict", KEPT_DEAD),
+        (DEAD, put(5, dated=9), "duplicate", KEPT_DEAD),
         (LIVE, put(5, dated=10), "duplicate", KEPT),
         (LIVE, put(5), "duplicate", KEPT),
-        (LIVE, put(5, 200), "conflict", KEPT),
+        (LIVE, put(5, 200), "updated", (5, 200, t(10))),
+        (LIVE, put(5, 200, dated=10), "updated", (5, 200, t(10))),
+        (LIVE, put(5, 200, dated=9), "conflict", KEPT),
+        (LIVE, put(6, dated=1000 + 25 * 60), "future", KEPT),
         (LIVE, put(6, observed_at="2141-01-01Z"), "future", KEPT),
     ],
 )
@@ -65,11 +70,11 @@ def test_a_purged_tombstone_still_blocks(offers):
     assert ingest(offers, put(4), put(6)) == ["stale", "revived"]
 
 
-def test_a_second_payload_is_counted_apart_and_can_be_read_back(offers):
+def test_a_second_payload_stands_and_the_first_can_be_read_back(offers):
     ingest(offers, put(1), put(1), put(1, 999))
-    assert stats(offers) == {"inserted": 1, "duplicate": 1, "conflict": 1}
+    assert stats(offers) == {"inserted": 1, "duplicate": 1, "updated": 1}
     rejected = "select outcome, key, version, stored_version, payload->'price' from freshness.rejected_writes"
-    assert offers.rows(rejected) == [("conflict", {"supplier": "a", "sku": "k"}, "1", "1", 999)]
+    assert offers.rows(rejected) == [("conflict", {"supplier": "a", "sku": "k"}, "1", "1", 100)]
 
 
 def test_a_late_304_or_a_replay_does_not_move_the_age(offers):
@@ -104,7 +109,7 @@ def test_a_version_from_the_future_does_not_freeze_the_row(db):
     db.run("select freshness.guard('t', 'v')")
     rows = [{"k": 1, "v": v, "x": x} for x, v in enumerate([t(1), "2141-01-01Z", t(2)])]
     assert ingest(db, *rows, table="t") == ["inserted", "future", "updated"]
-    assert db.run("update t set v = 'infinity', x = 9") == 0
+    assert db.run("update t set v = 'infinity', x = 9") == 1 and db.value("select x from t") == 2
     assert db.column("select outcome from freshness.rejected_writes") == ["future", "future"]
     assert "future" in db.fails("22023", "select freshness.version_from('2141-01-01')").message_primary
 
@@ -117,8 +122,8 @@ def test_version_from(shared_db):
 
 @pytest.mark.parametrize("write", [lambda db, row, at: ingest(db, row, at=at), upsert])
 def test_a_clamped_time_is_counted_and_its_replay_is_harmless(offers, write):
-    write(offers, put(1, dated=5000), 10)
-    write(offers, put(1, dated=5000), 300)
+    write(offers, put(1, dated=1400), 10)
+    write(offers, put(1, dated=1400), 300)
     assert offers.value("select source_as_of from offer") == t(10)
     assert stats(offers) == {"inserted": 1, "duplicate": 1, "clamped": 2}
 
@@ -186,7 +191,7 @@ def test_delete_tombstones_and_truncate_is_refused(offers):
     ingest(offers, put(5))
     offers.run("delete from offer")
     assert state(offers)[:2] == (5, None)
-    assert ingest(offers, put(5)) == ["duplicate"]
+    assert ingest(offers, put(4)) == ["stale"]
     offers.fails("23R02", "truncate offer")
 
 

@@ -28,6 +28,17 @@ create table single (like offer including all);
 select freshness.guard('single', fields => '{"price": ["price"]}');
 insert into single values ('acme', 'sku-1', 1, 1, null, 1, null, '2026-03-01 23:00');
 
+-- Patches under row-level security, and a DELETE with no version whose tombstone is purged.
+create table "Far away".patched (
+  id integer primary key, units integer, source_version bigint not null, observed_at timestamptz not null,
+  tombstoned boolean, class_versions jsonb);
+alter table "Far away".patched enable row level security;
+select freshness.guard('"Far away".patched', fields => '{"availability": ["units"]}', absent => 'keep');
+insert into "Far away".patched values (1, 1, 1, '2026-03-01'), (2, 2, 1, '2026-03-01');
+update "Far away".patched set tombstoned = true, observed_at = '2026-03-01 01:00' where id = 2;
+select freshness.purge_tombstones('"Far away".patched', '0');
+alter table "Far away".patched disable row level security;
+
 -- Six rounds of messages. Every row ends at version 6, with price 106.
 select freshness.ingest('offer', jsonb_agg(jsonb_build_object(
          'supplier', supplier, 'sku', 'sku-' || n, 'price', 100 + round, 'units', round / 3, 'source_version', round,

@@ -105,7 +105,7 @@ def test_the_input_of_every_type(site, form):
         rng, outcomes = random.Random(name), Counter()
         users = [call for call in every if f"s.{name}" in call.sql.replace(f"s.{name}_", "")]
         assert users
-        text, data = site.row(f"select {name}::text, freshness.{name}_send({name}) from summary")
+        text, data = site.row(f"select {name}::text, freshness_internal.{name}_send({name}) from summary")
         for _ in range(ROUNDS):
             given = mutate_text(text, rng).encode() if form == "text" else mutate_bytes(data, rng)
             with site.connection.transaction(force_rollback=True):
@@ -115,7 +115,8 @@ def test_the_input_of_every_type(site, form):
                 if result.error_message:
                     assert result.error_field(ord("C"))[:2] == b"22", (result.error_message, given)
                     continue
-                again = f"freshness.{name}_send({name}) = freshness.{name}_send({name}::text::freshness.{name})"
+                send = f"freshness_internal.{name}_send"
+                again = f"{send}({name}) = {send}({name}::text::freshness.{name})"
                 assert site.value(f"select {again} from summary"), given
                 for call in rng.sample(users, min(len(users), 6)):
                     if isinstance(error := attempt(site, call), psycopg.Error):

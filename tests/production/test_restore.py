@@ -87,6 +87,8 @@ def test_records_of_dropped_and_temporary_tables_stay_behind(site, empty_db):
         if not kind:
             site.run("drop table passing")
     empty_db.psql(site.cluster.tool("pg_dump", "-d", site.dsn))
+    # Only the dropped table's name is kept, in case another takes it.
+    assert empty_db.run("delete from freshness.guarded_name where table_name = 'passing'") == 1
     assert contents(empty_db) == before
 
 

@@ -106,7 +106,7 @@ def test_no_duty_can_write_a_table_directly_or_run_an_internal_definer(site, pla
 def test_rejections_reach_a_plain_writer_as_they_reach_the_owner(site, plain):
     site.run("grant select, insert, update, delete, truncate on offer, reservation, staging to plain")
     ahead = offer("sku-3", 9, observed_at="2100-01-01")
-    assert ingest(plain, offer("sku-1", 2), offer("sku-2", 6), ahead, offer("sku-9", 3)) == [
+    assert ingest(plain, offer("sku-1", 2), offer("sku-2", 6, source_as_of="2026-01-01"), ahead, offer("sku-9", 3)) == [
         *("stale", "conflict", "future", "stale")
     ]
     assert plain.value("select count(*) from freshness.rejected_writes") == 3

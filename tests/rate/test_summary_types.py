@@ -11,7 +11,8 @@ MAKERS = {
     "prior": """select freshness.prior_agg(s) from (select freshness.hazard_agg(gap, changed) s
                 from poll group by item) i""",
     "profile": "select freshness.profile_agg(at - gap, at, changed, 'Europe/Oslo') from poll",
-    "profile_tally": """select freshness_internal.profile_step('{"v1":{}}', '2026-01-01', '2026-01-09 03:20', true, 'UTC')""",
+    "profile_tally": """select freshness_internal.profile_step(
+        '{"v1":{}}', '2026-01-01', '2026-01-09 03:20', true, 'UTC')""",
 }
 # What must not crash on any value that passes the validator.
 USES = {
@@ -22,7 +23,8 @@ USES = {
     "prior": "select freshness.rate(freshness.hazard_from_polls(9, 3, '1 h'), v), freshness.rate(null, v)",
     "profile": """select freshness.budget_for(1e-5, 0.1, now(), v),
                   freshness.p_changed(1e-5, now(), now() + '9 days', v)""",
-    "profile_tally": "select freshness_internal.profile_final(freshness_internal.profile_combine(v, v))::text::freshness.profile",
+    "profile_tally": """select freshness_internal.profile_final(
+        freshness_internal.profile_combine(v, v))::text::freshness.profile""",
 }
 PARALLEL = """set parallel_setup_cost = 0; set parallel_tuple_cost = 0; set min_parallel_table_scan_size = 0;
               set max_parallel_workers_per_gather = 3"""

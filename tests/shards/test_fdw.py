@@ -27,6 +27,8 @@ HALVES = SUPPLIERS[:4], SUPPLIERS[4:]
 @pytest.fixture(scope="module")
 def one(shared_db):
     deliver(guarded(shared_db), feed())
+    # A dispute is known only to the server that holds the row.
+    assert shared_db.run("delete from freshness.dispute") > 0
     return shared_db
 
 
@@ -119,7 +121,8 @@ def test_plain_writes_meet_the_shards_guard(front):
     row = "supplier = 's0' and sku = 'new'"
     with front.connection.transaction(force_rollback=True):
         front.run(f"insert into offer values ('s0', 'new', 1, 1, null, 5, null, {AT}, null, false)")
-        assert front.run(f"update offer set price = 2, source_version = 4 where {row}") == 0
+        assert front.run(f"update offer set price = 2, source_version = 4 where {row}") == 1
+        assert front.value(f"select price from offer where {row}") == 1
         assert front.run(f"update offer set price = 3, source_version = 6 where {row}") == 1
         front.run(f"delete from offer where {row}")
         assert front.row(f"select price, source_version, tombstoned from offer where {row}") == (3, 6, True)

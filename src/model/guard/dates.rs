@@ -1,7 +1,10 @@
 //! When a write says its values were true, and the times that a row keeps of it.
 
 use crate::model::error::{Kind, Result};
-use crate::model::time::Timestamp;
+use crate::model::time::{Span, Timestamp};
+
+/// The most that a wrong clock or time zone explains. A time that is further ahead is not clamped, but dropped.
+const LONGEST_CLAMP: Span = Span::DAY;
 
 /// A row's two times. A table with no `source_as_of` column always has `None` there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +36,12 @@ impl Dates {
     #[inline]
     pub fn needs_clamp(self) -> bool {
         matches!((self.source_as_of, self.observed_at), (Some(theirs), Some(ours)) if theirs.is_ahead_of(ours))
+    }
+
+    /// Whether it is so far ahead that no wrong clock or zone explains it.
+    #[inline]
+    pub fn is_absurd(self, now: Timestamp) -> bool {
+        self.source_as_of.is_some_and(|theirs| theirs - self.observed_at.unwrap_or(now) > LONGEST_CLAMP)
     }
 
     /// These dates, made to count from `date`. `observed_at` moves back only where it is the one date that a row has.

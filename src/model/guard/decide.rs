@@ -1,10 +1,12 @@
 //! The outcome of a write. Triggers, batches and snapshots all ask here.
 //!
-//! Writes are ranked by version, then date, then tombstone over live row, and the highest is kept. A maximum does not
-//! depend on order or repetition, which is why the table converges.
+//! Writes are ranked by version and then by date, and the highest is kept. A maximum does not depend on order or
+//! repetition, which is why the table converges. Where neither tells two writes apart, the later arrival stands, as it
+//! would with no guard, and the row is disputed.
 
 use std::cmp::Ordering;
 
+use super::dates::Dates;
 use super::outcome::Outcome;
 use crate::model::time::Timestamp;
 
@@ -13,7 +15,7 @@ use crate::model::time::Timestamp;
 pub enum Presence {
     Live,
     Tombstone,
-    /// A tombstone kept beside the table. Snapshots do not stamp these, so the last one counts as having done it.
+    /// A tombstone that has no row. Snapshots do not stamp these, so the last one counts as having done it.
     Rowless,
 }
 
@@ -21,8 +23,21 @@ pub enum Presence {
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
     pub presence: Presence,
-    pub date: Timestamp,
+    pub dates: Dates,
     pub write_version: Ordering,
+    /// It is the tombstone of a DELETE that carried no version, and so may have hit the wrong one.
+    pub unversioned: bool,
+    /// It came earlier in the write's own batch, with no date of its own.
+    pub undated_in_batch: bool,
+    /// It came earlier in the write's own batch.
+    pub in_batch: bool,
+}
+
+impl Stored {
+    #[inline]
+    pub fn new(presence: Presence, dates: Dates, write_version: Ordering) -> Self {
+        Self { presence, dates, write_version, unversioned: false, undated_in_batch: false, in_batch: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,15 +45,89 @@ pub struct Write {
     pub live: bool,
     /// `None` for an undated message.
     pub date: Option<Timestamp>,
-    /// The `as_of` of the snapshot that brings it.
-    pub snapshot: Option<Timestamp>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It may be a replay.
+    Message,
+    /// A direct reading of the source, made at this time.
+    Look(Timestamp),
+    /// A row of the snapshot with this `as_of`.
+    Snapshot(Timestamp),
+}
+
+/// What a write does to the doubt about the values that it brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Unchanged,
+    /// Only arrival put it after the stored write.
+    Raised,
+    Settled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub outcome: Outcome,
+    pub doubt: Doubt,
     /// Store the write as a tombstone of this date: a later snapshot lacked its key.
     pub bury: Option<Timestamp>,
+}
+
+impl Decision {
+    #[inline]
+    pub fn new(outcome: Outcome, doubt: Doubt) -> Self {
+        Self { outcome, doubt, bury: None }
+    }
+
+    /// The dates of a row that has taken a write of its own version, whose dates are `own`.
+    ///
+    /// A write that only arrival put later may be a replay, so it makes the row no younger.
+    pub fn dates(self, known: Dates, write: Write, own: Dates) -> Dates {
+        match write.date.filter(|_| self.doubt != Doubt::Raised) {
+            None => known,
+            Some(_) if self.outcome != Outcome::Confirmed => own,
+            Some(date) if date <= known.stored() => {
+                Dates { observed_at: known.observed_at.max(known.source_as_of.and(own.observed_at)), ..known }
+            }
+            Some(_) if own.source_as_of.is_some() => own,
+            Some(date) => own.dated(date, known.source_as_of.is_some()),
+        }
+    }
+}
+
+/// Where a write stands against a stored one of its own version.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Earlier,
+    Tie,
+    Later,
+}
+
+impl Write {
+    /// A source may date a row by its last change, or by the day, so a look also counts from when it was made.
+    fn turn(self, stored: Stored, date: Timestamp) -> Turn {
+        let seen = stored.dates.observed_at.map_or(date, |observed_at| observed_at.max(date));
+        match (self.date, self.origin) {
+            (Some(own), _) if own > date => Turn::Later,
+            (_, Origin::Look(made)) if made >= seen => Turn::Later,
+            (_, Origin::Snapshot(as_of)) if as_of >= date => Turn::Later,
+            _ if stored.undated_in_batch => Turn::Tie,
+            (Some(own), Origin::Look(made)) if own == date && made == own => Turn::Later,
+            (None, _) => Turn::Tie,
+            (Some(own), Origin::Message) if own == date => Turn::Tie,
+            (Some(_), _) => Turn::Earlier,
+        }
+    }
+
+    /// The latest time at which it shows that its key was there; `None` if nothing says.
+    fn seen_at(self) -> Option<Timestamp> {
+        match self.origin {
+            Origin::Message => self.date,
+            Origin::Look(made) | Origin::Snapshot(made) => self.date.max(Some(made)),
+        }
+    }
 }
 
 /// Decides a write. `horizon` gives the `as_of` of the source's last snapshot; it and `same_values` cost something,
@@ -50,24 +139,24 @@ pub fn decide(
     horizon: impl FnOnce() -> Option<Timestamp>,
     same_values: impl FnOnce() -> bool,
 ) -> Decision {
-    let plain = |outcome| Decision { outcome, bury: None };
     match stored {
-        Some(stored) if stored.write_version.is_lt() => plain(Outcome::Stale),
-        Some(stored) if stored.write_version.is_eq() => plain(at_same_version(write, stored, horizon, same_values)),
+        Some(stored) if stored.write_version.is_lt() => Decision::new(Outcome::Stale, Doubt::Unchanged),
+        Some(stored) if stored.write_version.is_eq() => at_same_version(write, stored, horizon, same_values),
         Some(Stored { presence: Presence::Live, .. }) => {
-            plain(if write.live { Outcome::Updated } else { Outcome::Deleted })
+            Decision::new(if write.live { Outcome::Updated } else { Outcome::Deleted }, Doubt::Settled)
         }
         _ => {
-            let lacked =
-                |horizon: &Timestamp| stored.is_none_or(|s| s.presence == Presence::Rowless || s.date >= *horizon);
-            let date = write.date.filter(|_| write.snapshot.is_none());
-            let bury = date.and_then(|date| horizon().filter(|&horizon| date < horizon).filter(lacked));
+            let lacked = |horizon: &Timestamp| {
+                stored.is_none_or(|s| s.presence == Presence::Rowless || s.dates.stored() >= *horizon)
+            };
+            let seen = write.seen_at().filter(|_| !matches!(write.origin, Origin::Snapshot(_)));
+            let bury = seen.and_then(|seen| horizon().filter(|&horizon| seen < horizon).filter(lacked));
             let outcome = match stored {
                 _ if !write.live || bury.is_some() => Outcome::Deleted,
                 Some(_) => Outcome::Revived,
                 None => Outcome::Inserted,
             };
-            Decision { outcome, bury }
+            Decision { outcome, doubt: Doubt::Settled, bury }
         }
     }
 }
@@ -77,44 +166,58 @@ fn at_same_version(
     stored: Stored,
     horizon: impl FnOnce() -> Option<Timestamp>,
     same_values: impl FnOnce() -> bool,
-) -> Outcome {
-    let later_than = |date| write.date.is_some_and(|own| own > date);
+) -> Decision {
+    let unchanged = |outcome| Decision::new(outcome, Doubt::Unchanged);
+    let date = stored.dates.stored();
     match (stored.presence, write.live) {
-        (Presence::Live, true) => match (later_than(stored.date), same_values()) {
-            (true, true) => Outcome::Confirmed,
-            (true, false) => Outcome::Updated,
-            (false, true) => Outcome::Duplicate,
-            (false, false) => Outcome::Conflict,
-        },
+        (Presence::Live, true) => {
+            let later = if write.origin == Origin::Message { Doubt::Unchanged } else { Doubt::Settled };
+            match (write.turn(stored, date), same_values()) {
+                (Turn::Later, true) => Decision::new(Outcome::Confirmed, later),
+                (Turn::Later, false) => Decision::new(Outcome::Updated, later),
+                (Turn::Tie, false) => Decision::new(Outcome::Updated, Doubt::Raised),
+                (Turn::Earlier, false) => unchanged(Outcome::Conflict),
+                (_, true) => unchanged(Outcome::Duplicate),
+            }
+        }
         // A live row outlived the last snapshot, so it was there at that time, whatever date it carries.
-        (Presence::Live, false) => match write.date {
-            Some(date) if date < stored.date || horizon().is_some_and(|horizon| date < horizon) => Outcome::Conflict,
-            _ => Outcome::Deleted,
-        },
+        (Presence::Live, false) => {
+            let outlived = |seen| horizon().is_some_and(|horizon| seen < horizon);
+            if write.turn(stored, date) == Turn::Earlier || write.seen_at().is_some_and(outlived) {
+                unchanged(Outcome::Conflict)
+            } else {
+                Decision::new(Outcome::Deleted, Doubt::Settled)
+            }
+        }
         (presence, live) => {
-            let stamp = if presence == Presence::Rowless { horizon() } else { None };
-            let date = stamp.map_or(stored.date, |stamp| stamp.max(stored.date));
-            match live {
-                true if later_than(date) || write.snapshot.is_some_and(|as_of| as_of > date) => Outcome::Revived,
-                true if presence == Presence::Rowless || !same_values() => Outcome::Conflict,
-                false if later_than(date) => Outcome::Confirmed,
-                _ => Outcome::Duplicate,
+            let stamp = if presence == Presence::Rowless { horizon().filter(|&stamp| stamp > date) } else { None };
+            let turn = write.turn(stored, stamp.unwrap_or(date));
+            // Such a DELETE is dated by its arrival, so only a snapshot, which is never a replay, can be before it.
+            let doubtful = stored.unversioned && stamp.is_none() && !matches!(write.origin, Origin::Snapshot(_));
+            match (live, turn) {
+                (false, _) if write.date > Some(stamp.unwrap_or(date)) => unchanged(Outcome::Confirmed),
+                (false, _) => unchanged(Outcome::Duplicate),
+                (true, Turn::Later) => Decision::new(Outcome::Revived, Doubt::Settled),
+                (true, _) if doubtful => Decision::new(Outcome::Revived, Doubt::Raised),
+                (true, Turn::Tie) if stored.in_batch => Decision::new(Outcome::Revived, Doubt::Raised),
+                (true, Turn::Earlier) if presence == Presence::Tombstone && same_values() => {
+                    unchanged(Outcome::Duplicate)
+                }
+                (true, _) => unchanged(Outcome::Conflict),
             }
         }
     }
 }
 
 /// Decides a 304: the source says at `date` that the version asked about is still current.
-pub fn confirm(date: Timestamp, stored: Option<Stored>) -> Outcome {
-    match stored {
-        Some(Stored { presence: Presence::Live, write_version: Ordering::Equal, date: known }) => {
-            if date > known {
-                Outcome::Confirmed
-            } else {
-                Outcome::Duplicate
-            }
-        }
-        _ => Outcome::Mismatch,
+pub fn confirm(date: Timestamp, stored: Stored) -> Decision {
+    if stored.presence != Presence::Live || stored.write_version.is_ne() {
+        return Decision::new(Outcome::Mismatch, Doubt::Unchanged);
+    }
+    match date.cmp(&stored.dates.stored()) {
+        Ordering::Greater => Decision::new(Outcome::Confirmed, Doubt::Settled),
+        Ordering::Equal => Decision::new(Outcome::Duplicate, Doubt::Settled),
+        Ordering::Less => Decision::new(Outcome::Duplicate, Doubt::Unchanged),
     }
 }
 
@@ -128,15 +231,16 @@ mod tests {
     /// Version, date and presence. Equal ones have equal values, so there is no conflict.
     type State = (u8, i64, bool);
 
+    fn stored(live: bool, date: i64, write_version: Ordering) -> Stored {
+        let dates = Dates { observed_at: Some(Timestamp(date)), source_as_of: None };
+        Stored::new(if live { Presence::Live } else { Presence::Tombstone }, dates, write_version)
+    }
+
     fn deliver(writes: &[State]) -> Option<State> {
         writes.iter().fold(None, |state: Option<State>, &(version, date, live)| {
-            let stored = state.map(|(known, date, live)| Stored {
-                presence: if live { Presence::Live } else { Presence::Tombstone },
-                date: Timestamp(date),
-                write_version: version.cmp(&known),
-            });
-            let write = Write { live, date: Some(Timestamp(date)), snapshot: None };
-            let outcome = decide(write, stored, || None, || state.is_some_and(|state| state.1 == date)).outcome;
+            let known = state.map(|(known, date, live)| stored(live, date, version.cmp(&known)));
+            let write = Write { live, date: Some(Timestamp(date)), origin: Origin::Message };
+            let outcome = decide(write, known, || None, || state.is_some_and(|state| state.1 == date)).outcome;
             if outcome.is_applied() || outcome == Outcome::Confirmed { Some((version, date, live)) } else { state }
         })
     }
@@ -149,5 +253,15 @@ mod tests {
             let highest = writes.iter().copied().max_by_key(|&(version, date, live)| (version, date, !live));
             prop_assert_eq!(deliver(&writes), highest);
         }
+    }
+
+    #[test]
+    fn a_look_counts_from_when_it_was_made() {
+        let look = |made| {
+            let write = Write { live: true, date: Some(Timestamp(0)), origin: Origin::Look(Timestamp(made)) };
+            decide(write, Some(stored(true, 10, Ordering::Equal)), || None, || false)
+        };
+        assert_eq!(look(10), Decision::new(Outcome::Updated, Doubt::Settled));
+        assert_eq!(look(9), Decision::new(Outcome::Conflict, Doubt::Unchanged));
     }
 }

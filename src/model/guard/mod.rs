@@ -3,7 +3,12 @@
 pub mod dates;
 pub mod decide;
 pub mod headings;
+pub mod key;
 pub mod outcome;
+pub mod patch;
 pub mod sequence;
 pub mod settings;
 pub mod snapshot;
+pub mod unix_time;
+pub mod version;
+pub mod wall_clock;

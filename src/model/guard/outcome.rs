@@ -60,6 +60,10 @@ impl Tally {
         self.0[outcome as usize] += 1;
     }
 
+    pub fn take_back(&mut self, outcome: Outcome) {
+        self.0[outcome as usize] -= 1;
+    }
+
     pub fn of(&self, outcome: Outcome) -> i64 {
         self.0[outcome as usize]
     }

@@ -6,10 +6,33 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::error::{Kind, Result};
+use crate::model::names::choose;
 use crate::model::time::{Span, Timestamp};
 
 /// The stored format. Fields may be added with a default; anything else needs a new number and a reader for the old.
 pub const FORMAT: u8 = 1;
+
+/// The column that holds each class's version and age, under [`Absent::Keep`].
+pub const CLASS_VERSIONS: &str = "class_versions";
+
+/// What a feed column that a row lacks means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Absent {
+    /// Something is amiss, unless the stored value is the default anyway.
+    #[default]
+    Error,
+    /// The source leaves out zeros and nulls.
+    Default,
+    /// Messages are patches.
+    Keep,
+}
+
+impl Absent {
+    pub fn named(name: &str) -> Result<Self> {
+        choose("absent", name, &[("error", Self::Error), ("default", Self::Default), ("keep", Self::Keep)])
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
@@ -27,7 +50,13 @@ pub struct Settings {
     pub valid_until: Option<String>,
     pub tombstone: Option<String>,
     /// The usual time columns that the table lacked. To ignore one that is added would make stale rows look fresh.
-    pub absent: Vec<String>,
+    #[serde(rename = "absent")]
+    pub lacked: Vec<String>,
+    #[serde(default, rename = "when_absent")]
+    pub absent: Absent,
+    /// The zone of `timestamp` columns.
+    #[serde(default)]
+    pub time_zone: Option<String>,
     /// The feed columns of each field class.
     pub fields: BTreeMap<String, Vec<String>>,
     /// The field classes that the log has had for less time than the others, and since when.
@@ -101,7 +130,8 @@ impl Settings {
             ("tombstone", self.tombstone.as_ref()),
         ];
         let key = self.key.iter().map(|column| ("key", column.as_str()));
-        key.chain(single.into_iter().filter_map(|(role, column)| Some((role, column?.as_str()))))
+        let class_versions = (self.absent == Absent::Keep).then_some((CLASS_VERSIONS, CLASS_VERSIONS));
+        key.chain(single.into_iter().filter_map(|(role, column)| Some((role, column?.as_str())))).chain(class_versions)
     }
 
     /// Every column that the guard depends on, with its role.

@@ -46,13 +46,13 @@ impl Effect {
     }
 }
 
-/// Checks a snapshot's arguments.
-pub fn check(as_of: Timestamp, max_change: f64, at: Timestamp) -> Result<()> {
+/// Checks a snapshot's arguments. One from the real future would shut out every other until then, whatever `at` says.
+pub fn check(as_of: Timestamp, max_change: f64, at: Timestamp, now: Timestamp) -> Result<()> {
     if max_change.is_nan() || max_change < 0.0 {
         let error = Kind::InvalidParameter.error(format!("max_change {max_change} is out of range"));
         return Err(error.hint("It is a share of the live rows: 0.05 is 5%, and 'Infinity' allows any change."));
     }
-    if !as_of.is_finite() || as_of.is_ahead_of(at) {
+    if !as_of.is_finite() || as_of.is_ahead_of(at.min(now)) {
         let error = Kind::InvalidParameter.error(format!("as_of {} is not a time in the past", as_of.to_rfc3339()));
         return Err(error.hint("Pass the time at which the source began to read the snapshot."));
     }

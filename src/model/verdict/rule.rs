@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable;
 
 use crate::model::error::{Kind, Result};
+use crate::model::guard::dates::Dates;
 use crate::model::time::{Span, Timestamp};
 
 /// How many budgets old a value may be and still be shown with a label, unless the caller says otherwise.
@@ -34,6 +35,7 @@ pub enum Condition {
     UpstreamDown,
     ClockSkew,
     Expired,
+    Disputed,
     Fresh,
     OverBudget,
     OverCliff,
@@ -48,7 +50,7 @@ impl Condition {
             Self::NeverObserved | Self::UpstreamDown | Self::ClockSkew => (RevalidateFirst, Refuse),
             Self::Expired => (RevalidateFirst, RevalidateFirst),
             Self::Fresh => (Serve, Serve),
-            Self::OverBudget => (RevalidateFirst, ServeLabelled),
+            Self::OverBudget | Self::Disputed => (RevalidateFirst, ServeLabelled),
             Self::OverCliff => (RevalidateFirst, Refuse),
         };
         select_unpredictable(binding, if_binding, if_not)
@@ -76,6 +78,7 @@ impl Condition {
             Self::UpstreamDown => Some("upstream-down"),
             Self::ClockSkew => Some("clock-skew"),
             Self::Expired => Some("expired"),
+            Self::Disputed => Some("disputed"),
             Self::OverBudget | Self::OverCliff => Some("over-budget"),
         }
     }
@@ -88,9 +91,16 @@ pub struct Observation {
     pub source_as_of: Option<Timestamp>,
     pub valid_until: Option<Timestamp>,
     pub tombstoned: bool,
+    /// Its guard could not tell which of two writes came later.
+    pub disputed: bool,
 }
 
 impl Observation {
+    #[inline]
+    pub fn of(dates: Dates) -> Self {
+        Self { observed_at: dates.observed_at, source_as_of: dates.source_as_of, ..Self::default() }
+    }
+
     /// When the value was last known to be true.
     #[inline]
     pub fn as_of(&self) -> Option<Timestamp> {
@@ -151,6 +161,8 @@ impl Terms {
                 let over_cliff = (age.0 as f64 > self.cliff * self.budget.0 as f64) | (age == Span::INFINITY);
                 let stale = select_unpredictable(over_cliff, Condition::OverCliff, Condition::OverBudget);
                 let by_age = select_unpredictable(self.covers(age), Condition::Fresh, stale);
+                let by_age =
+                    if observation.disputed && by_age != Condition::OverCliff { Condition::Disputed } else { by_age };
                 let expired = at > observation.valid_until.unwrap_or(Timestamp::INFINITY);
                 select_unpredictable(expired, Condition::Expired, by_age)
             }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use pgrx::pg_extern;
 
+use super::column::{Column, Columns};
 use super::layout::Guard;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
@@ -12,9 +13,10 @@ use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::backend::statement_time;
-use crate::pg::sys::call::Call;
+use crate::pg::sys::call::{Call, Text};
+use crate::pg::sys::cells::Cells;
 use crate::pg::sys::composite::Composite;
-use crate::pg::sys::datum::Oid;
+use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Memory};
@@ -79,39 +81,77 @@ pub fn table_of_row(offer: &Composite<'_>) -> Result<Table> {
 }
 
 /// How much of a guarded table the current user can read.
-enum Sight {
+enum Visibility {
     Nothing,
     Everything,
-    /// Row-level security decides: this query finds a row by its key.
+    /// Row-level security decides: this query finds a row by its key, and gives its key and source.
     Policies(Rc<Guard>, String),
 }
 
 /// What a call site knows of the current user's rights, for one statement.
 #[derive(Default)]
-pub struct Sights {
+pub struct ReadRights {
     asked: Option<(Oid, Timestamp)>,
-    of_guard: HashMap<i64, Sight>,
+    of_guard: HashMap<i64, Visibility>,
 }
 
 /// Whether the current user could read the row with this key; with no key, every row.
 #[pg_extern(sql = false)]
 fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> SqlResult<bool> {
-    Ok(id.map_or(Ok(false), |id| call.with_site(|sights: &mut Sights| sights.may_read(id, key)))?)
+    Ok(id.map_or(Ok(false), |id| call.with_site(|rights: &mut ReadRights| rights.may_read(id, key)))?)
 }
 
-impl Sights {
+/// Whether the current user could read an entry of the logs. Under row-level security a key may have changed hands,
+/// so the entry must be of the row's present source, and later than its last handover.
+#[pg_extern(sql = false)]
+fn may_read_entry(
+    call: Call<'_>,
+    id: Option<i64>,
+    key: Option<Json<'_>>,
+    source: Option<Text>,
+    logged_at: Option<Timestamp>,
+) -> SqlResult<bool> {
+    let Some(id) = id else { return Ok(false) };
+    let is_own = |guard: &Guard, row: &Found<'_, '_>| {
+        let sql = "SELECT FROM freshness.handover WHERE guard_id = $1 AND key = $2 AND (at < $3) IS NOT TRUE";
+        let handover = Query::stable(sql).bind(id).bind(guard.key_text(row)?).bind(logged_at);
+        Ok(guard.source_of(row)? == source.as_deref().unwrap_or_default() && as_extension_owner(|| handover.run()) == 0)
+    };
+    Ok(call.with_site(|rights: &mut ReadRights| rights.may_read_if(id, key, is_own))?)
+}
+
+/// The key and the source of a row that the policies let through.
+struct Found<'g, 'a>(&'g Guard, Cells<'a>);
+
+impl<'a> Columns<'a> for Found<'_, 'a> {
+    fn get(&self, column: &Column) -> Value<'a> {
+        self.1.value(self.0.key.iter().position(|own| own.is(column)).unwrap_or(self.0.key.len()))
+    }
+}
+
+impl ReadRights {
     pub fn may_read(&mut self, id: i64, key: Option<Json<'_>>) -> Result<bool> {
+        self.may_read_if(id, key, |_, _| Ok(true))
+    }
+
+    /// `also` must hold of a row that row-level security lets through.
+    fn may_read_if(
+        &mut self,
+        id: i64,
+        key: Option<Json<'_>>,
+        also: impl FnOnce(&Guard, &Found<'_, '_>) -> Result<bool>,
+    ) -> Result<bool> {
         let asked = Some((current_user(), statement_time()));
         if std::mem::replace(&mut self.asked, asked) != asked {
             self.of_guard.clear();
         }
-        let sight = match self.of_guard.entry(id) {
+        let visibility = match self.of_guard.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(sight(id)?),
+            Entry::Vacant(place) => place.insert(visibility(id)?),
         };
-        match (&*sight, key) {
-            (Sight::Everything, _) => Ok(true),
-            (Sight::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
+        match (&*visibility, key) {
+            (Visibility::Everything, _) => Ok(true),
+            (Visibility::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
                 let mut query = Query::stable(sql);
                 for column in &guard.key {
                     let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(false) };
@@ -119,15 +159,15 @@ impl Sights {
                         Input::new(column.kind).read(memory, Some(&text)).unwrap_or_else(|error| error.rethrow()),
                     );
                 }
-                Ok(query.run() > 0)
+                Ok(query.first(|row| also(guard, &Found(guard, row.into())))? == Some(true))
             }),
             _ => Ok(false),
         }
     }
 }
 
-fn sight(id: i64) -> Result<Sight> {
-    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(Sight::Nothing) };
+fn visibility(id: i64) -> Result<Visibility> {
+    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(Visibility::Nothing) };
     let guard = lookup::guard_of(&table).ok().flatten();
     // The log shows every guarded column, so grants on columns must cover them all.
     let sql = "SELECT pg_catalog.has_schema_privilege(c.relnamespace, 'usage')
@@ -141,11 +181,12 @@ fn sight(id: i64) -> Result<Sight> {
         .collect();
     let granted = Query::stable(sql).bind(table.oid()).bind(columns).first(|row| row.get(0))? == Some(true);
     Ok(match guard {
-        _ if granted && !table.has_row_security() => Sight::Everything,
+        _ if granted && !table.has_row_security() => Visibility::Everything,
         Some(guard) if granted => {
-            let sql = format!("SELECT FROM {} WHERE {}", table.sql_name(), guard.key_condition());
-            Sight::Policies(guard, sql)
+            let shown: Vec<String> = guard.key.iter().chain(&guard.source).map(Column::sql_name).collect();
+            let sql = format!("SELECT {} FROM {} WHERE {}", shown.join(", "), table.sql_name(), guard.key_condition());
+            Visibility::Policies(guard, sql)
         }
-        _ => Sight::Nothing,
+        _ => Visibility::Nothing,
     })
 }

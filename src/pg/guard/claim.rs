@@ -4,7 +4,7 @@
 //! first table to use it claims it, and no other may while that table exists. Under Citus the claim is the distributed
 //! table's, on each node, and covers its shards.
 
-use super::beside;
+use super::current;
 use super::layout::Guard;
 use crate::model::error::{Error, Kind, Result};
 use crate::pg::shards;
@@ -45,7 +45,7 @@ fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
 
 /// The table that claimed an id. It may have been dropped.
 pub fn holder(id: i64) -> Result<Option<Oid>> {
-    beside::find("guard_claim", &[&id], |row| row.get("target"))
+    current::find("guard_claim", &[&id], |row| row.get("target"))
 }
 
 /// Claims an id, first forgetting the records of a table that had it before.

@@ -1,9 +1,11 @@
 //! One column's values as users hand them in, in JSON or in a staging table.
 
-use super::layout::Column;
+use super::column::Column;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::headings::match_headings;
-use crate::pg::sys::datum::Value;
+use crate::model::guard::{unix_time, wall_clock};
+use crate::model::time::Timestamp;
+use crate::pg::sys::datum::{IntoDatum, Value};
 use crate::pg::sys::error;
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::memory::Memory;
@@ -20,6 +22,22 @@ pub enum Given<'a> {
 }
 
 impl Given<'_> {
+    /// Whether it is an empty cell, which COPY gives as NULL and a CSV reader as an empty string.
+    fn is_empty(self) -> bool {
+        match self {
+            Self::Json(Json::String(text)) => text.is_empty(),
+            Self::Staged(value, kind) => value.is_null() || kind.family() == Family::Text && value.get() == Ok(""),
+            _ => false,
+        }
+    }
+
+    fn is_number(self) -> bool {
+        match self {
+            Self::Staged(_, kind) => !matches!(kind.family(), Family::Text | Family::PaddedText),
+            other => matches!(other, Self::Json(Json::Number(_))),
+        }
+    }
+
     pub fn is_blank(self) -> bool {
         match self {
             Self::Missing | Self::Json(Json::Null) => true,
@@ -78,11 +96,17 @@ impl<'t> Objects<'t> {
 pub struct Field {
     pub column: Column,
     input: Input,
+    /// For a `timestamp` column that has a zone. Its own input function would ignore an offset.
+    zoned: Option<Input>,
 }
 
 impl Field {
     pub fn new(column: &Column) -> Self {
-        Self { column: column.clone(), input: Input::new(column.kind) }
+        Self {
+            column: column.clone(),
+            input: Input::new(column.kind),
+            zoned: column.zone.map(|_| Input::new(Type::bare(Timestamp::type_oid()))),
+        }
     }
 
     /// The value in the column's type; `None` if none was given.
@@ -97,6 +121,7 @@ impl Field {
         let text = match given {
             Given::Missing => return Ok(None),
             Given::Json(Json::Null) => None,
+            _ if given.is_empty() => (self.column.not_null && live && kind.may_be_empty()).then_some("".into()),
             Given::Json(json) if kind.family() == Family::Json => Some(json.text().into()),
             Given::Json(json @ (Json::Array(_) | Json::Object(_))) if kind.family() == Family::Container => {
                 self.container_text(memory, number, json)?.map(Into::into)
@@ -105,7 +130,6 @@ impl Field {
             Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
             Given::Staged(value, own) => own.output(memory, value)?.map(Into::into),
         };
-        // A CSV file has no way to say null but a blank.
         let text = text.as_deref().filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
         let text = text.map(|text| {
             if matches!(kind.family(), Family::Integer | Family::Bool) { without_zero_fraction(text) } else { text }
@@ -113,7 +137,27 @@ impl Field {
         if text.is_none() && !(live && kind.is_domain()) {
             return Ok(Some(Value::null(kind.oid())));
         }
-        Ok(Some(self.input.read(memory, text).unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+        let respelt =
+            text.map(|text| self.respell_time(memory, number, text, given.is_number())).transpose()?.flatten();
+        let value = self.input.read(memory, respelt.as_deref().or(text));
+        Ok(Some(value.unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+    }
+
+    /// A time that the column's input function would misread, spelt so that it will not.
+    #[inline]
+    fn respell_time(&mut self, memory: Memory<'_>, number: i64, text: &str, is_number: bool) -> Result<Option<String>> {
+        let Column { kind, zone, .. } = self.column;
+        if !matches!(kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date) {
+            return Ok(None);
+        }
+        let doubtful =
+            |hint| Kind::DatetimeOverflow.error(format!("{}: not a time", self.place(number, Some(text)))).hint(hint);
+        let mut instant = unix_time::read(text, is_number && kind.family() != Family::Date).map_err(doubtful)?;
+        if let (None, Some(zone), Some(zoned)) = (instant, zone, &mut self.zoned) {
+            let value = zone.as_current(|| zoned.read(memory, Some(text)));
+            instant = value.unwrap_or_else(|error| error.at(&self.place(number, Some(text))).rethrow()).get()?;
+        }
+        Ok(instant.map(|instant| zone.map_or(instant, |zone| wall_clock::shown(instant, &zone)).to_rfc3339()))
     }
 
     /// A JSON array or object as the text of an SQL array or composite.

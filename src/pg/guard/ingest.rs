@@ -2,10 +2,11 @@
 
 use pgrx::pg_extern;
 
-use super::batch::Sorted;
+use super::batch::{Order, Sorted, in_working_order};
 use super::field::is_empty_row;
 use super::input::Reader;
-use super::intent::{Action, Mode};
+use super::intent::{Action, Mode, Report};
+use super::layout::Guard;
 use super::lookup;
 use crate::model::error::Result;
 use crate::model::guard::dates;
@@ -15,8 +16,8 @@ use crate::pg::sys::backend::{check_for_interrupts, wall_time};
 use crate::pg::sys::call::{Call, NotNull};
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::error::SqlResult;
-use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::table::Table;
 
@@ -46,10 +47,32 @@ fn confirm<'a>(call: Call<'a>, target: NotNull<Oid>, rows: Json<'a>, at: Option<
 fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, action: Action) -> Result<Rows<'a>> {
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
-    let (mut reader, mut sorted) =
-        (Reader::new(&table, &guard, mode, action, None), Sorted::new(&table, &guard, mode, action));
+    let objects = rows.objects("rows")?;
+    let run = |order| write_objects(call.memory(), &table, &guard, &objects, mode, action, order);
+    let written = if objects.len() > 1 { in_working_order(&table, &guard, run) } else { run(Order::ByKey) }?;
+
+    let (mut output, mut scratch) = (Rows::new(call), Scratch::new());
+    for (key, report) in written {
+        let (outcome, version) = report.map(|report| (report.outcome.name(), report.stored_version)).unzip();
+        scratch.run(|_| output.push(&[&key, &outcome.unwrap_or(SKIPPED), &version.flatten()]));
+    }
+    Ok(output)
+}
+
+/// Returns each row's key, unless the row is empty, and what became of it.
+fn write_objects<'a>(
+    keys_memory: Memory<'a>,
+    table: &Table,
+    guard: &Guard,
+    objects: &[Container<'_>],
+    mode: Mode,
+    action: Action,
+    order: Order,
+) -> Result<Vec<(Option<Json<'a>>, Option<Report>)>> {
+    let mut reader = Reader::new(table, guard, mode, action, None);
+    let mut sorted = Sorted::new(table, guard, mode, action)?;
     let (mut keys, mut scratch) = (Vec::new(), Scratch::new());
-    for objects in rows.objects("rows")?.chunks(64) {
+    for objects in objects.chunks(64) {
         check_for_interrupts();
         scratch.run(|memory| {
             objects.iter().try_for_each(|&object| {
@@ -59,20 +82,14 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
                     return Ok(());
                 }
                 let row = reader.object(memory, number, object)?;
-                keys.push(Some(guard.key_json(call.memory(), &row)?));
+                keys.push(Some(guard.key_json(keys_memory, &row)?));
                 sorted.add(number, &row)
             })
         })?;
     }
     let mut reports: Vec<_> = keys.iter().map(|_| None).collect();
-    sorted.apply(|done| reports[done.number as usize - 1] = done.report)?;
-
-    let mut output = Rows::new(call);
-    for (key, report) in keys.into_iter().zip(reports) {
-        let (outcome, version) = report.map(|report| (report.outcome.name(), report.stored_version)).unzip();
-        scratch.run(|_| output.push(&[&key, &outcome.unwrap_or(SKIPPED), &version.flatten()]));
-    }
-    Ok(output)
+    sorted.apply(order, |done| reports[done.number as usize - 1] = done.report)?;
+    Ok(keys.into_iter().zip(reports).collect())
 }
 
 #[pg_extern(sql = false)]
@@ -85,11 +102,14 @@ fn ingest_table(
 ) -> SqlResult<Rows<'_>> {
     let (table, mode) = (Table::open(target.0)?, Mode::new(look, at)?);
     let guard = lookup::required(&table)?;
-    let mut sorted = Sorted::new(&table, &guard, mode, Action::Write);
-    let rows = Reader::new(&table, &guard, mode, Action::Write, None)
-        .staging(&Table::open(staging.0)?, |number, row| sorted.add(number, row))?;
-    let mut tally = Tally::default();
-    sorted.apply(|done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
+    let staging = Table::open(staging.0)?;
+    let (rows, tally) = in_working_order(&table, &guard, |order| {
+        let mut sorted = Sorted::new(&table, &guard, mode, Action::Write)?;
+        let mut reader = Reader::new(&table, &guard, mode, Action::Write, None);
+        let (rows, mut tally) = (reader.staging(&staging, |number, row| sorted.add(number, row))?, Tally::default());
+        sorted.apply(order, |done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
+        Ok((rows, tally))
+    })?;
     Ok(totals(call, &tally, rows - tally.total()))
 }
 

@@ -1,12 +1,14 @@
 //! Turns the rows that users hand in, as JSON or in a staging table, into rows of the guarded table.
 
+use super::column::{Column, Columns};
 use super::field::{Field, Given, Objects};
 use super::intent::{Action, Mode};
-use super::layout::{Column, Columns, Guard};
+use super::layout::Guard;
 use crate::model::error::{Kind, Result};
+use crate::model::guard::settings::Absent;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::jsonb::Container;
+use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{ColumnDefault, Table};
@@ -17,10 +19,17 @@ struct Part {
     default: Option<ColumnDefault>,
 }
 
+impl Part {
+    fn is_needed(&self) -> bool {
+        matches!(self.role, Role::Key | Role::Version)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
-    /// The key, the epoch and the version.
-    Identity,
+    Key,
+    /// The epoch and the version.
+    Version,
     Bookkeeping,
     Value,
 }
@@ -28,7 +37,9 @@ enum Role {
 /// A row of the guarded table, with NULL in its local columns.
 pub struct Parsed<'a> {
     pub values: Vec<Value<'a>>,
+    /// The columns that it left out, as [`Item`](super::intent::Item) has them.
     pub keeps: Vec<usize>,
+    pub absent: Vec<usize>,
 }
 
 impl<'a> Columns<'a> for Parsed<'a> {
@@ -40,11 +51,29 @@ impl<'a> Columns<'a> for Parsed<'a> {
 impl<'a> Parsed<'a> {
     pub fn empty(table: &Table) -> Self {
         let shape = table.shape();
-        Self { values: (0..shape.len()).map(|column| Value::null(shape.type_oid(column))).collect(), keeps: Vec::new() }
+        Self {
+            values: (0..shape.len()).map(|column| Value::null(shape.type_oid(column))).collect(),
+            keeps: Vec::new(),
+            absent: Vec::new(),
+        }
     }
 
     fn set(&mut self, column: &Column, value: impl Into<Value<'a>>) {
         self.values[column.index] = value.into();
+    }
+
+    /// Gives a column that the row lacks its default, and notes what that is to mean for a stored row.
+    fn leave_out(&mut self, memory: Memory<'a>, guard: &Guard, field: &Field, part: &Part, live: bool) {
+        if let Some(default) = &part.default {
+            self.set(&field.column, default.evaluate(memory));
+        }
+        let is_expiry = guard.valid_until.as_ref().is_some_and(|column| column.is(&field.column));
+        match guard.settings.absent {
+            Absent::Keep if part.role == Role::Value || is_expiry => self.keeps.push(field.column.index),
+            _ if part.default.as_ref().is_some_and(|default| default.varies) => self.keeps.push(field.column.index),
+            Absent::Error if part.role == Role::Value && live => self.absent.push(field.column.index),
+            _ => {}
+        }
     }
 }
 
@@ -65,8 +94,10 @@ impl<'t> Reader<'t> {
             let is = |other: &Column| other.index == column.index;
             let role = if guard.values.iter().any(is) {
                 Role::Value
-            } else if guard.key.iter().chain(guard.ordering_columns()).any(is) && !is(&guard.observed_at) {
-                Role::Identity
+            } else if guard.key.iter().any(is) {
+                Role::Key
+            } else if guard.ordering_columns().any(is) && !is(&guard.observed_at) {
+                Role::Version
             } else {
                 Role::Bookkeeping
             };
@@ -142,7 +173,7 @@ impl<'t> Reader<'t> {
 
     /// Whether even a delete must bring this column.
     fn is_needed(&self, (field, part): &(Field, Part)) -> bool {
-        part.role == Role::Identity && !(self.source.is_some() && self.is_source(&field.column))
+        part.is_needed() && !(self.source.is_some() && self.is_source(&field.column))
     }
 
     fn is_source(&self, column: &Column) -> bool {
@@ -157,7 +188,10 @@ impl<'t> Reader<'t> {
         // The tombstone comes before the values, so each value knows whether its row is live.
         for place in 0..self.fields.len() {
             let live = self.fields[place].1.role != Role::Value || guard.is_live(&row)?;
-            let mut value = self.fields[place].0.read(memory, number, given(place), live)?;
+            // A line that holds only a picture or a total has no key, and must not become the row of an empty one.
+            let is_blank_key = self.fields[place].1.role == Role::Key && given(place).is_blank();
+            let mut value =
+                if is_blank_key { None } else { self.fields[place].0.read(memory, number, given(place), live)? };
             let (field, part) = &self.fields[place];
             if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
                 if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
@@ -178,26 +212,18 @@ impl<'t> Reader<'t> {
             if !live && value.is_none_or(|value| value.is_null() && is_required()) {
                 row.keeps.push(field.column.index);
             }
-            match (value, &part.default) {
-                (value, _) if part.role == Role::Identity && value.is_none_or(Value::is_null) => {
-                    let problem = if value.is_none() { "is missing" } else { "is null" };
-                    return Err(field.error(
-                        Kind::NullValue,
-                        number,
-                        problem,
-                        "Every row needs its key and its version.",
-                    ));
+            match value {
+                _ if part.is_needed() && value.is_none_or(Value::is_null) => {
+                    let problem = match given(place) {
+                        Given::Missing => "is missing",
+                        Given::Json(Json::Null) => "is null",
+                        _ => "is blank",
+                    };
+                    let hint = "Every row needs its key and its version.";
+                    return Err(field.error(Kind::NullValue, number, problem, hint));
                 }
-                (Some(value), _) => row.set(&field.column, value),
-                (None, Some(default)) => {
-                    row.set(&field.column, default.evaluate(memory));
-                    row.keeps.extend(Some(field.column.index).filter(|_| default.varies));
-                }
-                (None, None) if part.role == Role::Value && live => {
-                    let hint = "A live row needs every feed column, or it would keep part of an older version. Send null if there is no value.";
-                    return Err(field.error(Kind::NullValue, number, "is missing", hint));
-                }
-                (None, None) => {}
+                Some(value) => row.set(&field.column, value),
+                None => row.leave_out(memory, guard, field, part, live),
             }
         }
         self.fill_bookkeeping(&mut row)?;
@@ -219,12 +245,12 @@ impl<'t> Reader<'t> {
                 dates.observed_at = Some(as_of);
             }
         }
-        row.set(&guard.observed_at, dates.observed_at.unwrap_or(mode.at));
+        row.set(&guard.observed_at, guard.observed_at.value_at(dates.observed_at.or(Some(mode.at))));
         if let Some(column) = &guard.source_as_of {
-            row.set(column, dates.source_as_of);
+            row.set(column, column.value_at(dates.source_as_of));
         }
-        if let Some(column) = &guard.tombstone {
-            row.set(column, !guard.is_live(row)?);
+        if let Some(column) = guard.tombstone.as_ref().filter(|column| row.get(column).is_null()) {
+            row.set(column, column.presence(None));
         }
         Ok(())
     }

@@ -4,21 +4,24 @@ use std::collections::BTreeMap;
 
 use pgrx::pg_extern;
 
-use super::beside::Rowless;
-use super::layout::{Column, Guard, no_unique_key};
+use super::column::Column;
+use super::constraints::Constraints;
+use super::layout::{Guard, no_unique_key};
+use super::rowless::Rowless;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::settings::{FORMAT, Settings, parse_fields};
+use crate::model::guard::settings::{Absent, CLASS_VERSIONS, FORMAT, Settings, parse_fields};
 use crate::pg::shards;
 use crate::pg::sys::array::Elements;
 use crate::pg::sys::backend::{random_id, wall_time};
 use crate::pg::sys::call::{NotNull, Text};
 use crate::pg::sys::datum::{Name, Oid};
-use crate::pg::sys::error::{SqlResult, raise};
+use crate::pg::sys::error::{SqlResult, notice, raise};
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
+use crate::pg::sys::zone::TimeZone;
 
 #[pg_extern(sql = false)]
 #[expect(clippy::too_many_arguments, reason = "the SQL signature")]
@@ -35,6 +38,9 @@ fn guard(
     valid_until: Option<Text>,
     tombstone: Option<Text>,
     log_changes: Option<bool>,
+    absent: Option<Text>,
+    local: Option<Elements<Name>>,
+    time_zone: Option<Text>,
 ) -> SqlResult<()> {
     let table = Table::open(target.0)?;
     require_owner(&table)?;
@@ -47,12 +53,14 @@ fn guard(
         |name, usual| named(name, usual).filter(|name| name != usual || table.shape().find(name).is_some());
     let version = version.map(String::from).unwrap_or_else(|| "source_version".to_owned());
     let observed_at = observed_at.map(String::from).unwrap_or_else(|| "observed_at".to_owned());
-    let absent = [(source_as_of, "source_as_of"), (valid_until, "valid_until")].into_iter();
-    let absent = absent.filter(|(name, usual)| {
+    let lacked = [(source_as_of, "source_as_of"), (valid_until, "valid_until")].into_iter();
+    let lacked = lacked.filter(|(name, usual)| {
         name.as_deref().is_none_or(|name| name == *usual) && table.shape().find(usual).is_none()
     });
     let mut settings = Settings {
-        absent: absent.map(|(_, usual)| usual.to_owned()).collect(),
+        lacked: lacked.map(|(_, usual)| usual.to_owned()).collect(),
+        absent: absent.as_deref().map(Absent::named).transpose()?.unwrap_or_default(),
+        time_zone: time_zone.as_deref().map(TimeZone::named).transpose()?.map(TimeZone::name),
         format: FORMAT,
         id: random_id(),
         since: wall_time().0,
@@ -74,8 +82,9 @@ fn guard(
         types: BTreeMap::new(),
     };
     settings.check_roles()?;
+    let local = local_columns(&table, &settings, local.map(Vec::from).unwrap_or_default())?;
     if fields.is_none() {
-        settings.local = Some(surrogate_columns(&table)?);
+        settings.local = Some(local);
         settings.fields = Guard::resolve(&table, settings.clone())?.field_names();
     }
     let type_of = |(role, name): (&str, &str)| Ok((name.to_owned(), Column::find(&table, name, role)?.kind.name()));
@@ -89,9 +98,32 @@ fn guard(
     }
     claim::make(guard.id(), target.0, false);
     let settings = guard.settings.to_json();
+    if fields.is_none() {
+        notice(&describe(&table, &guard));
+    }
     drop(table);
     Query::volatile("SELECT freshness_internal.create_guard_triggers($1, $2)").bind(target.0).bind(settings).run();
+    as_extension_owner(|| Query::volatile("SELECT freshness_internal.note_guarded_names($1)").bind(target.0).run());
     Ok(())
+}
+
+/// What the guard took each column for, since a wrong guess shows only much later.
+fn describe(table: &Table, guard: &Guard) -> String {
+    let names = |columns: &[Column]| columns.iter().map(Column::sql_name).collect::<Vec<_>>().join(", ");
+    let class = |(class, columns): &(String, Vec<Column>)| match &columns[..] {
+        [only] if only.name == *class => names(columns),
+        _ => format!("{class} ({})", names(columns)),
+    };
+    let roles = guard.settings.roles().filter(|&(role, _)| !["key", CLASS_VERSIONS].contains(&role));
+    let roles = roles.map(|(role, name)| if role == name { role.to_owned() } else { format!("{role} {name}") });
+    let parts = [
+        ("key", names(&guard.key)),
+        ("bookkeeping", roles.collect::<Vec<_>>().join(", ")),
+        ("feed columns", guard.classes.iter().map(class).collect::<Vec<_>>().join(", ")),
+        ("local columns", names(&guard.local)),
+    ];
+    let part = |(name, list): (&str, String)| format!("{name}: {}", if list.is_empty() { "none" } else { &list });
+    format!("guarding \"{}\"; {}", table.name(), parts.map(part).join("; "))
 }
 
 /// Keeps the records of the guard that the table already has, or had until its trigger was dropped.
@@ -106,6 +138,13 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
                WHERE t.tgfoid = 'freshness.guard_row'::regproc AND t.tgenabled NOT IN ('O', 'A')";
     let was_on = old.is_some() && as_extension_owner(|| Query::volatile(sql).bind(table.oid()).run()) == 0;
     let mut old = old.unwrap_or_else(|| guard.settings.clone());
+    if old.absent == Absent::Keep && guard.patches.is_none() && table.shape().find(CLASS_VERSIONS).is_some() {
+        return Err(Kind::NotInPrerequisiteState
+            .error(format!("the guard on \"{}\" takes patches, and would forget each class's age", table.name()))
+            .hint(format!(
+                "Pass absent => 'keep' again. To stop taking patches, drop column {CLASS_VERSIONS} first."
+            )));
+    }
     // A column that is gone was renamed. One that is still there has lost its role to another.
     let is_gone = |column: &str| table.shape().find(column).is_none();
     let renamed = |(old, new): (&String, &String)| old == new || is_gone(old);
@@ -156,13 +195,18 @@ fn primary_key(table: &Table) -> Result<Vec<String>> {
     Ok(index.columns().iter().map(|&column| table.shape().name(column).to_owned()).collect())
 }
 
-/// Serial and primary-key columns: unless they are the guard's key they are the table's own, not the feed's.
-fn surrogate_columns(table: &Table) -> Result<Vec<String>> {
-    let sql = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
-               AND (pg_get_serial_sequence(attrelid::regclass::text, attname) IS NOT NULL
-                    OR attnum = ANY ((SELECT conkey FROM pg_constraint WHERE conrelid = $1 AND contype = 'p')::int2[]))
-               ORDER BY attnum";
-    as_extension_owner(|| Query::volatile(sql).bind(table.oid()).map(|row| row.get(0)))
+/// The columns that are no feed columns although `fields` is left out: those named, and the table's own numbering.
+fn local_columns(table: &Table, settings: &Settings, named: Vec<Name>) -> Result<Vec<String>> {
+    let mut local = Constraints::of(table.oid(), Vec::new(), Vec::new())?.surrogates;
+    for Name(name) in named {
+        Column::find(table, &name, "local")?;
+        if let Some((role, _)) = settings.columns().find(|&(_, column)| column == name) {
+            let error = Kind::InvalidParameter.error(format!("column \"{name}\" is named by both {role} and local"));
+            return Err(error.hint("Give each column one role."));
+        }
+        local.push(name);
+    }
+    Ok(local)
 }
 
 /// Drops the triggers, and forgets the guard's records. Tombstones stay in the table as ordinary rows.
@@ -174,6 +218,7 @@ fn unguard(target: NotNull<Oid>) -> SqlResult<()> {
     if shards::is_distributed(target.0)? {
         as_extension_owner(|| Query::volatile("SELECT freshness_internal.forget_elsewhere($1)").bind(target.0).run());
     }
+    as_extension_owner(|| Query::volatile("SELECT freshness_internal.forget_guarded_names($1)").bind(target.0).run());
     let sql = "SELECT freshness_internal.forget_guard(guard_id) FROM freshness.guard_claim WHERE target = $1";
     as_extension_owner(|| Query::volatile(sql).bind(target.0).run());
     Ok(())

@@ -66,8 +66,21 @@ pub struct Item {
     pub action: Action,
     /// Columns whose stored value stays: those that a delete left out, and those left to a default such as `now()`,
     /// which no replay would match.
+    /// A patch keeps all that it leaves out.
     pub keeps: Vec<usize>,
+    /// Feed columns that a live row left out, under `absent => 'error'`.
+    pub absent: Vec<usize>,
+    /// The write of this batch that gave the key its stored version, if one did.
+    pub earlier: Option<Earlier>,
+    /// Whether the guard's trigger fired for it, and found no date on it.
+    pub seen: Cell<bool>,
+    pub undated: Cell<bool>,
     pub report: Cell<Option<Report>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Earlier {
+    pub undated: bool,
 }
 
 /// What the trigger made of an item.

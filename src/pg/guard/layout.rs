@@ -1,56 +1,26 @@
 //! A guard's settings, resolved against one table's columns.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::beside::Horizons;
+use super::class_versions::{Patches, version_of};
+pub use super::column::{Column, Columns};
+use super::constraints::Constraints;
+use super::horizon::Horizons;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::dates::Dates;
-use crate::model::guard::settings::Settings;
+use crate::model::guard::key;
+use crate::model::guard::settings::{Absent, CLASS_VERSIONS, Settings};
 use crate::model::time::Timestamp;
-use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::{IntoDatum, Oid, Value};
+use crate::pg::sys::datum::Oid;
 use crate::pg::sys::index::Index;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::table::Table;
-use crate::pg::sys::text::quote_identifier;
-use crate::pg::sys::types::{Family, Type};
-
-#[derive(Clone)]
-pub struct Column {
-    /// Its place in this table; partitions and restored tables number theirs differently.
-    pub index: usize,
-    pub name: String,
-    pub kind: Type,
-    not_null: bool,
-}
-
-/// A row of a guarded table, stored or on its way.
-pub trait Columns<'a> {
-    fn get(&self, column: &Column) -> Value<'a>;
-
-    /// The value of a time column, if the table has the column.
-    #[inline]
-    fn time(&self, column: Option<&Column>) -> Result<Option<Timestamp>> {
-        column.map_or(Ok(None), |column| self.get(column).get())
-    }
-
-    #[inline]
-    fn same(&self, other: &impl Columns<'a>, column: &Column) -> bool {
-        column.kind.same(self.get(column), other.get(column))
-    }
-}
-
-impl<'a> Columns<'a> for Cells<'a> {
-    #[inline]
-    fn get(&self, column: &Column) -> Value<'a> {
-        self.value(column.index)
-    }
-}
+use crate::pg::sys::zone::TimeZone;
 
 pub struct Guard {
     pub settings: Settings,
@@ -70,104 +40,40 @@ pub struct Guard {
     pub local: Vec<Column>,
     /// Columns in which a NULL may break a constraint.
     pub required: Vec<Column>,
+    /// The columns that a verdict reads, and each one's place among them by its own.
+    pub judged: Vec<Column>,
+    pub judged_places: Vec<usize>,
+    /// Set if messages are patches.
+    pub patches: Option<Patches>,
     pub index: Rc<Index>,
     /// The text of a batch's statement, once `batch` has built it.
     pub(super) upsert: OnceCell<String>,
-    pub(super) horizons: RefCell<Horizons>,
+    horizons: Horizons,
+    constraints: OnceCell<Rc<Constraints>>,
+    /// The count of invalidations when its triggers were last found to be enabled.
+    pub(super) enabled_at: Cell<Option<u64>>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
     pub(super) target: Cell<Option<Oid>>,
 }
 
-impl Column {
-    pub fn at(table: &Table, index: usize) -> Self {
-        let (name, not_null) = (table.shape().name(index).to_owned(), table.traits(index).not_null);
-        Self { index, name, kind: Type::of(table.shape(), index), not_null }
-    }
-
-    pub fn find(table: &Table, name: &str, role: &str) -> Result<Self> {
-        table.shape().find(name).map(|index| Self::at(table, index)).ok_or_else(|| {
-            let hint = match role {
-                "tombstone" => "Add \"tombstoned boolean not null default false\", name another column, or pass tombstone => '' to let DELETE really delete.".to_owned(),
-                _ => format!("Name one of the table's columns in the {role} argument."),
-            };
-            Kind::UndefinedColumn.error(format!("column \"{name}\" of table \"{}\" does not exist", table.name())).hint(hint)
-        })
-    }
-
-    /// A boolean that rows may bring though the table has no such column. It has no place in a row.
-    pub fn flag(name: &str) -> Self {
-        Self { index: usize::MAX, name: name.to_owned(), kind: Type::bare(bool::type_oid()), not_null: false }
-    }
-
-    /// The same column, taking any value of its domain's base type.
-    pub fn without_domain(&self) -> Self {
-        Self { kind: self.kind.without_domain(), ..self.clone() }
-    }
-
-    pub fn sql_name(&self) -> String {
-        quote_identifier(&self.name)
-    }
-
-    /// Refuses a column whose type or kind does not suit its role.
-    fn check(&self, table: &Table, role: &str) -> Result<()> {
-        use Family::{Bool, Integer, Lsn, Numeric, Timestamp, Timestamptz};
-        let (family, traits) = (self.kind.family(), table.traits(self.index));
-        let refuse = |kind: Kind, what: &str, hint: &str| {
-            Err(kind.error(format!("{role} column \"{}\" {what}", self.name)).hint(hint))
-        };
-        let (suits, hint) = match role {
-            "fields" => (true, ""),
-            "key" | "source_column" => (
-                self.kind.has_one_spelling(),
-                "Equal values must be spelled alike: use an integer, numeric, uuid, date, enum, or text with a deterministic collation.",
-            ),
-            _ if family == Timestamp => {
-                (false, "Its meaning would change with the connection's time zone. Use timestamptz.")
-            }
-            "version" | "epoch" => (
-                matches!(family, Integer | Numeric | Timestamptz | Lsn),
-                "Use an integer, numeric, timestamptz or pg_lsn column.",
-            ),
-            "tombstone" => (family == Bool && !self.kind.is_domain(), "Use a boolean column."),
-            _ => (family == Timestamptz && !self.kind.is_domain(), "Use a timestamptz column."),
-        };
-        if !suits {
-            refuse(Kind::DatatypeMismatch, &format!("cannot be of type {}", self.kind.name()), hint)
-        } else if traits.generated {
-            refuse(
-                Kind::InvalidTableDefinition,
-                "cannot be generated",
-                "It is computed after the guard has decided. Name the columns that it is made from.",
-            )
-        } else if role == "key" && !traits.not_null {
-            refuse(
-                Kind::InvalidTableDefinition,
-                "must be NOT NULL",
-                "Two rows with a null key would never meet. Set it NOT NULL.",
-            )
-        } else {
-            Ok(())
-        }
-    }
-}
-
 impl Guard {
     pub fn resolve(table: &Table, settings: Settings) -> Result<Self> {
+        let zone = settings.time_zone.as_deref().map(TimeZone::named).transpose()?;
         for (role, name) in settings.columns() {
-            let column = Column::find(table, name, role)?;
+            let column = Column::find(table, name, role)?.in_zone(zone);
             if let Some(was) = settings.types.get(name).filter(|&was| *was != column.kind.name()) {
                 return Err(Kind::DatatypeMismatch
                     .error(format!("column \"{name}\" was {was} and is now {}", column.kind.name())));
             }
             column.check(table, role)?;
         }
-        if let Some(name) = settings.absent.iter().find(|name| table.shape().find(name).is_some()) {
+        if let Some(name) = settings.lacked.iter().find(|name| table.shape().find(name).is_some()) {
             return Err(Kind::InvalidTableDefinition.error(format!("column \"{name}\" was added since")));
         }
-        let find = |name: &String| Column::find(table, name, "fields");
+        let find = |name: &String| Column::find(table, name, "fields").map(|column| column.in_zone(zone));
         let find_all = |names: &[String]| names.iter().map(find).collect::<Result<Vec<_>>>();
         let optional = |name: &Option<String>| name.as_ref().map(find).transpose();
-        let all: Vec<Column> = table.shape().columns().map(|index| Column::at(table, index)).collect();
+        let all: Vec<Column> = table.shape().columns().map(|index| Column::at(table, index).in_zone(zone)).collect();
 
         let mut classes = Vec::new();
         for (class, names) in &settings.fields {
@@ -197,20 +103,29 @@ impl Guard {
         let candidates = values.iter().map(|column| (column, true)).chain(local.iter().map(|column| (column, false)));
         let required = candidates.filter(required).map(|(column, _)| column.clone()).collect();
 
+        let valid_until = optional(&settings.valid_until)?;
+        let patches = optional(&(settings.absent == Absent::Keep).then(|| CLASS_VERSIONS.to_owned()))?
+            .map(|column| Patches::new(column, &classes, values.iter().chain(&valid_until).cloned().collect()));
+
         let key = find_all(&settings.key)?;
         let on_key = |index: &Rc<Index>| {
             index.columns().len() == key.len() && key.iter().all(|column| index.columns().contains(&column.index))
         };
-        Ok(Self {
+        let mut guard = Self {
+            judged: Vec::new(),
+            judged_places: Vec::new(),
             index: table.unique_indexes().into_iter().find(on_key).ok_or_else(|| no_unique_key(table))?,
             version: find(&settings.version)?,
             epoch: optional(&settings.epoch)?,
             observed_at: find(&settings.observed_at)?,
             source_as_of: optional(&settings.source_as_of)?,
-            valid_until: optional(&settings.valid_until)?,
+            valid_until,
+            patches,
             tombstone: optional(&settings.tombstone)?,
             upsert: OnceCell::new(),
-            horizons: RefCell::default(),
+            horizons: Horizons::default(),
+            constraints: OnceCell::new(),
+            enabled_at: Cell::new(None),
             target: Cell::new(None),
             settings,
             key,
@@ -219,11 +134,40 @@ impl Guard {
             values,
             local,
             required,
-        })
+        };
+        let times = [&guard.source_as_of, &guard.valid_until, &guard.tombstone, &guard.source].into_iter().flatten();
+        let mut judged: Vec<Column> = guard.key.iter().chain([&guard.observed_at]).chain(times).cloned().collect();
+        judged.extend(guard.patches.as_ref().map(|patches| patches.column.clone()));
+        // By name, so that a table and its partitions agree.
+        judged.sort_by(|left, right| left.name.cmp(&right.name));
+        judged.dedup_by_key(|column| column.index);
+        let place = |index| judged.iter().position(|column| column.index == index).unwrap_or(usize::MAX);
+        (guard.judged_places, guard.judged) = ((0..table.shape().len()).map(place).collect(), judged);
+        Ok(guard)
     }
 
     pub fn id(&self) -> i64 {
         self.settings.id
+    }
+
+    /// The `as_of` of a source's last snapshot.
+    pub fn horizon(&self, source: &str) -> Result<Option<Timestamp>> {
+        self.horizons.get(self.id(), source)
+    }
+
+    /// `table` is the one that this guard was resolved against.
+    pub fn constraints(&self, table: Oid) -> Result<Rc<Constraints>> {
+        if let Some(known) = self.constraints.get() {
+            return Ok(known.clone());
+        }
+        let written = self.key.iter().chain(self.written()).map(|column| column.name.clone()).collect();
+        let found = Rc::new(Constraints::of(table, self.settings.key.clone(), written)?);
+        Ok(self.constraints.get_or_init(|| found).clone())
+    }
+
+    /// The columns that stand for a row in a dispute of its presence.
+    pub fn whole_row(&self) -> Vec<&Column> {
+        if self.values.is_empty() { vec![&self.version] } else { self.values.iter().collect() }
     }
 
     /// The names of each class's columns.
@@ -282,7 +226,7 @@ impl Guard {
 
     #[inline]
     pub fn is_live<'a>(&self, row: &impl Columns<'a>) -> Result<bool> {
-        self.tombstone.as_ref().map_or(Ok(true), |column| Ok(row.get(column).get::<Option<bool>>()? != Some(true)))
+        self.tombstone.as_ref().map_or(Ok(true), |column| column.says_live(row.get(column)))
     }
 
     #[inline]
@@ -293,10 +237,22 @@ impl Guard {
         })
     }
 
+    /// The dates of one field class. They are the row's own, unless messages are patches.
+    #[inline]
+    pub fn class_dates<'a>(&self, row: &impl Columns<'a>, class: usize) -> Result<Dates> {
+        let own = self.dates(row)?;
+        self.patches.as_ref().map_or(Ok(own), |patches| patches.class_dates(row, class, own))
+    }
+
+    /// The epoch and the version, as `class_versions` has them.
+    pub fn comparable_version<'a>(&self, row: &impl Columns<'a>) -> Result<String> {
+        version_of(self.ordering_columns(), |column| row.get(column))
+    }
+
     /// The row's source as text; empty if it has none.
     #[inline]
     pub fn source_of<'a>(&self, row: &impl Columns<'a>) -> Result<Cow<'a, str>> {
-        self.source.as_ref().map_or(Ok(Cow::Borrowed("")), |column| source_text(column, row.get(column)))
+        self.source.as_ref().map_or(Ok(Cow::Borrowed("")), |column| column.source_text(row.get(column)))
     }
 
     pub fn version_text<'a>(&self, row: &impl Columns<'a>) -> Result<Option<String>> {
@@ -304,13 +260,18 @@ impl Guard {
     }
 
     /// The key as users see it: `{"column": value}`.
-    pub fn key_json<'m, 'a>(&self, memory: Memory<'m>, row: &impl Columns<'a>) -> Result<Json<'m>> {
-        let member = |column| Ok((name_of(column), column.kind.key_json(memory, row.get(column))?));
+    pub fn key_json<'g, 'm, 'a>(&'g self, memory: Memory<'m>, row: &impl Columns<'a>) -> Result<Json<'m>> {
+        let member = |column: &'g Column| Ok((column.name.as_str(), column.kind.key_json(memory, row.get(column))?));
         Ok(Json::object(memory, self.key.iter().map(member).collect::<Result<Vec<_>>>()?))
     }
 
-    /// The key's one spelling, which does not depend on column names: a JSON array. It is a stored format.
+    /// What the key is filed under in the extension's own tables.
     pub fn key_text<'a>(&self, row: &impl Columns<'a>) -> Result<String> {
+        self.full_key_text(row).map(|text| key::digest(&text).unwrap_or(text))
+    }
+
+    /// The key's one spelling, which does not depend on column names: a JSON array. It is a stored format.
+    pub fn full_key_text<'a>(&self, row: &impl Columns<'a>) -> Result<String> {
         memory::with_current(|memory| {
             let mut text = String::with_capacity(64);
             for column in &self.key {
@@ -328,33 +289,6 @@ impl Guard {
             Ok(text + "]")
         })
     }
-}
-
-fn name_of(column: &Column) -> &str {
-    &column.name
-}
-
-/// `{"column": value}` for these columns of a row.
-pub fn object_of<'m, 'a, 'c>(
-    memory: Memory<'m>,
-    row: &impl Columns<'a>,
-    columns: impl IntoIterator<Item = &'c Column>,
-) -> Result<Json<'m>> {
-    let member = |column: &'c Column| Ok((name_of(column), column.kind.json(memory, row.get(column))?));
-    Ok(Json::object(memory, columns.into_iter().map(member).collect::<Result<Vec<_>>>()?))
-}
-
-/// A value of the source column as text; empty for NULL.
-#[inline]
-pub fn source_text<'a>(column: &Column, value: Value<'a>) -> Result<Cow<'a, str>> {
-    Ok(match column.kind.family() {
-        Family::Integer => Cow::Owned(column.kind.portable_text(value)?.unwrap_or_default()),
-        Family::Text => Cow::Borrowed(value.get::<Option<&str>>()?.unwrap_or_default()),
-        _ => memory::with_current(|memory| {
-            Result::<_>::Ok(column.kind.key_json(memory, value)?.unquoted().unwrap_or_default().into_owned())
-        })?
-        .into(),
-    })
 }
 
 pub fn no_unique_key(table: &Table) -> Error {

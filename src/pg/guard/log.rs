@@ -1,12 +1,14 @@
 //! The record of each write: its count, its change-log entries, or its rejection.
 
+use super::column::{Column, Columns, object_of};
+use super::deletion::Deletion;
 use super::intent::Intent;
-use super::layout::{Column, Columns, object_of};
-use super::pending::{self, Counts, Pending};
+use super::pending::{self, Counts, DeletionEntry, Pending};
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
-use crate::pg::sys::cells::Cells;
+use crate::model::time::Timestamp;
+use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Memory};
 
@@ -40,39 +42,99 @@ impl Writer {
         stored_version: impl FnOnce() -> Result<Option<String>>,
     ) -> Result<()> {
         if matches!(outcome, Outcome::Conflict | Outcome::Future) {
-            let (guard, source) = (&self.guard, self.guard.source_of(write)?);
-            memory::with_current(|memory| -> Result<()> {
-                let (key, payload) = (
-                    guard.key_json(memory, write)?,
-                    object_of(memory, write, guard.key.iter().chain(guard.written()))?,
-                );
-                let (version, stored_version) = (guard.version_text(write)?.unwrap_or_default(), stored_version()?);
-                self.note(|pending| {
-                    pending.rejections.push(&[
-                        ("guard_id", &guard.id()),
-                        ("at", &self.now()),
-                        ("outcome", &outcome.name()),
-                        ("source", &or_null(&source)),
-                        ("key", &key),
-                        ("version", &version),
-                        ("stored_version", &stored_version),
-                        ("payload", &payload),
-                    ])
-                });
-                Ok(())
-            })?;
+            self.reject(outcome, write, stored_version()?)?;
         }
         self.count(write, |counts| counts.outcomes.add(outcome))
     }
 
+    /// Keeps a write that lost, for `rejected_writes`.
+    pub fn reject<'a>(&self, outcome: Outcome, write: &impl Columns<'a>, stored_version: Option<String>) -> Result<()> {
+        let (guard, source) = (&self.guard, self.guard.source_of(write)?);
+        let version = guard.version_text(write)?.unwrap_or_default();
+        memory::with_current(|memory| {
+            let key = guard.key_json(memory, write)?;
+            let payload = object_of(memory, write, guard.key.iter().chain(guard.written()))?;
+            self.note(|pending| {
+                pending.rejections.push(&[
+                    ("guard_id", &guard.id()),
+                    ("at", &self.now()),
+                    ("outcome", &outcome.name()),
+                    ("source", &or_null(&source)),
+                    ("key", &key),
+                    ("version", &version),
+                    ("stored_version", &stored_version),
+                    ("payload", &payload),
+                    ("logged_at", &self.logged_at()),
+                ])
+            });
+            Ok(())
+        })
+    }
+
+    /// Logs a DELETE that carried no version, and keeps what it takes to undo it.
+    pub fn log_deletion<'a>(&self, old: &impl Columns<'a>, tombstone: &impl Columns<'a>) -> Result<()> {
+        let guard = &self.guard;
+        let entry = DeletionEntry {
+            key: guard.key_text(old)?,
+            date: guard.dates(tombstone)?.stored(),
+            dates: guard.dates(old)?,
+            valid_until: old.time(guard.valid_until.as_ref())?,
+            changes: 0..0,
+        };
+        let logged = if guard.settings.log_changes { guard.classes.len() } else { 0 };
+        pending::together(|| {
+            self.log_applied(Outcome::Deleted, Some(old), tombstone)?;
+            self.note(|pending| pending.add_deletion(entry, logged));
+            Ok(())
+        })
+    }
+
+    /// Takes such a DELETE out of the log and the counts.
+    pub fn unlog_deletion<'a>(&self, row: &impl Columns<'a>, key: String) -> Result<()> {
+        self.note(|pending| pending.ended_deletions.push((key, true)));
+        self.count(row, |counts| {
+            counts.outcomes.take_back(Outcome::Deleted);
+            counts.changed -= 1;
+        })
+    }
+
+    /// Forgets that a key's tombstone came from such a DELETE.
+    pub fn forget_deletion<'a>(&self, row: &impl Columns<'a>) -> Result<()> {
+        if self.guard.tombstone.is_some() && self.any_deletion.get_or_ask(|| Deletion::any(self.guard.id()))? {
+            let key = self.guard.key_text(row)?;
+            self.note(|pending| pending.ended_deletions.push((key, false)));
+        }
+        Ok(())
+    }
+
+    /// Under row-level security, notes that a key may be changing hands: its row goes, or a column that policies read
+    /// changes. Whoever sees the row from now on is not shown what was logged of it until now.
+    #[inline]
+    pub fn note_handover<'a>(&self, old: &impl Columns<'a>, new: Option<&impl Columns<'a>>) -> Result<()> {
+        let (guard, Some(read)) = (&self.guard, &self.constraints.policy_columns) else { return Ok(()) };
+        let columns = || guard.values.iter().chain(&guard.local).filter(|column| read.contains(&column.name));
+        if new.is_none_or(|new| columns().any(|column| !old.same(new, column))) {
+            let handover = (guard.key_text(old)?, wall_time());
+            self.note(|pending| pending.handovers.push(handover));
+        }
+        Ok(())
+    }
+
+    /// The time to compare an entry with its key's last handover. Only a table under row-level security needs one.
+    fn logged_at(&self) -> Option<Timestamp> {
+        self.constraints.policy_columns.as_ref().map(|_| wall_time())
+    }
+
     /// Counts an applied write, and logs each field class that it moved. `old` is the row, if there was one.
     #[inline]
-    pub fn log_applied<'a>(&self, outcome: Outcome, old: Option<&Cells<'a>>, new: &impl Columns<'a>) -> Result<()> {
+    pub fn log_applied<'a>(
+        &self,
+        outcome: Outcome,
+        old: Option<&impl Columns<'a>>,
+        new: &impl Columns<'a>,
+    ) -> Result<()> {
         let guard = &self.guard;
-        let live_old = match old {
-            Some(old) if guard.is_live(old)? => Some(old),
-            _ => None,
-        };
+        let live_old = self.if_live(old)?;
         let live = outcome != Outcome::Deleted;
         let changed = live_old.map_or(live, |old| !live || !guard.same_values(old, new));
         let dates = guard.dates(new)?;
@@ -88,7 +150,7 @@ impl Writer {
             counts.lag += lag.map_or(0.0, |lag| lag.as_seconds().max(0.0));
         })?;
         if changed && guard.settings.log_changes {
-            memory::with_current(|memory| self.log_change(memory, outcome, old, live_old, new))?;
+            memory::with_current(|memory| self.log_change(memory, outcome, old, new))?;
         }
         Ok(())
     }
@@ -98,17 +160,20 @@ impl Writer {
         &self,
         memory: Memory<'_>,
         outcome: Outcome,
-        old: Option<&Cells<'a>>,
-        live_old: Option<&Cells<'a>>,
+        old: Option<&impl Columns<'a>>,
         new: &impl Columns<'a>,
     ) -> Result<()> {
         let guard = &self.guard;
         let (dates, live) = (guard.dates(new)?, outcome != Outcome::Deleted);
-        let previous_as_of = old.map(|old| guard.dates(old)).transpose()?.and_then(|dates| dates.as_of());
+        let (live_old, logged_at) = (self.if_live(old)?, self.logged_at());
         let source = guard.source_of(new)?;
         let (source, key) = (or_null(&source), guard.key_json(memory, new)?);
         let version = guard.version_text(new)?.unwrap_or_default();
-        let add = |class: Option<&str>, old_value: Option<Json<'_>>, new_value: Option<Json<'_>>| {
+        let add = |outcome: Outcome,
+                   class: Option<&str>,
+                   previous_as_of: Option<Timestamp>,
+                   values: [Option<Json<'_>>; 2]| {
+            let [old_value, new_value] = values;
             self.note(|pending| {
                 pending.changes.push(&[
                     ("guard_id", &guard.id()),
@@ -123,21 +188,42 @@ impl Writer {
                     ("old_value", &old_value),
                     ("new_value", &new_value),
                     ("version", &version),
+                    ("logged_at", &logged_at),
                 ])
             });
         };
         if outcome == Outcome::Inserted {
-            add(None, None, None);
+            add(outcome, None, None, [None, None]);
             return Ok(());
         }
         let moved = |columns: &[Column]| {
             live_old.is_none_or(|old| !live || !columns.iter().all(|column| old.same(new, column)))
         };
-        for (class, columns) in guard.classes.iter().filter(|(_, columns)| moved(columns)) {
+        for (number, (class, columns)) in guard.classes.iter().enumerate().filter(|(_, (_, columns))| moved(columns)) {
+            let known = match live_old {
+                Some(old) => Some(guard.class_dates(old, number)?),
+                None => old.map(|old| guard.dates(old)).transpose()?,
+            };
+            let previous_as_of = known.and_then(|dates| dates.as_of());
+            // The first patch of a class is its first sighting.
+            if guard.patches.is_some() && outcome == Outcome::Updated && previous_as_of.is_none() {
+                add(Outcome::Inserted, Some(class), None, [None, None]);
+                continue;
+            }
             let old_value = live_old.map(|old| object_of(memory, old, columns)).transpose()?;
-            add(Some(class), old_value, live.then(|| object_of(memory, new, columns)).transpose()?);
+            add(
+                outcome,
+                Some(class),
+                previous_as_of,
+                [old_value, live.then(|| object_of(memory, new, columns)).transpose()?],
+            );
         }
         Ok(())
+    }
+
+    #[inline]
+    fn if_live<'a, 'r, Row: Columns<'a>>(&self, row: Option<&'r Row>) -> Result<Option<&'r Row>> {
+        row.map_or(Ok(None), |row| Ok(self.guard.is_live(row)?.then_some(row)))
     }
 }
 

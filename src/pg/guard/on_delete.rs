@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
-use super::beside::{self, Rowless, concurrent_write};
 use super::cascade;
+use super::column::Column;
+use super::current::{self, concurrent_write};
 use super::draft::Draft;
 use super::intent::{self, Intent};
-use super::layout::{Column, Guard};
+use super::layout::Guard;
+use super::rowless::Rowless;
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
@@ -40,7 +42,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         // Swallowing a CASCADE would leave orphans.
     } else if let Some(tombstone) = &guard.tombstone {
         if guard.is_live(&row)? {
-            update_row(guard, trigger, &[(tombstone, true.into())], true)?;
+            update_row(guard, trigger, &[(tombstone, tombstone.presence(Some(writer.now())))], true)?;
         }
         return Ok(Reply::SKIP);
     } else {
@@ -48,6 +50,11 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         gone.set_dates(guard, Dates { observed_at: Some(writer.now()), source_as_of: None });
         writer.log_applied(Outcome::Deleted, Some(&row), &gone)?;
     }
+    if !purge || writer.repair.is_some() {
+        writer.forget_deletion(&row)?;
+    }
+    writer.dispute(&row, &[], |_| true)?;
+    writer.note_handover(&row, None::<&Cells<'_>>)?;
     Ok(trigger.proceed(&[]))
 }
 
@@ -56,8 +63,9 @@ pub fn deliver(guard: &Guard, trigger: &Trigger<'_>, rowless: &Rowless) -> Resul
     let version =
         guard.ordering_columns().map(|column| (column, rowless.value(trigger.call().memory(), guard, column)));
     let observed_at = Some(&guard.observed_at).filter(|_| !guard.version_is_observed_at());
-    let dates = observed_at.into_iter().chain(&guard.source_as_of).map(|column| (column, rowless.as_of.into()));
-    let tombstone = guard.tombstone.iter().map(|column| (column, true.into()));
+    let dates =
+        observed_at.into_iter().chain(&guard.source_as_of).map(|column| (column, column.value_at(Some(rowless.as_of))));
+    let tombstone = guard.tombstone.iter().map(|column| (column, column.presence(Some(rowless.as_of))));
     let changes: Vec<_> = version.chain(dates).chain(tombstone).collect();
     update_row(guard, trigger, &changes, false)
 }
@@ -83,7 +91,7 @@ fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'
 /// When a tombstone died. Each snapshot that lacks it stamps it anew, so its own date may not say.
 fn dead_since(guard: &Guard, row: &Cells<'_>) -> Result<Timestamp> {
     let date = guard.dates(row)?.stored();
-    let stamp = beside::find("stamp", &[&guard.id(), &guard.key_text(row)?], |row| {
+    let stamp = current::find("stamp", &[&guard.id(), &guard.key_text(row)?], |row| {
         Ok((row.get("dead_since")?, row.get::<Timestamp>("stamped")?))
     })?;
     Ok(stamp.filter(|&(_, stamped)| stamped == date).map_or(date, |(since, _)| since))

@@ -1,34 +1,44 @@
 //! A row offered for insertion. If its key has a row, ON CONFLICT takes it to `on_update`; the rest is decided here.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::beside::{Rowless, concurrent_write};
+use super::arrival::{Arrival, Bookkeeping};
+use super::class_versions::version_of;
+use super::column::{Column, Columns};
+use super::current::concurrent_write;
+use super::deletion::Deletion;
 use super::draft::Draft;
 use super::intent::{self, Action, Intent};
-use super::layout::{Column, Columns, Guard};
-use super::on_delete;
-use super::writer::Writer;
+use super::layout::Guard;
+use super::meeting::violation;
+use super::rowless::Rowless;
+use super::writer::{Offer, Writer};
+use super::{on_delete, patch, replace};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::decide::{Decision, Write};
+use crate::model::guard::decide::{Decision, Doubt, Origin, Write};
 use crate::model::guard::outcome::Outcome;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction;
 use crate::pg::sys::trigger::{Reply, Trigger};
 
 thread_local! {
-    /// The places of row-less tombstones that `before` found a row to beat, and `after` has yet to remove.
-    static BEATEN: RefCell<HashSet<u64>> = RefCell::default();
+    /// The places of row-less tombstones that `before` let a row take over, and how; `after` has yet to remove them.
+    static MET: RefCell<HashMap<u64, Decision>> = RefCell::default();
 }
 
 #[inline]
-pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
+pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
     let guard = &*writer.guard;
     let mut draft = Draft::new(trigger.row());
+    if let Some(item) = writer.item() {
+        item.seen.set(true);
+    }
     let unguarded =
         writer.repair.is_some() && writer.batch().is_none() || matches!(writer.intent.as_deref(), Some(Intent::Trial));
     // A null key is for the table's own constraint to refuse.
@@ -38,46 +48,97 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     if writer.action() != Action::Write {
         return meet_stored_row(writer, trigger, draft);
     }
-    writer.clamped.set(None);
-    writer.buried.set(None);
-    let arrival = writer.arrival(&mut draft, |_| true)?;
-    if arrival.future {
-        let stored = stored_row(guard, trigger, &draft)?.filter(|_| !is_under_policies(writer, trigger));
-        return drop_write(
-            writer,
-            trigger,
-            &draft,
-            Outcome::Future,
-            stored.map(|row| guard.version_text(&row)).transpose()?.flatten(),
-        );
+    if let Some(reply) = meet_tombstone(writer, trigger)? {
+        return Ok(reply);
     }
-    // A delete brings few columns, and a batch brings no local ones. Constraints are checked before the conflict.
-    let incomplete = |column: &Column| {
-        draft.get(column).is_null()
-            && (!arrival.write.live || guard.local.iter().any(|local| local.index == column.index))
+    let said = Bookkeeping { live: guard.is_live(&draft)?, dates: guard.dates(&draft)?, observed: true };
+    let valid_until = draft.time(guard.valid_until.as_ref())?;
+    let arrival = writer.arrival(&mut draft, said, None)?;
+    let offer = Offer { arrival, valid_until, buried: false };
+    if writer.is_upsert() || writer.plan.is_none() {
+        writer.offer.set(Some(offer));
+        writer.offered_row.borrow_mut().keep(trigger);
+    }
+    if arrival.future {
+        return drop_future(writer, trigger, &draft);
+    }
+    require_absent_columns(writer, trigger, &draft)?;
+    // A delete or a patch brings few columns, and a batch no local ones. Constraints are checked before the conflict.
+    let is_partial = !arrival.write.live || guard.patches.is_some();
+    let lacks = |column: &Column| {
+        draft.get(column).is_null() && (is_partial || guard.local.iter().any(|local| local.is(column)))
     };
-    let incomplete = (!arrival.write.live || writer.batch().is_some()) && guard.required.iter().any(incomplete);
+    let incomplete = (is_partial || writer.batch().is_some()) && guard.required.iter().any(lacks);
     loop {
         let rowless = find_rowless(writer, &draft)?;
-        let decision = writer.decide(
-            arrival.write,
-            &draft,
-            rowless.as_ref().map(|rowless| rowless.against(guard, &draft)),
-            || false,
-        )?;
+        let stored = rowless.as_ref().map(|rowless| rowless.against(guard, &draft)).transpose()?;
+        let decision = writer.decide(arrival.write, &draft, stored, || false)?;
         if rowless.is_none() && decision.bury.is_none() && !incomplete {
+            patch::first(writer, trigger, &mut draft, arrival, None)?;
             writer.report(decision.outcome, false, || guard.version_text(&draft))?;
             return Ok(draft.proceed(trigger));
         }
-        let unseen = Unseen { decision, rowless, incomplete };
+        let unseen = Unseen { offer, decision, rowless, incomplete };
         if let Some(reply) = unseen.settle(writer, trigger, &mut draft)? {
             return Ok(reply);
         }
     }
 }
 
+/// Takes a row whose key has a tombstone in the table, unless ON CONFLICT will bring it to `on_update`.
+///
+/// The usual WHERE clause of an upsert would keep from it a put of the version that an unversioned DELETE took.
+#[inline]
+fn meet_tombstone<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Option<Reply<'t>>> {
+    let (guard, table, row) = (&*writer.guard, trigger.table(), trigger.row());
+    let is_upsert = writer.is_upsert() || writer.met_conflict.get();
+    let is_filtered = writer.plan.as_ref().is_some_and(|plan| plan.filtered);
+    if guard.tombstone.is_none()
+        || is_upsert && !(is_filtered && writer.any_deletion.get_or_ask(|| Deletion::any(guard.id()))?)
+    {
+        return Ok(None);
+    }
+    let mut last_place = None;
+    while let Some(found) = stored_tuple(guard, trigger, &row)? {
+        let stored = Cells::from(found);
+        let is_unversioned = || Deletion::find(guard.id(), &guard.key_text(&row)?, guard.dates(&stored)?.stored());
+        if guard.is_live(&stored)? || is_upsert && is_unversioned()?.is_none() {
+            break;
+        }
+        if replace::lock(table, found) {
+            writer.offer.set(None);
+            return replace::before(writer, trigger, found);
+        }
+        if last_place.replace(found.tid()) == Some(found.tid()) {
+            return Err(concurrent_write(&guard.key_text(&row)?));
+        }
+    }
+    Ok(None)
+}
+
+/// Under `absent => 'error'`, a batch's row may lack a feed column only if that changes nothing.
+#[inline]
+fn require_absent_columns<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<()> {
+    let Some(item) = writer.item().filter(|item| !item.absent.is_empty()) else { return Ok(()) };
+    let (guard, mut stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
+    if stored.as_ref().map(|row| guard.is_live(row)).transpose()? == Some(false) {
+        stored = None;
+    }
+    let would_lose = |column: &&Column| match stored {
+        Some(stored) => !stored.same(draft, column),
+        None => draft.get(column).is_null(),
+    };
+    guard.values.iter().filter(|column| item.absent.contains(&column.index)).find(would_lose).map_or(Ok(()), |column| {
+        Err(Kind::NullValue.error(format!("column \"{}\" is missing", column.name)).hint(
+            "Check its name, and send null if it has no value. If the source leaves out zeros and nulls, guard the table \
+             with absent => 'default'; if it sends only what changed, with absent => 'keep'.",
+        ))
+    })
+}
+
 /// A write that needs more than a plain insert, if its key has no row.
 struct Unseen {
+    offer: Offer,
     decision: Decision,
     rowless: Option<Rowless>,
     incomplete: bool,
@@ -93,22 +154,10 @@ impl Unseen {
     ) -> Result<Option<Reply<'t>>> {
         let (guard, outcome) = (&*writer.guard, self.decision.outcome);
         if let Some(stored) = stored_row(guard, trigger, draft)? {
-            let wanted = |column: &&Column| self.incomplete && draft.get(column).is_null();
-            let live = guard.is_live(draft)?;
-            let feed = guard.values.iter().filter(|_| !live);
-            let mut missing: Vec<&Column> = guard.local.iter().chain(feed).filter(wanted).collect();
-            // A constraint's error prints each column that the statement names. A batch names none that it cannot read.
-            if writer.batch().is_none() && !missing.is_empty() {
-                let target = Table::open(writer.target)?;
-                missing.retain(|column| target.may_select(&column.name) || trigger.table().may_select(&column.name));
-            }
-            draft.copy(&stored, missing);
-            writer.report(outcome, false, || guard.version_text(draft))?;
-            return Ok(Some(draft.proceed(trigger)));
+            return self.borrow_from(&stored, writer, trigger, draft).map(Some);
         }
-        let version = || self.rowless.as_ref().map(|rowless| rowless.version.clone());
         if !outcome.is_applied() && outcome != Outcome::Confirmed {
-            return drop_write(writer, trigger, draft, outcome, version()).map(Some);
+            return self.drop_write(writer, trigger, draft).map(Some);
         }
         if self.decision.bury.is_some() && guard.tombstone.is_none() {
             return drop_write(writer, trigger, draft, Outcome::Stale, None).map(Some);
@@ -117,26 +166,88 @@ impl Unseen {
         if let Some(date) = self.decision.bury {
             row.bury(guard, date)?;
         }
-        if guard.is_live(&row)? || self.rowless.is_none() && (!self.incomplete || needs_row(guard, trigger, &row)?) {
-            if self.decision.bury.is_some() {
-                writer.buried.set(Some(guard.key_text(&row)?));
-            }
-            BEATEN.with_borrow_mut(|beaten| beaten.extend(self.rowless.as_ref().map(|rowless| rowless.place)));
-            writer.report(outcome, false, || guard.version_text(&row))?;
-            return Ok(Some(row.proceed(trigger)));
+        // A client that waits for the row gets it, or the error of the constraint that rules it out.
+        if guard.is_live(&row)?
+            || writer.returns()
+            || self.rowless.is_none() && (!self.incomplete || needs_row(guard, trigger, &row)?)
+        {
+            return self.insert(writer, trigger, row, self.offer.arrival).map(Some);
         }
         ask_policies(writer, trigger, &row)?;
         if !Rowless::store(guard, &row, self.rowless.as_ref())? {
             return Ok(None);
         }
-        writer.any_rowless.set(Some(true));
+        writer.any_rowless.affirm();
         if stored_row(guard, trigger, &row)?.is_some() {
-            return Rowless::remove(guard, &guard.key_text(&row)?).map(|()| None);
+            return Rowless::find(guard, &row, |_| false)?.map_or(Ok(()), |own| own.remove(guard)).map(|()| None);
         }
         writer.log_repair(&row, "insert")?;
         writer.count(&row, |counts| counts.outcomes.add(outcome))?;
         writer.report(outcome, false, || guard.version_text(&row))?;
         Ok(Some(Reply::SKIP))
+    }
+
+    /// The key has a row after all. What the write lacks is taken from it, to get past the constraints to the conflict.
+    fn borrow_from<'a, 't>(
+        &self,
+        stored: &Cells<'a>,
+        writer: &Writer,
+        trigger: &'a Trigger<'t>,
+        draft: &mut Draft<'a>,
+    ) -> Result<Reply<'t>> {
+        let (guard, live) = (&*writer.guard, self.offer.arrival.write.live);
+        let left_out = |column: &&Column| !live || guard.patches.is_some() && !writer.brings(trigger, draft, column);
+        let lacking = guard.local.iter().chain(guard.values.iter().filter(left_out));
+        let mut missing: Vec<&Column> =
+            lacking.filter(|column| self.incomplete && draft.get(column).is_null()).collect();
+        // A constraint's error prints each column that the statement names. A batch names none that it cannot read.
+        if writer.batch().is_none() && !missing.is_empty() {
+            let target = Table::open(writer.target)?;
+            missing.retain(|column| target.may_select(&column.name) || trigger.table().may_select(&column.name));
+        }
+        patch::first(writer, trigger, draft, self.offer.arrival, None)?;
+        draft.copy(stored, missing);
+        writer.report(self.decision.outcome, false, || guard.version_text(draft))?;
+        Ok(draft.proceed(trigger))
+    }
+
+    /// Lets a row in, in the place of any row-less tombstone.
+    fn insert<'a, 't>(
+        &self,
+        writer: &Writer,
+        trigger: &'a Trigger<'t>,
+        mut row: Draft<'a>,
+        arrival: Arrival,
+    ) -> Result<Reply<'t>> {
+        let guard = &*writer.guard;
+        writer.offer.set(writer.offer.get().map(|offer| Offer { buried: self.decision.bury.is_some(), ..offer }));
+        let mut deleted = None;
+        if let Some(rowless) = &self.rowless {
+            MET.with_borrow_mut(|met| met.insert(rowless.place, self.decision));
+            deleted = Some(version_of(guard.ordering_columns(), |column| {
+                rowless.value(trigger.call().memory(), guard, column)
+            })?);
+        }
+        patch::first(writer, trigger, &mut row, arrival, deleted.as_deref())?;
+        writer.report(self.decision.outcome, false, || guard.version_text(&row))?;
+        Ok(row.proceed(trigger))
+    }
+
+    /// The write lost to a row-less tombstone. If the client waits for a row, the tombstone gets one.
+    fn drop_write<'a, 't>(&self, writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
+        let (guard, outcome) = (&*writer.guard, self.decision.outcome);
+        let version = self.rowless.as_ref().map(|rowless| rowless.version.clone());
+        let Some(rowless) = self.rowless.as_ref().filter(|_| writer.returns()) else {
+            return drop_write(writer, trigger, draft, outcome, version);
+        };
+        writer.log_unapplied(outcome, draft, || Ok(version))?;
+        let (mut row, mut arrival) = (draft.clone(), self.offer.arrival);
+        for column in guard.ordering_columns() {
+            row.set(Some(column), rowless.value(trigger.call().memory(), guard, column));
+        }
+        row.bury(guard, rowless.as_of)?;
+        arrival.write.live = false;
+        self.insert(writer, trigger, row, arrival)
     }
 }
 
@@ -162,21 +273,32 @@ pub fn after(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
     if writer.batch().is_some_and(|batch| batch.items.first().is_some_and(|item| item.action == Action::Confirm)) {
         return Err(concurrent_write(&guard.key_text(&row)?));
     }
+    if replace::after(guard, &row)? {
+        return Ok(());
+    }
     writer.log_repair(&row, "insert")?;
-    let live = guard.is_live(&row)?;
-    let rowless = if any_rowless(writer)? { Rowless::find(guard, &guard.key_text(&row)?)? } else { None };
+    let (live, no_row) = (guard.is_live(&row)?, None::<&Cells<'_>>);
+    let rowless = if any_rowless(writer)? { Rowless::find(guard, &row, |_| false)? } else { None };
     let Some(rowless) = rowless else {
-        return writer.log_applied(if live { Outcome::Inserted } else { Outcome::Deleted }, None, &row);
+        return writer.log_applied(if live { Outcome::Inserted } else { Outcome::Deleted }, no_row, &row);
     };
-    let beaten = BEATEN.with_borrow_mut(|beaten| beaten.remove(&rowless.place));
-    Rowless::remove(guard, &guard.key_text(&row)?)?;
-    let write = Write { live, date: guard.dates(&row)?.of_write(writer.look()), snapshot: None };
-    let outcome = writer.decide(write, &row, Some(rowless.against(guard, &row)), || false)?.outcome;
-    if beaten && live || outcome.is_applied() {
-        return writer.log_applied(if live { Outcome::Revived } else { Outcome::Deleted }, None, &row);
+    rowless.remove(guard)?;
+    let (date, stored) = (guard.dates(&row)?.of_write(writer.look()), rowless.against(guard, &row)?);
+    let met = MET.with_borrow_mut(|met| met.remove(&rowless.place));
+    let decision = match met.filter(|met| live == (met.outcome == Outcome::Revived)) {
+        // It was dropped and counted, and the row is the tombstone itself.
+        Some(dropped) if !dropped.outcome.is_applied() && dropped.outcome != Outcome::Confirmed => return Ok(()),
+        Some(decision) => decision,
+        None => writer.decide(Write { live, date, origin: Origin::Message }, &row, Some(stored), || false)?,
+    };
+    if decision.outcome.is_applied() {
+        writer.forget_deletion(&row)?;
+        let raised = if decision.doubt == Doubt::Raised { guard.whole_row() } else { Vec::new() };
+        writer.dispute(&row, &raised, |_| true)?;
+        return writer.log_applied(if live { Outcome::Revived } else { Outcome::Deleted }, no_row, &row);
     }
     // The tombstone came between the two triggers and outranks the row, so it is delivered now, as a late write.
-    writer.count(&row, |counts| counts.outcomes.add(outcome))?;
+    writer.count(&row, |counts| counts.outcomes.add(decision.outcome))?;
     on_delete::deliver(guard, trigger, &rowless)
 }
 
@@ -189,34 +311,56 @@ fn meet_stored_row<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, mut draft:
     };
     let times = guard.required_times().filter(|column| draft.get(column).is_null());
     let missing: Vec<&Column> = guard.local.iter().chain(&guard.values).chain(times).collect();
-    draft.copy(&stored, missing);
+    draft.copy(&stored, missing.into_iter().chain(guard.patches.as_ref().map(|patches| &patches.column)));
     Ok(draft.proceed(trigger))
 }
 
-fn drop_write(
+/// A write from the future. If the client waits for a row, it goes on to meet the stored one, and is dropped there.
+fn drop_future<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
+    let (guard, stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
+    if stored.is_some() && writer.returns() {
+        return Ok(draft.proceed(trigger));
+    }
+    let stored = stored.filter(|_| !is_under_policies(writer, trigger));
+    let version = stored.map(|row| guard.version_text(&row)).transpose()?.flatten();
+    drop_write(writer, trigger, draft, Outcome::Future, version)
+}
+
+/// Drops a write that has met no row. To return fewer rows would give a client that pairs them by place the wrong ones.
+fn drop_write<'a, 't>(
     writer: &Writer,
-    trigger: &Trigger<'_>,
-    draft: &Draft<'_>,
+    trigger: &'a Trigger<'t>,
+    draft: &Draft<'a>,
     outcome: Outcome,
     stored_version: Option<String>,
-) -> Result<Reply<'static>> {
+) -> Result<Reply<'t>> {
     ask_policies(writer, trigger, draft)?;
+    if writer.returns() {
+        let message =
+            format!("cannot return a row for key {}: its write is {}", writer.guard.key_text(draft)?, outcome.name());
+        return Err(violation(trigger, message, "Check its version and its times. Without RETURNING it is dropped."));
+    }
     writer.log_unapplied(outcome, draft, || Ok(stored_version.clone()))?;
+    if matches!(outcome, Outcome::Conflict | Outcome::Future) && stored_row(&writer.guard, trigger, draft)?.is_none() {
+        writer.note_handover(draft, None::<&Cells<'_>>)?;
+    }
     writer.report(outcome, false, || Ok(stored_version))?;
     Ok(Reply::SKIP)
 }
 
-fn stored_row<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
+fn stored_tuple<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Row<'a>>> {
     let value = |&index: &usize| guard.key.iter().find(|column| column.index == index).map(|column| row.get(column));
     let key: Vec<_> = guard.index.columns().iter().filter_map(value).collect();
-    Ok(trigger.table().find_current(trigger.call().memory(), &guard.index, &key)?.map(Cells::from))
+    trigger.table().find_current(trigger.call().memory(), &guard.index, &key)
+}
+
+fn stored_row<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
+    Ok(stored_tuple(guard, trigger, row)?.map(Cells::from))
 }
 
 #[inline]
 fn any_rowless(writer: &Writer) -> Result<bool> {
-    let any = writer.any_rowless.get().map_or_else(|| Rowless::any(&writer.guard), Ok)?;
-    writer.any_rowless.set(Some(any));
-    Ok(any)
+    writer.any_rowless.get_or_ask(|| Rowless::any(&writer.guard))
 }
 
 /// Plain SQL looks only if the guard had any when the statement began, and leaves a race to `after`. A batch always
@@ -227,8 +371,7 @@ fn find_rowless(writer: &Writer, draft: &Draft<'_>) -> Result<Option<Rowless>> {
     if guard.tombstone.is_none() || batch.is_none() && !any_rowless(writer)? {
         return Ok(None);
     }
-    let key = guard.key_text(draft)?;
-    if batch.is_some_and(|batch| batch.rules_out(guard.id(), &key)) { Ok(None) } else { Rowless::find(guard, &key) }
+    Rowless::find(guard, draft, |key| batch.is_some_and(|batch| batch.rules_out(guard.id(), key)))
 }
 
 fn is_under_policies(writer: &Writer, trigger: &Trigger<'_>) -> bool {

@@ -4,14 +4,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::model::error::Result;
+use crate::model::guard::dates::Dates;
 use crate::model::guard::outcome::{Outcome, Tally};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::datum::ToValue;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::role::{as_extension_owner, session_user_name};
+use crate::pg::sys::rows::tid_text;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::spool::Spool;
 use crate::pg::sys::transaction::{self, Listener};
@@ -46,10 +49,28 @@ pub struct Pending {
     pub erased: Vec<String>,
     /// Tombstones that a snapshot stamped again: key, source, and the date that each had.
     pub stamps: Vec<(String, String, Timestamp, Timestamp)>,
+    /// Each key's disputed columns, as they now are.
+    pub disputes: BTreeMap<String, Vec<String>>,
+    deletions: Vec<DeletionEntry>,
+    /// The keys whose unversioned DELETE no longer counts, and whether it is to be taken out of the log too.
+    pub ended_deletions: Vec<(String, bool)>,
+    pub handovers: Vec<(String, Timestamp)>,
+}
+
+/// A row of `unversioned_delete`.
+pub struct DeletionEntry {
+    pub key: String,
+    /// The tombstone's date, and the row's times before it.
+    pub date: Timestamp,
+    pub dates: Dates,
+    pub valid_until: Option<Timestamp>,
+    /// Its entries among those that wait.
+    pub changes: Range<usize>,
 }
 
 thread_local! {
     static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
+    static HELD: Cell<bool> = const { Cell::new(false) };
     static LISTENING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -68,14 +89,45 @@ pub fn note(guard: i64, at: Option<Timestamp>, add: impl FnOnce(&mut Pending)) {
             });
         let one = &mut all[place];
         add(one);
-        // Erasing scans the log, so it is done for many keys at once.
-        let waiting =
-            one.changes.len() + one.rejections.len() + one.stamps.len() + (one.counts.len() + one.erased.len()) / 256;
-        waiting >= MOST_WAITING
+        one.is_full()
     });
-    if full {
+    if full && !HELD.get() {
         append(false);
     }
+}
+
+/// Runs `body` so that all that it notes is appended at once.
+pub fn together(body: impl FnOnce() -> Result<()>) -> Result<()> {
+    struct Release;
+    impl Drop for Release {
+        fn drop(&mut self) {
+            HELD.set(false);
+        }
+    }
+    if PENDING.with_borrow(|all| all.iter().any(Pending::is_full)) {
+        append(false);
+    }
+    HELD.set(true);
+    let _release = Release;
+    body()
+}
+
+/// Appends any unversioned deletes that wait, so that they can be looked up.
+pub fn flush_deletions() {
+    if PENDING.with_borrow(|all| all.iter().any(|one| !one.deletions.is_empty())) {
+        append(false);
+    }
+}
+
+pub fn has_disputes() -> bool {
+    PENDING.with_borrow(|all| all.iter().any(|one| !one.disputes.is_empty()))
+}
+
+/// A key's disputed columns, if a change to them is waiting.
+pub fn dispute(guard: i64, key: &str) -> Option<Vec<String>> {
+    PENDING.with_borrow(|all| {
+        all.iter().rev().filter(|one| one.guard == guard).find_map(|one| one.disputes.get(key).cloned())
+    })
 }
 
 /// Appends everything from this subtransaction. What an outer one noted must not be rolled back with this one.
@@ -97,14 +149,30 @@ fn append(finish: bool) {
     }
 }
 
-fn append_to(name: &str, spool: Spool) {
+/// Returns the `tid` of each row.
+fn append_to(name: &str, spool: Spool) -> Vec<u64> {
     // The extension may have been dropped by the time of the commit.
-    if let Some(Ok(table)) = (spool.len() > 0).then(|| Heap::open(name)) {
-        spool.append_to(&table);
+    match (spool.len() > 0).then(|| Heap::open(name)) {
+        Some(Ok(table)) => spool.append_to(&table),
+        _ => Vec::new(),
     }
 }
 
 impl Pending {
+    #[inline]
+    fn is_full(&self) -> bool {
+        // Erasing scans the log, so it is done for many keys at once.
+        let waiting = self.changes.len()
+            + self.rejections.len()
+            + self.stamps.len()
+            + self.disputes.len()
+            + self.deletions.len()
+            + self.ended_deletions.len()
+            + self.handovers.len()
+            + (self.counts.len() + self.erased.len()) / 256;
+        waiting >= MOST_WAITING
+    }
+
     #[inline]
     pub fn counts(&mut self, source: &str, count: impl FnOnce(&mut Counts)) {
         match self.counts.get_mut(source) {
@@ -117,8 +185,55 @@ impl Pending {
         *self.repairs.entry((reason, operation)).or_default() += rows;
     }
 
+    /// `logged` of the last changes are its own.
+    pub fn add_deletion(&mut self, entry: DeletionEntry, logged: usize) {
+        let end = self.changes.len();
+        self.deletions.push(DeletionEntry { changes: end - logged..end, ..entry });
+    }
+
+    fn append_deletions(&mut self, places: &[u64]) {
+        if !self.ended_deletions.is_empty() {
+            let (keys, undone): (Vec<_>, Vec<_>) = self.ended_deletions.drain(..).collect();
+            let query = Query::volatile("SELECT freshness_internal.end_deletions($1, $2, $3)");
+            as_extension_owner(|| query.bind(self.guard).bind(keys).bind(undone).run());
+        }
+        if self.deletions.is_empty() {
+            return;
+        }
+        let entries = |changes: Range<usize>| {
+            let own = places.get(changes).unwrap_or_default().iter().map(|&tid| format!("\"{}\"", tid_text(tid)));
+            format!("{{{}}}", own.collect::<Vec<_>>().join(","))
+        };
+        let row = |one: DeletionEntry| {
+            (one.key, one.date, one.dates.observed_at, one.dates.source_as_of, one.valid_until, entries(one.changes))
+        };
+        let (keys, dates, observed, theirs, expiries, entries): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            self.deletions.drain(..).map(row).collect();
+        let sql = "INSERT INTO freshness.unversioned_delete
+                   SELECT $1, key, date, $2, observed_at, source_as_of, valid_until, entries::tid[]
+                   FROM unnest($3, $4, $5, $6, $7, $8) d (key, date, observed_at, source_as_of, valid_until, entries)
+                   ON CONFLICT (guard_id, key) DO UPDATE
+                   SET (date, transaction, observed_at, source_as_of, valid_until, entries) = (excluded.date,
+                       excluded.transaction, excluded.observed_at, excluded.source_as_of, excluded.valid_until, excluded.entries)";
+        let query = Query::volatile(sql).bind(self.guard).bind(transaction::id()).bind(keys).bind(dates);
+        as_extension_owner(|| query.bind(observed).bind(theirs).bind(expiries).bind(entries).run());
+    }
+
     fn append_entries(&mut self) {
-        append_to("change_entry", std::mem::take(&mut self.changes));
+        let places = append_to("change_entry", std::mem::take(&mut self.changes));
+        self.append_deletions(&places);
+        if !self.disputes.is_empty() {
+            let disputes = serde_json::json!(std::mem::take(&mut self.disputes)).to_string();
+            let query = Query::volatile("SELECT freshness_internal.set_disputes($1, $2::jsonb)");
+            as_extension_owner(|| query.bind(self.guard).bind(disputes).run());
+        }
+        if !self.handovers.is_empty() {
+            let sql =
+                "INSERT INTO freshness.handover SELECT $1, key, max(at) FROM unnest($2, $3) h (key, at) GROUP BY key
+                       ON CONFLICT (guard_id, key) DO UPDATE SET at = excluded.at";
+            let (keys, times): (Vec<_>, Vec<_>) = self.handovers.drain(..).collect();
+            as_extension_owner(|| Query::volatile(sql).bind(self.guard).bind(keys).bind(times).run());
+        }
         append_to("rejected_entry", std::mem::take(&mut self.rejections));
         if !self.erased.is_empty() {
             let query = Query::volatile("SELECT freshness_internal.forget_keys($1, $2::jsonb[])")
@@ -181,9 +296,6 @@ impl Listener for Pending {
     }
 
     fn ended(level: i32, committed: bool) {
-        PENDING.with_borrow_mut(|all| {
-            all.retain(|one| one.level < level || committed && level > 1);
-            all.iter_mut().for_each(|one| one.level = one.level.min(level - 1));
-        });
+        PENDING.with_borrow_mut(|all| transaction::pass_up(all, |one| &mut one.level, level, committed));
     }
 }

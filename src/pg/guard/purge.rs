@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use pgrx::pg_extern;
 
+use super::constraints::require_triggers;
 use super::install::require_owner;
 use super::intent::{self, Intent};
 use super::writer::repair_reason;
@@ -30,12 +31,14 @@ fn purge_tombstones(target: NotNull<Oid>, older_than: Span) -> SqlResult<i64> {
     let guard = lookup::required(&table)?;
     let installed_on = claim::check(&table, &guard)?;
     let Some(tombstone) = &guard.tombstone else { return Ok(0) };
+    require_triggers(&table)?;
     let cutoff = wall_time() - older_than;
 
     let references = Query::volatile("SELECT freshness_internal.unreferenced_condition($1)")
         .bind(target.0)
         .first(|row| row.get::<String>(0))?;
-    let rows = format!("{} t WHERE t.{}{}", table.sql_name(), tombstone.sql_name(), references.unwrap_or_default());
+    let rows =
+        format!("{} t WHERE NOT {}{}", table.sql_name(), tombstone.live_condition("t"), references.unwrap_or_default());
     // Lock first. The DELETE then sees every reference that was made meanwhile, and no more can be.
     Query::volatile(&format!("SELECT pg_catalog.count(*) FROM (SELECT FROM {rows} FOR UPDATE) locked")).run();
     let purged = intent::declare(guard.id(), Rc::new(Intent::Purge(cutoff)), || {

@@ -1,18 +1,24 @@
 //! `promote_snapshot`. It is applied in a subtransaction, so a refusal or a dry run sees its exact effect and undoes it.
 
+use std::collections::HashSet;
+
 use pgrx::pg_extern;
 
-use super::batch::{Done, STORED, Sorted};
+use super::batch::{Order, Sorted, in_working_order};
+use super::column::Column;
+use super::constraints::require_triggers;
 use super::ingest::totals;
 use super::input::{Parsed, Reader};
 use super::intent::{Action, Mode};
-use super::layout::{Column, Guard, source_text};
+use super::layout::Guard;
+use super::upsert::{Done, STORED};
 use super::writer::repair_reason;
-use super::{beside, claim, lookup};
+use super::{claim, horizon, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::snapshot::{self, Effect};
 use crate::model::time::Timestamp;
+use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{Oid, Value};
@@ -56,19 +62,20 @@ fn promote_snapshot<'a>(
 ) -> SqlResult<Rows<'a>> {
     let mode = Mode { snapshot: Some(as_of), ..Mode::new(Some(true), at)? };
     let (max_change, dry_run) = (max_change.unwrap_or(0.05), dry_run.unwrap_or(false));
-    snapshot::check(as_of, max_change, mode.at)?;
+    snapshot::check(as_of, max_change, mode.at, wall_time())?;
     let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
     if claim::check(&table, &guard)? != target.0 {
         let error = Kind::WrongObjectType.error(format!("\"{}\" is a partition of a guarded table", table.name()));
         raise(error.hint("Promote the snapshot into the guarded table itself."));
     }
+    require_triggers(&table)?;
     let (source, source_name) = read_source(call.memory(), &guard, source.as_deref())?;
     let snapshot = Snapshot { table: &table, guard: &guard, mode, as_of, source, source_name };
 
     let keep = |trial: &Result<Trial>| !dry_run && trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
-    let trial =
-        transaction::attempt(|| snapshot.apply(&staging, max_change), keep).unwrap_or_else(|error| error.rethrow())?;
+    let run = || in_working_order(&table, &guard, |order| snapshot.apply(&staging, max_change, order));
+    let trial = transaction::attempt(run, keep).unwrap_or_else(|error| error.rethrow())?;
     if !dry_run {
         snapshot.record(&trial);
     }
@@ -86,7 +93,7 @@ fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> R
         (Some(column), Some(_)) => {
             let value =
                 Input::new(column.kind).read(memory, source).unwrap_or_else(|error| error.at("source").rethrow());
-            Ok((Some(value), source_text(column, value)?.into_owned()))
+            Ok((Some(value), column.source_text(value)?.into_owned()))
         }
         (Some(column), None) => Err(Kind::NullValue
             .error("source must not be null")
@@ -101,8 +108,8 @@ fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> R
 }
 
 impl Snapshot<'_> {
-    fn apply(&self, staging: &Table, max_change: f64) -> Result<Trial> {
-        let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write);
+    fn apply(&self, staging: &Table, max_change: f64, order: Order) -> Result<Trial> {
+        let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write)?;
         let mut reader = Reader::new(self.table, self.guard, self.mode, Action::Write, self.source);
         let rows = reader.staging(staging, |number, row| sorted.add(number, row))?;
 
@@ -111,14 +118,13 @@ impl Snapshot<'_> {
         let mut effect = Effect::default();
         transaction::with_latest_snapshot(|| self.add_stored_rows(&mut sorted, &mut effect, rows))?;
         let repair = repair_reason(self.table.oid())?.is_some();
-        if let Some(last) = beside::horizon(self.guard, &self.source_name)?.filter(|&last| self.as_of < last && !repair)
-        {
+        if let Some(last) = self.guard.horizon(&self.source_name)?.filter(|&last| self.as_of < last && !repair) {
             let refusal =
                 format!("its as_of, {}, is older than the last one, {}", self.as_of.to_rfc3339(), last.to_rfc3339());
             return Ok(Trial { rows, effect: Effect { held: rows, ..effect }, refusal: Some(refusal) });
         }
-        let mut backwards = false;
-        sorted.apply(|done| count(&mut effect, &done, &mut backwards))?;
+        let mut backwards = HashSet::new();
+        sorted.apply(order, |done| count(&mut effect, &done, &mut backwards))?;
         Ok(Trial { rows, effect, refusal: effect.refusal(max_change) })
     }
 
@@ -170,19 +176,21 @@ impl Snapshot<'_> {
             .bind(self.mode.at)
             .bind(self.as_of);
         let query = query.bind(trial.effect.held).bind(trial.effect.live_before).bind(trial.refusal.as_deref());
-        beside::announce_horizon();
+        horizon::announce();
         as_extension_owner(|| query.run());
     }
 }
 
-/// Adds one row's outcome to the effect. `backwards` says whether every row of its key so far was stale.
-fn count(effect: &mut Effect, done: &Done, backwards: &mut bool) {
+/// Adds one row's outcome to the effect. `backwards` has the unfinished keys whose every row so far was stale.
+fn count(effect: &mut Effect, done: &Done, backwards: &mut HashSet<i64>) {
+    let all_stale = done.meets_stored && (done.is_first() || backwards.remove(&done.first));
     let Some(report) = &done.report else { return };
     effect.count(report.outcome);
     effect.tombstoned += i64::from(report.outcome == Outcome::Deleted && report.was_live);
-    effect.held += i64::from(done.first && done.live && done.number != STORED);
-    effect.older += i64::from(done.first && done.meets_stored);
-    let now = done.meets_stored && report.outcome == Outcome::Stale && (done.first || *backwards);
-    effect.backwards += i64::from(now) - i64::from(*backwards && !done.first);
-    *backwards = now;
+    effect.held += i64::from(done.is_first() && done.live && done.number != STORED);
+    effect.older += i64::from(done.is_first() && done.meets_stored);
+    if all_stale && report.outcome == Outcome::Stale {
+        effect.backwards += i64::from(done.is_last);
+        backwards.extend((!done.is_last).then_some(done.first));
+    }
 }

@@ -1,48 +1,74 @@
 //! One statement's dealings with one guarded table or partition.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::draft::Draft;
-use super::intent::{self, Action, Batch, Intent, Report};
-use super::layout::{Column, Columns, Guard};
-use super::{beside, cascade, claim, lookup};
+use super::arrival::Arrival;
+use super::column::{Column, Columns};
+use super::constraints::Constraints;
+use super::intent::{self, Action, Batch, Intent, Item, Report};
+use super::layout::Guard;
+use super::{cascade, claim, lookup};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{self, Decision, Stored, Write};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{setting, wall_time};
-use crate::pg::sys::datum::Oid;
-use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::memory;
+use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::plan::WritePlan;
 use crate::pg::sys::role::caller_owns;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::trigger::{Operation, Trigger};
-use crate::pg::sys::types::Family;
+use crate::pg::sys::trigger::{KeptRow, Operation, Timing, Trigger};
 
 pub struct Writer {
     pub guard: Rc<Guard>,
-    /// The table that the guard was installed on.
+    /// The table that the guard was installed on, and what else holds for it.
     pub target: Oid,
+    pub constraints: Rc<Constraints>,
     pub intent: Option<Rc<Intent>>,
+    /// The plan of a user's statement, if it can be had.
+    pub plan: Option<WritePlan>,
     /// The reason given in `freshness.repair`.
     pub repair: Option<String>,
     /// What the statement does, if it is a foreign key's CASCADE or SET NULL.
     pub foreign_key_action: Option<Operation>,
-    /// Whether the guard has row-less tombstones, once asked.
-    pub any_rowless: Cell<Option<bool>>,
-    /// INSERT … ON CONFLICT shows the update a row that the insert has corrected. These say what was done to it.
-    pub clamped: Cell<Option<Timestamp>>,
-    pub buried: Cell<Option<String>>,
+    /// Whether the guard has any row-less tombstones, disputes or unversioned deletes. Most have none.
+    pub any_rowless: Asked,
+    pub any_dispute: Asked,
+    pub any_deletion: Asked,
+    /// What the first half of INSERT … ON CONFLICT tells the second.
+    pub offer: Cell<Option<Offer>>,
+    pub offered_row: RefCell<KeptRow>,
+    /// Whether the statement has shown itself to be an upsert.
+    pub met_conflict: Cell<bool>,
+    pub(super) set_list: OnceCell<Vec<bool>>,
     clock: Cell<Timestamp>,
 }
 
-/// A row as a write.
-pub struct Arrival {
-    pub write: Write,
-    pub dates: Dates,
-    pub future: bool,
+/// A row that was offered for insertion.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub arrival: Arrival,
+    pub valid_until: Option<Timestamp>,
+    /// It was made a tombstone, in the belief that its key had no row.
+    pub buried: bool,
+}
+
+/// A question that a statement asks once.
+#[derive(Default)]
+pub struct Asked(Cell<Option<bool>>);
+
+impl Asked {
+    #[inline]
+    pub fn get_or_ask(&self, ask: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let answer = self.0.get().map_or_else(ask, Ok)?;
+        self.0.set(Some(answer));
+        Ok(answer)
+    }
+
+    pub fn affirm(&self) {
+        self.0.set(Some(true));
+    }
 }
 
 /// The reason in `freshness.repair`, if it is set. Only the table's owner may set it and write.
@@ -71,12 +97,22 @@ impl Writer {
             Some(Intent::Batch(batch)) => batch.mode.at,
             _ => wall_time(),
         };
+        let installed =
+            if target == table.oid() { guard.clone() } else { lookup::required_anywhere(&Table::open(target)?)? };
+        let wants_plan = intent.is_none() && trigger.timing() == Timing::BeforeRow;
+        let lists_columns = guard.patches.is_some() || !guard.local.is_empty();
         Ok(Self {
+            constraints: installed.constraints(target)?,
+            plan: wants_plan.then(|| WritePlan::of(trigger, target, lists_columns)).flatten(),
             repair: if as_owner { None } else { repair_reason(target)? },
             foreign_key_action,
-            any_rowless: Cell::new(None),
-            clamped: Cell::new(None),
-            buried: Cell::new(None),
+            any_rowless: Asked::default(),
+            any_dispute: Asked::default(),
+            any_deletion: Asked::default(),
+            offer: Cell::new(None),
+            offered_row: RefCell::default(),
+            met_conflict: Cell::new(false),
+            set_list: OnceCell::new(),
             clock: Cell::new(clock),
             guard,
             target,
@@ -92,9 +128,46 @@ impl Writer {
         }
     }
 
+    /// What a batch says of the row at hand.
+    #[inline]
+    pub fn item(&self) -> Option<&Item> {
+        self.batch()?.item()
+    }
+
     #[inline]
     pub fn action(&self) -> Action {
-        self.batch().and_then(Batch::item).map_or(Action::Write, |item| item.action)
+        self.item().map_or(Action::Write, |item| item.action)
+    }
+
+    /// Whether the statement is known to have ON CONFLICT DO UPDATE.
+    #[inline]
+    pub fn is_upsert(&self) -> bool {
+        self.plan.as_ref().map_or(self.batch().is_some(), |plan| plan.upsert)
+    }
+
+    /// Whether the statement is known to have RETURNING.
+    pub fn returns(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.returning)
+    }
+
+    /// Whether it might.
+    #[inline]
+    pub fn may_return(&self) -> bool {
+        self.plan.as_ref().map_or(self.intent.is_none(), |plan| plan.returning)
+    }
+
+    /// Under repair, a batch's rows count as newer than whatever is stored.
+    #[inline]
+    pub fn is_forced(&self) -> bool {
+        self.repair.is_some() && self.action() == Action::Write
+    }
+
+    /// What a new row has in a column that its INSERT leaves out.
+    pub fn default_of<'a>(&self, trigger: &Trigger<'a>, column: &Column) -> Value<'a> {
+        trigger
+            .table()
+            .default_of(column.index)
+            .map_or(Value::null(column.kind.oid()), |default| default.evaluate(trigger.call().memory()))
     }
 
     /// Whether the statement reads the source directly.
@@ -134,70 +207,19 @@ impl Writer {
         Ok(())
     }
 
-    /// Reads `draft` as a write. Bookkeeping columns that are not `assigned` are reset, and `source_as_of` is clamped.
+    /// A stored state, with what the statement knows of where it came from.
     #[inline]
-    pub fn arrival(&self, draft: &mut Draft<'_>, assigned: impl Fn(&Column) -> bool) -> Result<Arrival> {
-        let guard = &*self.guard;
-        let mut future = false;
-        for column in guard.ordering_columns() {
-            future |= self.check_version(draft, column)?;
+    pub fn in_context(&self, mut stored: Stored) -> Stored {
+        if self.is_forced() {
+            stored.write_version = std::cmp::Ordering::Greater;
         }
-        let live = guard.is_live(draft)? || !guard.tombstone.as_ref().is_some_and(&assigned);
-        let mut dates = guard.dates(draft)?;
-        if dates.source_as_of.is_some() && !guard.source_as_of.as_ref().is_some_and(&assigned) {
-            dates.source_as_of = None;
+        if let Some(earlier) = self.item().and_then(|item| item.earlier) {
+            (stored.in_batch, stored.undated_in_batch) = (true, earlier.undated);
         }
-        // A live row may say that it was never observed. A tombstone always needs a date.
-        let observed = assigned(&guard.observed_at) && (live || dates.observed_at.is_some());
-        if !observed {
-            dates.observed_at = Some(self.now());
-        }
-        future |= self.is_future(dates.observed_at);
-
-        let mut date = dates.of_write(self.look() && observed);
-        let clamp = dates.needs_clamp() || dates.observed_at.is_none() && self.is_future(dates.source_as_of);
-        // A delete needs only its key and version, even where `source_as_of` is NOT NULL.
-        let fill = !live && dates.source_as_of.is_none() && guard.needs_source_as_of();
-        if clamp || fill || self.clamped.take().is_some_and(|time| dates.source_as_of == Some(time)) {
-            // A clamped time would be later on every replay, so it does not date the write.
-            date = dates.observed_at.filter(|_| self.look() && observed);
-            dates.source_as_of = dates.observed_at;
-        }
-        if (clamp || fill) && !future {
-            self.clamped.set(dates.source_as_of);
-            self.count(draft, |counts| counts.clamped += i64::from(clamp))?;
-        }
-        if !future {
-            draft.set(guard.tombstone.as_ref(), !live);
-            draft.set_dates(guard, dates);
-            if !live {
-                draft.complete_tombstone(guard);
-            }
-        }
-        let snapshot = self.batch().and_then(|batch| batch.mode.snapshot);
-        Ok(Arrival { write: Write { live, date, snapshot }, dates, future })
+        stored
     }
 
-    /// Refuses a version that cannot be ordered, and says whether it is a time in the future.
-    #[inline]
-    fn check_version(&self, draft: &Draft<'_>, column: &Column) -> Result<bool> {
-        let value = draft.get(column);
-        let refuse = |kind: Kind, what: &str| {
-            let error = kind.error(format!("version column \"{}\" must not be {what}", column.name));
-            Err(error.hint("Every write needs a version. If the source has only times, use freshness.version_from()."))
-        };
-        match column.kind.family() {
-            _ if value.is_null() => refuse(Kind::NullValue, "null"),
-            Family::Timestamptz => Ok(self.is_future(value.get()?)),
-            Family::Numeric => memory::with_current(|memory| match column.kind.json(memory, value)? {
-                Json::String(special) => refuse(Kind::InvalidParameter, special),
-                _ => Ok(false),
-            }),
-            _ => Ok(false),
-        }
-    }
-
-    /// Asks the model. Under repair, a batch's rows count as newer than whatever is stored.
+    /// Asks the model.
     #[inline]
     pub fn decide<'a>(
         &self,
@@ -206,11 +228,7 @@ impl Writer {
         stored: Option<Stored>,
         same_values: impl FnOnce() -> bool,
     ) -> Result<Decision> {
-        let forced = self.repair.is_some() && self.action() == Action::Write;
-        let stored =
-            stored.map(
-                |stored| if forced { Stored { write_version: std::cmp::Ordering::Greater, ..stored } } else { stored },
-            );
+        let (forced, stored) = (self.is_forced(), stored.map(|stored| self.in_context(stored)));
         let mut failure = None;
         let horizon =
             || if forced { None } else { self.horizon(row).unwrap_or_else(|error| failure.replace(error).and(None)) };
@@ -219,6 +237,6 @@ impl Writer {
     }
 
     fn horizon<'a>(&self, row: &impl Columns<'a>) -> Result<Option<Timestamp>> {
-        beside::horizon(&self.guard, &self.guard.source_of(row)?)
+        self.guard.horizon(&self.guard.source_of(row)?)
     }
 }

@@ -3,7 +3,6 @@
 use pgrx::pg_extern;
 
 use super::stored_row::is_live;
-use crate::pg::guard::layout::source_text;
 use crate::pg::guard::lookup;
 use crate::pg::sys::call::Encoded;
 use crate::pg::sys::datum::Oid;
@@ -20,6 +19,6 @@ fn live_sources(target: Oid) -> SqlResult<Encoded<Vec<String>>> {
     let Some(source) = &guard.source else { return Ok(Encoded(Vec::new())) };
     let sql = format!("SELECT DISTINCT {} FROM {} t WHERE {}", source.sql_name(), table.sql_name(), is_live(&guard));
     Ok(Encoded(as_maintenance(&table, || {
-        Query::stable(&sql).map(|row| Ok(source_text(source, row.value(0))?.into_owned()))
+        Query::stable(&sql).map(|row| Ok(source.source_text(row.value(0))?.into_owned()))
     })?))
 }

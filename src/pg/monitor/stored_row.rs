@@ -15,15 +15,13 @@ use crate::pg::sys::table::Table;
 
 /// A condition that holds unless the row is a tombstone. It is never NULL.
 pub fn is_live(guard: &Guard) -> String {
-    guard
-        .tombstone
-        .as_ref()
-        .map_or_else(|| "true".to_owned(), |column| format!("(t.{} IS NOT TRUE)", column.sql_name()))
+    guard.tombstone.as_ref().map_or_else(|| "true".to_owned(), |column| column.live_condition("t"))
 }
 
 /// When the row was last written, as a `timestamptz`.
 fn observed_at(guard: &Guard) -> String {
-    format!("t.{}", guard.observed_at.sql_name())
+    let zone = guard.observed_at.zone.map(|zone| format!(" AT TIME ZONE '{}'", zone.name().replace('\'', "''")));
+    format!("(t.{}{})", guard.observed_at.sql_name(), zone.unwrap_or_default())
 }
 
 /// The column in which an audit's reading says that the item is gone.
@@ -33,7 +31,7 @@ pub fn tombstone_column(guard: &Guard) -> Column {
 
 /// Whether a value of that column says so.
 pub fn is_tombstone(value: Json<'_>) -> bool {
-    value.unquoted().as_deref() == Some("true")
+    !matches!(value, Json::Null | Json::Bool(false))
 }
 
 /// `(is_live, observed_at)`, for the audit's queries.

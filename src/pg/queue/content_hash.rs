@@ -30,7 +30,7 @@ fn canonical_json(payload: Json<'_>, ignore: Elements<&str>) -> Vec<u8> {
                 bytes.push(if is_object { b'{' } else { b'[' });
                 open.push((container.members().enumerate(), is_object, path.len()));
             }
-            None => {}
+            Some(Json::Encoded(_)) | None => {}
         }
         let Some((members, is_object, depth)) = open.last_mut() else { return bytes };
         let Some((index, (name, value))) = members.next() else {

@@ -8,7 +8,7 @@ use crate::model::error::Result;
 use crate::model::names::choose;
 use crate::model::rate::history::key_hash;
 use crate::model::rate::profile::Profile;
-use crate::pg::guard::access::{Sights, key_of, table_of_row};
+use crate::pg::guard::access::{ReadRights, key_of, table_of_row};
 use crate::pg::guard::lookup;
 use crate::pg::sys::call::{Call, Text};
 use crate::pg::sys::composite::Composite;
@@ -34,8 +34,8 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: Text)
     let source = offer.read(|row| guard.source_of(&row).map(|source| source.into_owned()))?;
     let key = key_of(call.memory(), &guard, &offer)?;
 
-    Ok(call.with_site(|(sights, places): &mut (Sights, Places)| -> Result<_> {
-        if !sights.may_read(guard.id(), Some(key))? {
+    Ok(call.with_site(|(rights, places): &mut (ReadRights, Places)| -> Result<_> {
+        if !rights.may_read(guard.id(), Some(key))? {
             return Ok(None);
         }
         let (buckets, rates) = (Table::own("learnt_bucket")?, Table::own("learnt_rate")?);

@@ -281,3 +281,49 @@ impl<'a> AnyArg<'a> {
         unsafe { Value::from_raw(self.datum(), self.type_oid(), self.call.memory) }
     }
 }
+
+/// The types of a call site's last arguments.
+pub struct ArgTypes(*mut pg_sys::FmgrInfo, usize, Vec<pg_sys::Oid>);
+
+impl ArgTypes {
+    pub fn oids(&self) -> &[pg_sys::Oid] {
+        &self.2
+    }
+}
+
+/// As the first of `VARIADIC "any"`, which pgrx does not have.
+impl<'a> AnyArg<'a> {
+    pub fn types_from_here(self) -> ArgTypes {
+        // SAFETY: the call is in progress.
+        let (site, count) = unsafe { ((*self.call.info).flinfo, (*self.call.info).nargs as usize) };
+        ArgTypes(
+            site,
+            self.position,
+            (self.position..count).map(|position| Self { position, ..self }.type_oid()).collect(),
+        )
+    }
+
+    /// The argument that is this many after it.
+    #[inline(always)]
+    pub fn nth(self, number: usize, types: &ArgTypes) -> Value<'a> {
+        // SAFETY: the types are checked to be this site's, and there is one for each argument from here on.
+        unsafe {
+            assert!(((*self.call.info).flinfo, self.position) == (types.0, types.1));
+            let type_oid = types.2[number];
+            Value::from_raw(self.call.datum(self.position + number), type_oid, self.call.memory)
+        }
+    }
+
+    /// Whether the planner made this call, of the columns of a row as its table gives it.
+    pub fn is_from_table(self) -> bool {
+        // SAFETY: the expression is cast as its tag says.
+        unsafe {
+            let call =
+                (*(*self.call.info).flinfo).fn_expr.as_ref().filter(|node| node.type_ == pg_sys::NodeTag::T_FuncExpr);
+            call.is_some_and(|call| (*std::ptr::from_ref(call).cast::<pg_sys::FuncExpr>()).funcformat == FROM_TABLE)
+        }
+    }
+}
+
+/// Marks such a call. The parser gives this form only to built-in functions, so no user can.
+pub(super) const FROM_TABLE: pg_sys::CoercionForm::Type = pg_sys::CoercionForm::COERCE_SQL_SYNTAX;

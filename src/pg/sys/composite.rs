@@ -128,26 +128,21 @@ impl<'a> RowCall<'a> {
         unsafe { text::from_c(pg_sys::get_func_name((*self.call).funcid)) }
     }
 
-    /// A call of the extension's function `name`, with `columns` in place of the row. Each is a column of the row,
-    /// or `None` for NULL, and the type that the function takes; if a column has another, the call is left as it is.
-    pub fn replace(self, name: &str, columns: &[(Option<usize>, Oid)]) -> Replacement<'a> {
-        // SAFETY: every node is new, or is used once, and the function is looked up by their types.
+    /// A call of the extension's function `name` with the other arguments, then `table`, then these columns of the row.
+    pub fn replace(self, name: &str, table: Option<Oid>, columns: &[usize]) -> Replacement<'a> {
+        // SAFETY: every node is new, or is used once, and has the type that the function declares.
         self.memory.enter(|| unsafe {
-            let mut arguments = null_mut();
-            for &(column, type_oid) in columns {
-                let null = || Some(pg_sys::makeNullConst(type_oid, -1, Oid::INVALID).cast());
-                match column.map_or_else(null, |column| self.column(column)) {
-                    Some(argument) if pg_sys::exprType(argument) == type_oid => {
-                        arguments = pg_sys::lappend(arguments, argument.cast());
-                    }
-                    _ => return Replacement(None),
-                }
+            let (regclass, oid) = (pg_sys::REGCLASSOID, table.unwrap_or_default().into());
+            let table_name = pg_sys::makeConst(regclass, -1, Oid::INVALID, 4, oid, table.is_none(), true);
+            let mut arguments = pg_sys::lappend(pg_sys::list_copy_tail((*self.call).args, 1), table_name.cast());
+            let types = nodes(arguments).map(|argument| pg_sys::getBaseType(pg_sys::exprType(argument)));
+            let types: Vec<Oid> = types.chain([pg_sys::ANYOID]).collect();
+            for &column in columns {
+                let Some(argument) = self.column(column) else { return Replacement(None) };
+                arguments = pg_sys::lappend(arguments, argument.cast());
             }
-            let arguments = pg_sys::list_concat(arguments, pg_sys::list_copy_tail((*self.call).args, 1));
             let part = |list, part| pg_sys::lappend(list, pg_sys::makeString(text::c_string(part)).cast());
             let name = part(part(null_mut(), "freshness_internal"), name);
-            let types: Vec<Oid> =
-                nodes(arguments).map(|argument| pg_sys::getBaseType(pg_sys::exprType(argument))).collect();
             let function = pg_sys::LookupFuncName(name, types.len() as i32, types.as_ptr(), false);
             assert!(pg_sys::get_func_rettype(function) == (*self.call).funcresulttype);
 
@@ -157,7 +152,14 @@ impl<'a> RowCall<'a> {
                 (*global).relationOids = pg_sys::lappend_oid((*global).relationOids, table);
             }
             let pg_sys::FuncExpr { funcresulttype, funccollid, inputcollid, .. } = *self.call;
-            let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
+            let is_table = |alias: &pg_sys::Var| {
+                let entry = nodes((*(*self.planner).parse).rtable).nth(alias.varno as usize - 1);
+                entry.is_some_and(|entry| {
+                    (*entry.cast::<pg_sys::RangeTblEntry>()).rtekind == pg_sys::RTEKind::RTE_RELATION
+                })
+            };
+            let from_table = (*self.row).type_ == NodeTag::T_Var && is_table(&*self.row.cast());
+            let form = if from_table { super::call::FROM_TABLE } else { pg_sys::CoercionForm::COERCE_EXPLICIT_CALL };
             let call = pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form);
             Replacement(call.cast::<Node>().as_mut())
         })

@@ -100,7 +100,13 @@ impl<'a> Cursor<'a> {
         Ok(self.map_some(1, key, read)?.pop())
     }
 
-    fn map_some<T>(self, most: usize, key: &[&dyn ToValue], read: impl FnMut(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    /// Reads the first `most` rows with this key, and ends the cursor.
+    pub fn map_some<T>(
+        self,
+        most: usize,
+        key: &[&dyn ToValue],
+        read: impl FnMut(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         memory::with_current(|memory| {
             let (key, mut cursor): (Vec<_>, _) = (key.iter().map(|value| value.to_value(memory)).collect(), self);
             cursor.seek(&key);

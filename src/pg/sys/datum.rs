@@ -241,6 +241,10 @@ by_value!(i64, INT8OID, |datum| datum.value() as i64, |value| *value);
 by_value!(f64, FLOAT8OID, |datum| f64::from_bits(datum.value() as u64), |value| value.to_bits());
 by_value!(Oid, OIDOID | REGCLASSOID | REGROLEOID, |datum| Oid::from(datum.value() as u32), |value| value.to_u32());
 by_value!(Timestamp, TIMESTAMPTZOID, |datum| Timestamp(datum.value() as i64), |value| value.0);
+by_value!(WallClock, TIMESTAMPOID, |datum| WallClock(Timestamp(datum.value() as i64)), |value| value.0.0);
+
+/// A `timestamp`: what a clock in some zone shows.
+pub struct WallClock(pub Timestamp);
 
 from_datum!(Span, INTERVALOID, |datum, _| {
     let interval = &*datum.cast_mut_ptr::<pg_sys::Interval>();

@@ -29,6 +29,8 @@ pub enum Json<'a> {
     Bool(bool),
     Number(Number<'a>),
     String(&'a str),
+    /// A string in the database's encoding, on its way into a `jsonb`.
+    Encoded(&'a [u8]),
     Array(Container<'a>),
     Object(Container<'a>),
 }
@@ -170,6 +172,13 @@ impl<'a> Json<'a> {
         unsafe { super::types::parse(memory, pg_sys::jsonb_in, json) }
     }
 
+    /// As a `jsonb` value.
+    pub fn into_value(self, memory: Memory<'a>) -> super::datum::Value<'a> {
+        use super::datum::{IntoDatum, Value};
+        // SAFETY: the datum points only to what `self` borrows, or into `memory`.
+        unsafe { Value::from_raw(self.to_datum(memory), Self::type_oid(), memory) }
+    }
+
     /// As JSON text, spelled as `jsonb` prints it.
     pub fn text(self) -> String {
         let jsonb = memory::with_current(|memory| self.jsonb(memory));
@@ -256,8 +265,8 @@ impl<'a> Json<'a> {
                 value.val.numeric = number.0;
                 jbvType::jbvNumeric
             }
-            Self::String(string) => {
-                let bytes = text::encode(string, memory);
+            Self::String(string) => return Json::Encoded(text::encode(string, memory)).raw(memory),
+            Self::Encoded(bytes) => {
                 value.val.string.val = bytes.as_ptr().cast::<c_char>().cast_mut();
                 value.val.string.len = bytes.len() as c_int;
                 jbvType::jbvString

@@ -26,6 +26,7 @@ pub mod memory;
 #[cfg(misuse)]
 #[path = "../../../tests/soundness/misuse.rs"]
 mod misuse;
+pub mod plan;
 mod resource;
 mod retired;
 pub mod role;
@@ -45,3 +46,8 @@ pub mod window;
 pub mod zone;
 
 pgrx::pg_module_magic!();
+
+#[pgrx::pg_guard]
+extern "C-unwind" fn _PG_init() {
+    plan::install_hook();
+}

@@ -170,6 +170,12 @@ impl<'a> Row<'a> {
     }
 }
 
+/// A `tid` as SQL spells it.
+pub fn tid_text(tid: u64) -> String {
+    let (page, line) = pgrx::itemptr::u64_to_item_pointer_parts(tid);
+    format!("({page},{line})")
+}
+
 /// The result of a function with OUT parameters or a composite type.
 pub struct Record<'a>(Value<'a>);
 

@@ -44,8 +44,9 @@ impl Spool {
         self.values.len() / self.names.len().max(1)
     }
 
-    pub fn append_to(self, heap: &Heap) {
+    /// Returns the `tid` of each row.
+    pub fn append_to(self, heap: &Heap) -> Vec<u64> {
         let places = heap.places(self.names.iter().copied());
-        heap.append(self.values.chunks(places.len().max(1)).map(|row| places.iter().copied().zip(row.iter().copied())));
+        heap.append(self.values.chunks(places.len().max(1)).map(|row| places.iter().copied().zip(row.iter().copied())))
     }
 }

@@ -14,7 +14,7 @@ use super::extension::{damaged, own_relation, schema};
 use super::memory::{Memory, Scratch};
 use super::resource::Owner;
 use super::role::current_user;
-use super::rows::Shape;
+use super::rows::{Row, Shape};
 use super::text;
 use crate::model::error::{Kind, Result};
 
@@ -178,6 +178,15 @@ impl Table {
             trigger(index).map(|found| {
                 if found.tgnargs == 1 { text::from_c(pg_sys::pstrdup(*found.tgargs)) } else { String::new() }
             })
+        }
+    }
+
+    /// Deletes a row that this transaction has locked. No trigger fires, and no foreign key is checked.
+    pub fn remove_tuple(&self, row: Row<'_>) {
+        // SAFETY: the row is checked to be this table's.
+        unsafe {
+            assert!((*row.tuple).t_tableOid == self.oid());
+            pg_sys::simple_table_tuple_delete(self.raw(), &raw mut (*row.tuple).t_self, pg_sys::GetActiveSnapshot());
         }
     }
 

@@ -20,6 +20,19 @@ pub fn level() -> i32 {
     unsafe { GetCurrentTransactionNestLevel() }
 }
 
+/// The running transaction's number, which is never used again in this cluster.
+pub fn id() -> i64 {
+    // SAFETY: it assigns one if there is none yet.
+    unsafe { pg_sys::GetTopFullTransactionId() }.value as i64
+}
+
+/// Whether `session_replication_role` keeps ordinary triggers from firing.
+#[inline]
+pub fn is_replica() -> bool {
+    // SAFETY: it reads a variable.
+    unsafe { pg_sys::SessionReplicationRole == pg_sys::SESSION_REPLICATION_ROLE_REPLICA as i32 }
+}
+
 /// Runs `body` in a subtransaction, which is kept only if `keep` approves of the result.
 ///
 /// An error from a query inside is given back, after the rollback. Any other error or panic goes on unwinding, also
@@ -67,6 +80,12 @@ pub trait Listener {
     fn before_commit() -> Result<()>;
     /// The (sub)transaction at `level` has ended. It must not call PostgreSQL.
     fn ended(level: i32, committed: bool);
+}
+
+/// For `Listener::ended`: what the ended level held passes to its parent if it committed, and is dropped if not.
+pub fn pass_up<T>(held: &mut Vec<T>, level_of: impl Fn(&mut T) -> &mut i32, level: i32, committed: bool) {
+    held.retain_mut(|one| *level_of(one) < level || committed && level > 1);
+    held.iter_mut().map(level_of).for_each(|own| *own = (*own).min(level - 1));
 }
 
 /// Tells `L` of every transaction's end from now on. Call it once.

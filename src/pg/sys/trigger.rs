@@ -148,6 +148,39 @@ impl<'a> Trigger<'a> {
     }
 }
 
+/// A copy of the row that one firing was to insert, for the next firing of the same trigger.
+#[derive(Default)]
+pub struct KeptRow {
+    table: u32,
+    bytes: Vec<u8>,
+}
+
+impl KeptRow {
+    #[inline]
+    pub fn keep(&mut self, trigger: &Trigger<'_>) {
+        // SAFETY: a row trigger's tuple has `t_len` bytes.
+        let bytes = unsafe {
+            let tuple = trigger.data.tg_trigtuple.as_ref().expect("a row trigger has a row");
+            std::slice::from_raw_parts(tuple.t_data.cast::<u8>(), tuple.t_len as usize)
+        };
+        self.table = trigger.table().oid().to_u32();
+        bytes.clone_into(&mut self.bytes);
+    }
+
+    /// The row, in the call's memory.
+    pub fn read<'a>(&self, trigger: &Trigger<'a>) -> Cells<'a> {
+        assert_eq!(self.table, trigger.table().oid().to_u32());
+        // SAFETY: the bytes are a tuple of this table, whose columns cannot change under a statement.
+        unsafe {
+            let t_data = trigger.call.memory().allocate(self.bytes.len());
+            t_data.copy_from_nonoverlapping(self.bytes.as_ptr(), self.bytes.len());
+            let t_data = t_data.cast();
+            let mut tuple = pg_sys::HeapTupleData { t_len: self.bytes.len() as u32, t_data, ..Default::default() };
+            super::rows::Row::from_raw(&mut tuple, trigger.row().shape(), trigger.call.memory()).into()
+        }
+    }
+}
+
 /// A trigger's result.
 pub struct Reply<'a>(pg_sys::HeapTuple, PhantomData<&'a ()>);
 

@@ -36,6 +36,7 @@ pub enum Family {
     Bytes,
     Timestamptz,
     Timestamp,
+    Date,
     Lsn,
     Json,
     /// An array or a composite.
@@ -80,7 +81,8 @@ impl Type {
             pg_sys::TIMESTAMPOID => Family::Timestamp,
             pg_sys::PG_LSNOID => Family::Lsn,
             pg_sys::JSONOID | pg_sys::JSONBOID => Family::Json,
-            pg_sys::UUIDOID | pg_sys::DATEOID | pg_sys::TIMEOID | pg_sys::NAMEOID | pg_sys::OIDOID => Family::Plain,
+            pg_sys::DATEOID => Family::Date,
+            pg_sys::UUIDOID | pg_sys::TIMEOID | pg_sys::NAMEOID | pg_sys::OIDOID => Family::Plain,
             pg_sys::INETOID | pg_sys::CIDROID | pg_sys::MACADDROID | pg_sys::MACADDR8OID => Family::Plain,
             // SAFETY: catalog look-ups.
             _ if unsafe { pg_sys::type_is_enum(base) } => Family::Plain,
@@ -152,6 +154,17 @@ impl Type {
         }
     }
 
+    /// The same for a value, unless it is NULL.
+    pub fn number(self, value: Value<'_>) -> Option<i128> {
+        self.datum(value).map(|datum| self.ordinal(datum))
+    }
+
+    /// Whether two values are one and the same datum. It is quick, and may miss that they are equal.
+    #[inline]
+    pub fn identical(self, left: Value<'_>, right: Value<'_>) -> bool {
+        if self.by_value { self.same(left, right) } else { self.datum(left) == self.datum(right) }
+    }
+
     /// Orders two values of an integer type, `numeric`, `timestamptz` or `pg_lsn`. NULL is lowest.
     #[inline]
     pub fn compare(self, left: Value<'_>, right: Value<'_>) -> Ordering {
@@ -219,6 +232,17 @@ impl Type {
                 _ => Json::from_datum(memory.enter(|| self.call_to_jsonb(datum)), memory)?,
             })
         }
+    }
+
+    /// As [`Self::json`], to be stored as it is. Text is not decoded, so bytes that mean nothing in UTF-8 do no harm.
+    #[inline]
+    pub fn stored_json<'a>(self, memory: Memory<'a>, value: Value<'a>) -> Result<Json<'a>> {
+        let Some(datum) = self.datum(value).filter(|_| matches!(self.family, Family::Text | Family::PaddedText)) else {
+            return self.json(memory, value);
+        };
+        let bytes = if self.family == Family::Text { varlena_bytes } else { unpadded };
+        // SAFETY: the datum is of this type.
+        Ok(Json::Encoded(unsafe { bytes(datum, memory) }))
     }
 
     /// As [`Self::json`], with one spelling for equal numbers.

@@ -80,6 +80,20 @@ impl TimeZone {
         Ok(Self(zone))
     }
 
+    /// Runs `body` as if this were the connection's zone.
+    pub fn as_current<T>(self, body: impl FnOnce() -> T) -> T {
+        struct Restore(TimeZone);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                // SAFETY: a loaded zone lasts as long as the connection.
+                unsafe { pg_sys::session_timezone = self.0.0 }
+            }
+        }
+        let _restore = Restore(Self::current());
+        drop(Restore(self));
+        body()
+    }
+
     /// Its name, in the database's own spelling.
     pub fn name(self) -> String {
         // SAFETY: a loaded zone has a name.

@@ -33,7 +33,7 @@ fn answer<'a>(
     upstream_down: Option<bool>,
     at: Timestamp,
 ) -> SqlResult<Json<'a>> {
-    let seen = Observation { observed_at, source_as_of, valid_until, tombstoned: false };
+    let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     let (memory, value, field_class) = (call.memory(), value.value(), fold(&field_class));
     let (kind, judged) = call.with_site(|(judge, kind): &mut (Judge, Option<Type>)| {

@@ -3,33 +3,35 @@
 use pgrx::pg_extern;
 
 use super::layout::Layout;
+use super::reader::Reader;
 use super::store;
 use crate::model::error::{Kind, Result};
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::Case;
 use crate::model::verdict::name_map::fold;
-use crate::model::verdict::rule::{Observation, Verdict};
+use crate::model::verdict::rule::Verdict;
 use crate::pg::shards;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Encoded, Text};
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::type_name;
 use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::foreign_key::{self, ForeignKey};
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::role::as_table_owner;
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::text::quote_identifier;
-use crate::pg::sys::transaction::attempt;
+use crate::pg::sys::transaction::{attempt, with_latest_snapshot};
 use crate::pg::sys::trigger::{Operation, Reply, Timing, Trigger, misfired};
 use crate::pg::sys::types::Type;
 
 /// One way in which a commitment points at an offer.
 struct Reference {
     key: ForeignKey,
-    /// Finds the offer's columns, as [`Layout::PLAIN`].
+    /// Finds the columns that the offer's layout picks.
     query: String,
+    layout: Layout,
 }
 
 /// Refuses a row that newly points at an offer whose verdict is not `serve`.
@@ -68,12 +70,14 @@ impl Reference {
                 .error(format!("table \"{}\" no longer has a foreign key to \"{}\"", target.name(), offers.name()))
                 .hint("Add it again, or remove the commitment check with freshness.unguard()."));
         }
-        let columns = Layout::of(offers.row_type(), offers.shape())?.columns().map(|(column, type_oid)| match column {
-            Some(column) => quote_identifier(offers.shape().name(column)),
-            None => format!("NULL::{}", type_name(type_oid)),
-        });
+        let layout = Layout::of(offers.row_type(), offers.shape())?;
+        let columns: Vec<String> =
+            layout.places().into_iter().map(|column| quote_identifier(offers.shape().name(column))).collect();
         let select = format!("SELECT {} FROM {}", columns.join(", "), offers.sql_name_as_referenced());
-        Ok(keys.into_iter().map(|key| Self { query: format!("{select} WHERE {}", key.condition), key }).collect())
+        Ok(keys
+            .into_iter()
+            .map(|key| Self { query: format!("{select} WHERE {}", key.condition), key, layout: layout.clone() })
+            .collect())
     }
 
     /// Whether the row points at an offer that it did not before. As in a foreign key, a NULL points at none.
@@ -87,7 +91,11 @@ impl Reference {
     /// Locks the offer and judges it. The clock and the policy are read after any wait for the lock.
     fn check(&self, offers: &Table, row: Cells<'_>, field_class: &str, decision: &str) -> Result<()> {
         let locking = format!("{} FOR SHARE", self.query);
-        let seen = as_table_owner(offers, || self.find(&locking, row))?;
+        let read = |offer: Row<'_>| {
+            let mut reader = Reader::new(self.layout.clone(), true);
+            with_latest_snapshot(|| reader.read(|number| offer.value(number), Some(field_class)))
+        };
+        let seen = as_table_owner(offers, || self.query(&locking, row).first(read))?;
         let policy = store::latest()?;
         let case = Case::find(&policy, field_class, decision, None, None)?;
         let assessment = Assessment::new(&case, &seen.unwrap_or_default(), false, wall_time())?;
@@ -98,19 +106,15 @@ impl Reference {
         Err(assessment.refusal(offers.name(), field_class, decision, key.as_deref()))
     }
 
-    /// Runs one of the queries for the offer that `row` points at.
-    fn find(&self, sql: &str, row: Cells<'_>) -> Result<Option<Observation>> {
-        let query =
-            self.key.columns.iter().fold(Query::volatile(sql), |query, &(column, _)| query.bind(row.value(column)));
-        query.first(|offer| Layout::PLAIN.read(offer.into()))
+    /// One of the queries for the offer that `row` points at.
+    fn query<'a>(&self, sql: &'a str, row: Cells<'a>) -> Query<'a> {
+        self.key.columns.iter().fold(Query::volatile(sql), |query, &(column, _)| query.bind(row.value(column)))
     }
 
     /// Whether the current user could find out the offer's age by asking.
     fn may_read(&self, offers: &Table, row: Cells<'_>) -> bool {
-        match attempt(|| self.find(&self.query, row), |_| false) {
-            Ok(Ok(found)) => found.is_some() || !offers.has_row_security(),
-            _ => false,
-        }
+        attempt(|| self.query(&self.query, row).run(), |_| false)
+            .is_ok_and(|found| found > 0 || !offers.has_row_security())
     }
 
     /// The offer's key as JSON text, under the names of its own columns.

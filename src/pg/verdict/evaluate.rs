@@ -100,7 +100,7 @@ fn evaluate_explicit(
     valid_until: Option<Timestamp>,
     cliff: Option<f64>,
 ) -> SqlResult<EnumValue> {
-    let seen = Observation { observed_at, source_as_of, valid_until, tombstoned: false };
+    let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let verdict = Terms::new(budget, binding.0, cliff.unwrap_or(DEFAULT_CLIFF))?.verdict(&seen, false, at);
     Ok(call.with_site(|judge: &mut Judge| judge.verdict(verdict)))
 }
@@ -121,7 +121,7 @@ fn evaluate(
     upstream_down: Option<bool>,
     at: Timestamp,
 ) -> SqlResult<EnumValue> {
-    let seen = Observation { observed_at, source_as_of, valid_until, tombstoned: false };
+    let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|judge: &mut Judge| judge.evaluate(&seen, question))?)
 }
@@ -141,7 +141,7 @@ fn assess<'a>(
     upstream_down: Option<bool>,
     at: Timestamp,
 ) -> SqlResult<Record<'a>> {
-    let seen = Observation { observed_at, source_as_of, valid_until, tombstoned: false };
+    let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|judge: &mut Judge| judge.record(call, &seen, question))?)
 }

@@ -1,62 +1,61 @@
-//! Where a row keeps the four columns that a verdict reads.
+//! Where a row keeps what a verdict reads.
+
+use std::rc::Rc;
 
 use crate::model::error::{Kind, Result};
+use crate::model::guard::settings::CLASS_VERSIONS;
 use crate::model::time::Timestamp;
-use crate::model::verdict::rule::Observation;
+use crate::pg::guard::column::{Column, Columns};
+use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup::guard_of;
-use crate::pg::sys::cells::Cells;
-use crate::pg::sys::datum::{IntoDatum, Oid, base_type, type_name};
+use crate::pg::sys::datum::{IntoDatum, Oid, Value, base_type, type_name};
+use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Shape;
 use crate::pg::sys::table::{Table, of_row_type};
 
 const USUAL_NAMES: [&str; 4] = ["observed_at", "source_as_of", "valid_until", "tombstoned"];
 
-/// The places of `observed_at`, `source_as_of`, `valid_until` and the tombstone. A guarded table may lack some.
-#[derive(Clone, Copy)]
-pub struct Layout([Option<usize>; 4]);
+#[derive(Clone)]
+pub enum Layout {
+    /// A row of this table, by its guard.
+    Guarded(Oid, Rc<Guard>),
+    /// Any other row, by the usual names: the places of its three times, its tombstone, and any `class_versions`.
+    Usual(Vec<usize>),
+}
 
 impl Layout {
-    /// A row that holds just the four, in order.
-    pub const PLAIN: Self = Self([Some(0), Some(1), Some(2), Some(3)]);
-
-    /// By its table's guard, or else by the usual names.
     pub fn of(row_type: Oid, shape: Shape<'_>) -> Result<Self> {
-        let table = of_row_type(row_type).map(Table::open).transpose()?;
-        if let Some(guard) = table.as_ref().map(guard_of).transpose()?.flatten() {
-            let columns = [
-                Some(&guard.observed_at),
-                guard.source_as_of.as_ref(),
-                guard.valid_until.as_ref(),
-                guard.tombstone.as_ref(),
-            ];
-            return Ok(Self(columns.map(|column| column.map(|column| column.index))));
+        if let Some(layout) = of_row_type(row_type).map(Self::of_table).transpose()?.flatten() {
+            return Ok(layout);
         }
-        let mut layout = Self([None; 4]);
-        for ((place, name), type_oid) in layout.0.iter_mut().zip(USUAL_NAMES).zip(types()) {
-            *place = Some(usual_column(shape, name, type_oid)?);
-        }
-        Ok(layout)
+        let types = [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()];
+        let usual = USUAL_NAMES.into_iter().zip(types).map(|(name, type_oid)| usual_column(shape, name, type_oid));
+        let class_versions = shape.find(CLASS_VERSIONS).filter(|&column| shape.type_oid(column) == Json::type_oid());
+        usual.chain(class_versions.map(Ok)).collect::<Result<_>>().map(Self::Usual)
     }
 
-    /// Each column's place, and the type that it is read as.
-    pub fn columns(self) -> [(Option<usize>, Oid); 4] {
-        std::array::from_fn(|n| (self.0[n], types()[n]))
+    /// `None` if it has no guard.
+    pub fn of_table(table: Oid) -> Result<Option<Self>> {
+        Ok(guard_of(&Table::open(table)?)?.map(|guard| Self::Guarded(table, guard)))
     }
 
-    pub fn read(self, row: Cells<'_>) -> Result<Observation> {
-        let time = |column: Option<usize>| column.map_or(Ok(None), |column| row.value(column).get());
-        let [observed_at, source_as_of, valid_until, tombstone] = self.0;
-        Ok(Observation {
-            observed_at: time(observed_at)?,
-            source_as_of: time(source_as_of)?,
-            valid_until: time(valid_until)?,
-            tombstoned: tombstone.map_or(Ok(None), |column| row.value(column).get())? == Some(true),
-        })
+    /// The places of the columns that are read. To pass just these costs far less than to build the row.
+    pub fn places(&self) -> Vec<usize> {
+        match self {
+            Self::Guarded(_, guard) => guard.judged.iter().map(|column| column.index).collect(),
+            Self::Usual(places) => places.clone(),
+        }
     }
 }
 
-fn types() -> [Oid; 4] {
-    [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()]
+/// A row that has only those columns, in that order.
+pub struct Picked<'g, Pick>(pub &'g Guard, pub Pick);
+
+impl<'a, Pick: Fn(usize) -> Value<'a>> Columns<'a> for Picked<'_, Pick> {
+    #[inline(always)]
+    fn get(&self, column: &Column) -> Value<'a> {
+        self.1(self.0.judged_places[column.index])
+    }
 }
 
 /// Finds a column of a row that has no guard. Taking a missing one for NULL could pass a tombstone as fresh.

@@ -2,9 +2,11 @@
 
 mod answer;
 mod commitment;
+mod disputes;
 mod evaluate;
 mod layout;
 mod policy;
+mod reader;
 mod rows;
 mod store;
 mod times;

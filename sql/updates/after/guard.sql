@@ -1,0 +1,1 @@
+SELECT freshness_internal.note_guarded_names(NULL);

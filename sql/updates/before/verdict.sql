@@ -1,0 +1,1 @@
+DROP FUNCTION freshness_internal.evaluate_columns, freshness_internal.assess_columns, freshness_internal.label_columns;
