@@ -47,6 +47,51 @@ GENERIC = f"""
     create trigger guard before update on generic for each row
     execute function generic_guard('source_version', 'supplier_id', 'sku', 'price_cents', 'available_units');
 """
+# The rules of patches, written for this one table: each class keeps its version and its date.
+PATCHES = f"""
+    {TABLE.format(name="patched")}; alter table patched add class_versions jsonb;
+    create table patched_by_hand (like patched including all);
+    select freshness.guard('patched', source_column => 'supplier_id', fields => '{FIELDS}', absent => 'keep',
+                           log_changes => false);
+    create function take_patch() returns trigger language plpgsql as $$
+    declare
+        own jsonb := jsonb_build_array(new.source_version, least(new.observed_at, new.source_as_of));
+        price bigint;
+        stock bigint;
+    begin
+        if new.observed_at > clock_timestamp() + interval '1 minute' then
+            return null;
+        elsif tg_op = 'INSERT' then
+            new.class_versions := jsonb_strip_nulls(jsonb_build_object(
+                'price', case when new.price_cents is not null then own end,
+                'availability', case when new.available_units is not null then own end));
+            return new;
+        end if;
+        price := old.class_versions -> 'price' -> 0;
+        stock := old.class_versions -> 'availability' -> 0;
+        if new.price_cents is not null and (price is null or new.source_version > price) then
+            new.class_versions := new.class_versions || jsonb_build_object('price', own);
+        else
+            new.price_cents := old.price_cents;
+        end if;
+        if new.available_units is not null and (stock is null or new.source_version > stock) then
+            new.class_versions := new.class_versions || jsonb_build_object('availability', own);
+        else
+            new.available_units := old.available_units;
+        end if;
+        if new.source_version > old.source_version then
+            new.tombstoned := false;
+        elsif old.tombstoned or new.class_versions = old.class_versions then
+            return null;
+        else
+            new.source_version := old.source_version;
+            new.source_as_of := old.source_as_of;
+            new.observed_at := old.observed_at;
+        end if;
+        return new;
+    end $$;
+    create trigger take_patch before insert or update on patched_by_hand for each row execute function take_patch();
+"""
 ROWS = 300_000
 TABLES = ("plain", "unlogged_guard", "logged_guard", "generic")
 
@@ -78,6 +123,25 @@ def bulk(bench: Bench) -> None:
     bench.report("generic PL/pgSQL guard and log over ours, log on", best["generic"] / best["logged_guard"], at_least=2)
     best = bench.times({name: cases[name] for name in TABLES[:2]}, rounds=3, before=partial(reset, bench, False))
     bench.report("bulk upsert of new keys, log off, over hand-written", best["unlogged_guard"] / best["plain"])
+
+
+def patches(bench: Bench) -> None:
+    """Each message brings the price alone. By hand, a null stands for a column that was not sent."""
+    bench.db.run(PATCHES)
+    tables, columns = ("patched", "patched_by_hand"), COLUMNS.replace("available_units, ", "")
+
+    def fill() -> None:
+        bench.db.run(f"begin; set local freshness.repair = 'benchmark'; truncate {', '.join(tables)}; commit")
+        for table in tables:
+            bench.db.run(f"insert into {table} ({COLUMNS}) select * from stored")
+        bench.db.run("checkpoint")
+
+    conflict = {"patched": CONFLICT.replace("available_units = excluded.available_units,", ""), tables[1]: CONFLICT}
+    cases: dict[str, Work] = {
+        table: f"insert into {table} ({columns}) select {columns} from feed {conflict[table]}" for table in tables
+    }
+    best = bench.times(cases, rounds=3, before=fill)
+    bench.report("patches by a PL/pgSQL trigger over ours", best["patched_by_hand"] / best["patched"], at_least=2)
 
 
 def ingest(bench: Bench) -> None:
@@ -141,10 +205,10 @@ def run(bench: Bench) -> None:
             FIELDS,
             log,
         )
-    # One message in ten is late; the others change the price.
+    # One message in five is late; the others change the price.
     bench.db.run(f"create table stored as {rows(count, '5', '100')}")
-    bench.db.run(f"create table feed as {rows(count, 'case when g % 10 = 0 then 4 else 6 end', '101 + g % 50')}")
+    bench.db.run(f"create table feed as {rows(count, 'case when g % 5 = 0 then 4 else 6 end', '101 + g % 50')}")
     bench.db.run("vacuum analyze")
-    for part in bulk, ingest, single, snapshots:
+    for part in bulk, patches, ingest, single, snapshots:
         if bench.wants(part.__name__):
             part(bench)
