@@ -10,7 +10,7 @@ use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
 use pgrx::pg_sys::{self, Datum, JsonbParseState, JsonbValue, jbvType};
 
 use super::call::{argument, result, sql_type};
-use super::datum::{IntoDatum, detoast, from_datum, into_datum};
+use super::datum::{IntoDatum, Value, detoast, from_datum, into_datum};
 use super::error::protect;
 use super::memory::{self, Memory};
 use super::text;
@@ -30,7 +30,7 @@ pub enum Json<'a> {
     Number(Number<'a>),
     String(&'a str),
     /// A string in the database's encoding, on its way into a `jsonb`.
-    Encoded(&'a [u8]),
+    Encoded(RawText<'a>),
     Array(Container<'a>),
     Object(Container<'a>),
 }
@@ -45,6 +45,10 @@ into_datum!(Json<'_>, JSONBOID, |json, memory| json.jsonb(memory));
 pub struct JsonText<'a>(pub &'a str);
 
 from_datum!(JsonText<'a>, JSONOID, |datum, memory| JsonText(<&str>::from_datum(datum, memory)?));
+
+/// Text as the database holds it, which may mean nothing in UTF-8.
+#[derive(Clone, Copy)]
+pub struct RawText<'a>(pub(super) &'a [u8]);
 
 /// A `numeric`.
 #[derive(Clone, Copy)]
@@ -173,8 +177,7 @@ impl<'a> Json<'a> {
     }
 
     /// As a `jsonb` value.
-    pub fn into_value(self, memory: Memory<'a>) -> super::datum::Value<'a> {
-        use super::datum::{IntoDatum, Value};
+    pub fn into_value(self, memory: Memory<'a>) -> Value<'a> {
         // SAFETY: the datum points only to what `self` borrows, or into `memory`.
         unsafe { Value::from_raw(self.to_datum(memory), Self::type_oid(), memory) }
     }
@@ -265,8 +268,8 @@ impl<'a> Json<'a> {
                 value.val.numeric = number.0;
                 jbvType::jbvNumeric
             }
-            Self::String(string) => return Json::Encoded(text::encode(string, memory)).raw(memory),
-            Self::Encoded(bytes) => {
+            Self::String(string) => return Json::Encoded(RawText(text::encode(string, memory))).raw(memory),
+            Self::Encoded(RawText(bytes)) => {
                 value.val.string.val = bytes.as_ptr().cast::<c_char>().cast_mut();
                 value.val.string.len = bytes.len() as c_int;
                 jbvType::jbvString

@@ -11,6 +11,7 @@ use super::call::{Call, argument, result, sql_type};
 use super::cells::Cells;
 use super::datum::{Oid, Value};
 use super::error::raise;
+use super::rows::Row;
 use super::table::Table;
 use super::text;
 use crate::model::error::{Error, Kind};
@@ -151,7 +152,8 @@ impl<'a> Trigger<'a> {
 /// A copy of the row that one firing was to insert, for the next firing of the same trigger.
 #[derive(Default)]
 pub struct KeptRow {
-    table: u32,
+    /// Its table and its descriptor, which is replaced when the columns change.
+    of: Option<(Oid, pg_sys::TupleDesc)>,
     bytes: Vec<u8>,
 }
 
@@ -163,20 +165,20 @@ impl KeptRow {
             let tuple = trigger.data.tg_trigtuple.as_ref().expect("a row trigger has a row");
             std::slice::from_raw_parts(tuple.t_data.cast::<u8>(), tuple.t_len as usize)
         };
-        self.table = trigger.table().oid().to_u32();
+        self.of = Some((trigger.table.oid(), trigger.table.shape().desc));
         bytes.clone_into(&mut self.bytes);
     }
 
     /// The row, in the call's memory.
     pub fn read<'a>(&self, trigger: &Trigger<'a>) -> Cells<'a> {
-        assert_eq!(self.table, trigger.table().oid().to_u32());
+        assert!(self.of == Some((trigger.table.oid(), trigger.table.shape().desc)));
         // SAFETY: the bytes are a tuple of this table, whose columns cannot change under a statement.
         unsafe {
             let t_data = trigger.call.memory().allocate(self.bytes.len());
             t_data.copy_from_nonoverlapping(self.bytes.as_ptr(), self.bytes.len());
             let t_data = t_data.cast();
             let mut tuple = pg_sys::HeapTupleData { t_len: self.bytes.len() as u32, t_data, ..Default::default() };
-            super::rows::Row::from_raw(&mut tuple, trigger.row().shape(), trigger.call.memory()).into()
+            Row::from_raw(&mut tuple, trigger.row().shape(), trigger.call.memory()).into()
         }
     }
 }

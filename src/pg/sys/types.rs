@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, Datum, FmgrInfo};
 
 use super::datum::{FromDatum, Oid, Value, base_type, varlena_bytes};
 use super::error::{Caught, protect, try_protect};
-use super::jsonb::{Json, Number};
+use super::jsonb::{Json, Number, RawText};
 use super::memory::{self, Memory, Scratch};
 use super::rows::Shape;
 use super::text;
@@ -154,7 +154,7 @@ impl Type {
         }
     }
 
-    /// The same for a value, unless it is NULL.
+    /// As `ordinal`, unless the value is NULL.
     pub fn number(self, value: Value<'_>) -> Option<i128> {
         self.datum(value).map(|datum| self.ordinal(datum))
     }
@@ -242,7 +242,7 @@ impl Type {
         };
         let bytes = if self.family == Family::Text { varlena_bytes } else { unpadded };
         // SAFETY: the datum is of this type.
-        Ok(Json::Encoded(unsafe { bytes(datum, memory) }))
+        Ok(Json::Encoded(RawText(unsafe { bytes(datum, memory) })))
     }
 
     /// As [`Self::json`], with one spelling for equal numbers.
