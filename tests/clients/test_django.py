@@ -108,7 +108,7 @@ def test_a_create_of_a_live_key_fails_as_without_a_guard():
 def test_delete_leaves_a_tombstone_and_create_revives_it_under_its_own_id(db):
     order = Order.objects.create(ref="A", state="paid", version=2)
     Line.objects.create(order=order, text="tyres")
-    order.delete()
+    assert order.delete() == (1, {"shop.Line": 1})
     assert states() == {} and not Line.objects.exists()
     assert Order.with_deleted.get().deleted_at <= timezone.now() and verdict(db, "A") == "refuse"
 

@@ -99,6 +99,16 @@ def test_an_insert_older_than_an_unseen_delete_stays_dead(offers, session):
     assert offers.column("select sku from offer where not tombstoned") == ["k"]
 
 
+def test_an_insert_from_the_future_is_dropped_and_fails_if_it_must_return_a_row(offers, session):
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    row = {"supplier": "a", "sku": "new", "price": 1, "source_version": 1, "observed_at": tomorrow}
+    session.add(Offer(**row))
+    session.commit()
+    with pytest.raises(DBAPIError, match="cannot return a row"):
+        session.execute(insert(Offer).values(row).returning(Offer.sku))
+    assert offers.column("select sku from offer") == ["k"]
+
+
 def test_a_bulk_upsert_returns_every_row(offers, session):
     statement = insert(Offer)
     fed = {name: statement.excluded[name] for name in ("price", "units", "source_version", "observed_at")}
