@@ -1,11 +1,12 @@
 """Replays a trace through the queue, and asks how many requests other schedules need for the same freshness.
 
-POLLS_PER_DAY sets the allowance per item. Keys that share the text before a colon are declared as a group.
+POLLS_PER_DAY sets the allowance per item. No groups are declared.
 """
 
 import json
 import os
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,15 @@ from tests.cluster import ROOT, Db
 NEEDS_TRACE = True
 ITEMS = 1_600
 GROUPS = "^([^:]*):"
+NO_GROUPS = "^$"
 REPLAN_EVERY = 6 * HOUR
 # What uniform polling, and the best of the others, must need over the queue.
-TARGETS = {("queensland-fuel", 2.0): (2.3, 1.5), ("oslo-bikes", 12.0): (None, 1.25)}
+TARGETS = {
+    ("queensland-fuel", 2.0): (2.3, 2.0),
+    ("oslo-bikes", 12.0): (None, 1.18),
+    ("course-seats", 2.0): (None, 1.7),
+    ("legal-pages", 2.0): (None, 2.4),
+}
 
 
 def stage_of(trace: Trace, most: int) -> Stage:
@@ -34,9 +41,13 @@ def stage_of(trace: Trace, most: int) -> Stage:
     return stage
 
 
-def replay(db: Db, stage: Stage, per_day: float, history: bool = True, **settings: object) -> Score:
+def replay(
+    db: Db, stage: Stage, per_day: float, history: bool = True, scrambled: bool = False, **settings: object
+) -> Score:
     """Runs the queue as a worker would, on nothing but the history and its own polls."""
     keys = [stage.trace.items[item] for item in stage.items]
+    if scrambled:
+        keys = [sha256(key.encode()).hexdigest()[:16] for key in keys]
     index, copy, start = {key: n for n, key in enumerate(keys)}, stage.history[:, -1].copy(), timestamp(stage.start)
     settings = {"requests_per_second": 1e6, "requests_per_day": per_day * len(keys), "at": start} | settings
     db.run(
@@ -56,7 +67,9 @@ def replay(db: Db, stage: Stage, per_day: float, history: bool = True, **setting
     for tick, now in enumerate(map(timestamp, stage.ticks)):
         if tick * TICK % REPLAN_EVERY == 0:
             db.run("select freshness.replan('feed', %s)", now)
-            db.run("vacuum freshness.queue_agenda, freshness.queue_report, freshness.queue_gap")
+            db.run(
+                "vacuum freshness.queue_agenda, freshness.queue_report, freshness.queue_gap, freshness.learnt_bucket"
+            )
         while claimed := db.rows("select ticket, key from freshness.claim('feed', 10000, at => %s)", now):
             polled = [index[key] for _, key in claimed]
             changed = (stage.codes[polled, tick] != copy[polled]).tolist()
@@ -67,20 +80,6 @@ def replay(db: Db, stage: Stage, per_day: float, history: bool = True, **setting
             ticks += [tick] * len(polled)
     db.run("select freshness.drop_source('feed')")
     return stage.score(np.array(items), np.array(ticks))
-
-
-def profile_of(db: Db, stage: Stage, hours: int) -> str:
-    """The history's rhythm, folded onto a period of 1, 24 or 168 hours."""
-    times, changed = stage.history_times, (np.diff(stage.history) != 0).sum(axis=0).tolist()
-    weights = db.column(
-        """select w.weight from (
-               select freshness.profile_agg(to_timestamp(since), to_timestamp(since + 3600), n <= changes, 'UTC')
-               from unnest(%s::float8[], %s::int[]) h (since, changes), generate_series(1, %s::int) n
-           ) p (profile), freshness.profile_weights(profile) with ordinality w order by w.ordinality""",
-        *(times[:-1].tolist(), changed, len(stage.items)),
-    )
-    folded = np.tile(np.reshape(weights, (-1, hours)).mean(axis=0), 168 // hours)
-    return json.dumps({"v1": {"time_zone": "UTC", "weights": folded.tolist()}})
 
 
 def compare(
@@ -96,9 +95,9 @@ def compare(
         )
 
 
-def headline(bench: Bench, stage: Stage, per_day: float, rivals: Mapping[str, list[Score]], groups: str | None) -> None:
+def headline(bench: Bench, stage: Stage, per_day: float, rivals: Mapping[str, list[Score]]) -> None:
     """The queue at three allowances, every rival beside it, and the plot."""
-    ours = [replay(bench.db, stage, per_day * factor, group_pattern=groups) for factor in (0.75, 1, 2)]
+    ours = [replay(bench.db, stage, per_day * factor) for factor in (0.75, 1, 2)]
     compare(bench, "the queue", ours[1], rivals, TARGETS.get((stage.trace.name, per_day), (None, None)))
     for name, curve in rivals.items():
         like = min(curve, key=lambda score: abs(score.requests - per_day))
@@ -115,26 +114,20 @@ def run(bench: Bench) -> None:
     db, stage = bench.db, stage_of(read_trace(bench.trace).filled(), bench.rows(ITEMS))
     changes_per_day = float((np.diff(stage.history) != 0).mean()) * 24
     per_day = float(os.environ.get("POLLS_PER_DAY", 2 if changes_per_day < 2 else 12))
-    groups = GROUPS if any(":" in item for item in stage.trace.items) else None
     print(f"   {len(stage.items)} items, {len(stage.ticks) * TICK // DAY} days, {per_day:g} polls per item a day")
     rivals = curves(db, stage, per_day)
     if bench.wants("headline"):
-        headline(bench, stage, per_day, rivals, groups)
+        headline(bench, stage, per_day, rivals)
 
-    ageless = "100 years"
-    ideas: dict[str, dict[str, object]] = {
-        "even gaps": {"profile": profile_of(db, stage, 1), "half_life": ageless},
-        "+ the daily rhythm": {"profile": profile_of(db, stage, 24), "half_life": ageless},
-        "+ the weekly rhythm": {"profile": profile_of(db, stage, 168), "half_life": ageless},
-        "+ recency": {"profile": profile_of(db, stage, 168)},
-        "+ rhythm learnt, item by item (the defaults)": {},
-        "+ max_interval of 7 days": {"max_interval": "7 days"},
+    ideas: dict[str, tuple[bool, dict[str, object]]] = {
+        "no groups at all": (False, {"group_pattern": NO_GROUPS}),
+        "keys that say nothing": (True, {}),
     }
-    if groups:
-        ideas["+ groups"] = {"max_interval": "7 days", "group_pattern": groups}
-    for name, settings in ideas.items():
+    if any(":" in item for item in stage.trace.items):
+        ideas["groups declared"] = (False, {"group_pattern": GROUPS})
+    for name, (scrambled, settings) in ideas.items():
         if bench.wants(f"ideas: {name}"):
-            compare(bench, name, replay(db, stage, per_day, True, **settings), rivals, (None, None))
+            compare(bench, name, replay(db, stage, per_day, True, scrambled, **settings), rivals, (None, None))
 
     def capped(items: int, headroom: float) -> dict[str, object]:
         rate = headroom * per_day * items / DAY
@@ -148,7 +141,7 @@ def run(bench: Bench) -> None:
     }
     for name, (history, settings) in hardships.items():
         if bench.wants(f"hardship: {name}"):
-            compare(bench, name, replay(db, stage, per_day, history, **settings), rivals, (0.97, None))
+            compare(bench, name, replay(db, stage, per_day, history, False, **settings), rivals, (0.97, None))
 
     for name, spread in {"no rhythm, equal rates": 0.0, "no rhythm, unequal rates": 1.0}.items():
         if bench.wants(f"synthetic: {name}"):

@@ -137,11 +137,46 @@ def learn(bench: Bench) -> None:
         f"learn, {items:,} items": f"select freshness.learn('{table}', at => '2026-01-29')"
         for table, items in sizes.items()
     }
-    small, large = bench.times(cases, rounds=3, before="vacuum analyze").values()
+
+    def forget() -> None:
+        bench.db.run("truncate freshness.learning, freshness.learnt_bucket, freshness.learnt_rate")
+        bench.db.run("vacuum analyze")
+
+    small, large = bench.times(cases, rounds=2, before=forget).values()
     bench.report("learn at ten times the items", large / small, at_most=12)
+    again = "select freshness.learn('small', at => '2026-01-29')"
+    bench.db.run(again)
+    (second,) = bench.times({"learn again, with nothing new": again}, rounds=3).values()
+    bench.report("the first run over a later one", small / second)
+
+
+def long_log(bench: Bench) -> None:
+    """learn on four million changes of 20,000 items, and then on an hour's more."""
+    changes, items = bench.rows(4_000_000), bench.rows(20_000)
+    log = f"""
+        insert into freshness.change_entry (guard_id, observed_at, look, outcome, key, field_class, version)
+        select guard_id, timestamptz '2026-01-01' + n * interval '27 days' / {changes}, false, 'updated',
+               jsonb_build_object('sku', floor(random() * {items})::int), 'price', '1'
+        from freshness.guard_claim, generate_series(%s::int, %s::int) n where target = 'busy'::regclass;"""
+    bench.db.run(f"""
+        create table busy (sku int primary key, price int, observed_at timestamptz);
+        select freshness.guard('busy', 'observed_at', tombstone => '');
+        insert into busy select i - 1, 0, '2026-01-01' from generate_series(1, {items}) i""")
+    peak = r"select substring(pg_read_file('/proc/self/status') from 'VmPeak:\s*(\d+)')::float8 / 1024"
+    times = []
+    for first, last, at in ((1, changes, "2026-01-28"), (changes + 1, changes + changes // 648, "2026-01-28 01:00")):
+        bench.db.run(log, first, last)
+        bench.db.run(f"update busy set observed_at = '{at}'")
+        bench.db.run("analyze freshness.change_entry")
+        before, started = bench.db.value(peak), bench.clock()
+        bench.db.run(f"select freshness.learn('busy', at => '{at}')")
+        times.append(bench.clock() - started)
+        grown = bench.db.value(peak) - before
+        print(f"   {last - first + 1:,} new changes: {times[-1]:.2f} s, and the peak memory grew by {grown:.0f} MB")
+    bench.report("the first run over the next", times[0] / times[1])
 
 
 def run(bench: Bench) -> None:
-    for part in (aggregate, samples, learn):
+    for part in (aggregate, samples, learn, long_log):
         if bench.wants(part.__name__):
             part(bench)

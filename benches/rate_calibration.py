@@ -1,8 +1,8 @@
-"""Whether budgets keep their promise on a real feed.
+"""Whether a plain `evaluate_row` keeps its promise on a real feed.
 
-The trace is polled into a guarded table. Each day from the 29th, `learn` runs with its defaults. For random items
-and times in the next day, we see whether the value differs one budget later. That share over the tolerance is 1 for
-a promise exactly kept. Gaps in the trace are filled forward.
+The trace is polled into a guarded table, and `maintain` runs every six hours. From the 29th day, for random items and
+times before its next run, we find the greatest age at which a value seen then is served, and see whether it differs at
+that age. That share over the tolerance is 1 for a promise exactly kept. Gaps in the trace are filled forward.
 """
 
 import numpy as np
@@ -13,19 +13,29 @@ from benches.trace import MISSING, Trace, read_trace, timestamp
 
 NEEDS_TRACE = True
 DAY, HISTORY_DAYS = 86_400, 28
-TOLERANCES = (0.10, 0.03)
-PAIRS_A_DAY = 20_000
+MAINTAIN_EVERY = 6 * 3_600
+TOLERANCES = (0.01, 0.03, 0.10)
+PAIRS = 500_000
+# Most pages never change, and two in five changes are undone.
+LEAST_OVERALL = {"legal-pages": 0.5}
 Floats = NDArray[np.float64]
 
 POLL = """
     insert into offer select item, code, %s from unnest(%b::int[], %b::int[]) poll(item, code)
     on conflict (item) do update set code = excluded.code, observed_at = excluded.observed_at
 """
+# Bisects on the logarithm of the age, from a tenth of a second to over a year.
 BUDGETS = """
-    select r.rate, extract(epoch from freshness.budget_for(r.rate, %s, to_timestamp(p.since), r.profile))::float8
-    from unnest(%b::int[], %b::float8[]) with ordinality p(item, since, place)
-    join freshness.rates r on (r.key -> 'item')::int = p.item order by place
+    with recursive search (place, seen, low, step) as (
+        select place, row(item, 0, to_timestamp(since))::offer, -2.3::float8, 10::float8
+        from unnest(%b::int[], %b::float8[]) with ordinality p(item, since, place)
+        union all
+        select place, seen, low + step * (freshness.evaluate_row(seen, 'code', %s,
+                   at => (seen).observed_at + make_interval(secs => exp(low + step))) = 'serve')::int, step / 2
+        from search where step > 0.004)
+    select exp(low + step) from search where step <= 0.004 order by place
 """
+RATES = "select (key -> 'item')::int, rate from freshness.rates"
 
 
 def poll_times(trace: Trace) -> Floats:
@@ -64,28 +74,34 @@ def replay(bench: Bench, trace: Trace) -> dict[tuple[str, float], list[Floats]]:
     bench.db.run("""
         create table offer (item int primary key, code int, observed_at timestamptz not null) with (fillfactor = 40);
         select freshness.guard('offer', version => 'observed_at', tombstone => '')""")
+    for tolerance in TOLERANCES:
+        bench.db.run("select freshness.set_decision(%s, %s, false)", f"within {tolerance}", tolerance)
     times, random = poll_times(trace), np.random.default_rng(1)
     gap = times[1] - times[0]
-    a_day = round(DAY / gap)
+    a_day, a_run = round(DAY / gap), round(MAINTAIN_EVERY / gap)
+    pairs = max(1, bench.rows(PAIRS) * a_run // (len(times) - (HISTORY_DAYS + 1) * a_day))
     codes = trace.code_at(np.arange(len(trace.items))[:, None], times)
     found: dict[tuple[str, float], list[Floats]] = {}
     for poll, at in enumerate(times[: len(times) - a_day]):
         present = np.flatnonzero(codes[:, poll] != MISSING)
         bench.db.run(POLL, timestamp(at), present.tolist(), codes[present, poll].tolist())
-        day, part = divmod(poll, a_day)
-        if part or day < HISTORY_DAYS:
+        if poll % a_run:
             continue
-        bench.db.run("select freshness.learn('offer', at => %s)", timestamp(at))
-        bench.db.run("vacuum analyze offer, freshness.learnt_rate, freshness.learnt_bucket")
-        pairs = bench.rows(PAIRS_A_DAY)
-        item, since = random.choice(present, pairs), at + DAY * random.random(pairs)
+        bench.db.run("select freshness.maintain(%s)", timestamp(at))
+        bench.db.run("vacuum offer, freshness.learnt_rate, freshness.learnt_bucket")
+        if poll < HISTORY_DAYS * a_day:
+            continue
+        item, since = random.choice(present, pairs), at + MAINTAIN_EVERY * random.random(pairs)
+        rates = dict(bench.db.rows(RATES))
+        rate = np.array([rates[one] for one in item], dtype=float)
         for tolerance in TOLERANCES:
-            rate, budget = np.array(bench.db.rows(BUDGETS, tolerance, item.tolist(), since.tolist()), dtype=float).T
-            found.setdefault(("learn", tolerance), []).append(outcomes(trace, item, since, rate, budget))
-            rate, budget = articles_budgets(codes[:, poll - HISTORY_DAYS * a_day : poll + 1], gap, tolerance)
-            found.setdefault(("article", tolerance), []).append(outcomes(trace, item, since, rate[item], budget[item]))
-        if day % 7 == 0:
-            print(f"   day {day} of {len(times) // a_day}, polling every {gap / 60:.0f} minutes", flush=True)
+            budget = np.array(bench.db.column(BUDGETS, item.tolist(), since.tolist(), f"within {tolerance}"))
+            found.setdefault(("ours", tolerance), []).append(outcomes(trace, item, since, rate, budget))
+            own, budget = articles_budgets(codes[:, poll - HISTORY_DAYS * a_day : poll + 1], gap, tolerance)
+            found.setdefault(("article", tolerance), []).append(outcomes(trace, item, since, own[item], budget[item]))
+        if poll % (7 * a_day) == 0:
+            check = bench.db.value("select wrong_over_promised from freshness.bucket_rates")
+            print(f"   day {poll // a_day} of {len(times) // a_day}; its own check reads {check or 0:.2f}", flush=True)
     return found
 
 
@@ -99,7 +115,8 @@ def run(bench: Bench) -> None:
     for (name, tolerance), (overall, hour, decile, budget) in results.items():
         print(f"   {f'{name}, {tolerance:.0%}':<28} {overall:8.2f} {hour:12.2f} {decile:14.2f} {budget / 60:12.1f} min")
     for tolerance in TOLERANCES:
-        overall, hour, decile, _ = results["learn", tolerance]
-        bench.report(f"{trace.name}, {tolerance:.0%}: overall", overall, at_least=0.7, at_most=1.1)
+        overall, hour, decile, _ = results["ours", tolerance]
+        least = LEAST_OVERALL.get(trace.name, 0.75)
+        bench.report(f"{trace.name}, {tolerance:.0%}: overall", overall, at_least=least, at_most=1.1)
         bench.report(f"{trace.name}, {tolerance:.0%}: worst hour", hour, at_most=1.35)
-        bench.report(f"{trace.name}, {tolerance:.0%}: worst rate decile", decile, at_most=1.5)
+        bench.report(f"{trace.name}, {tolerance:.0%}: worst rate decile", decile, at_most=1.35)

@@ -116,7 +116,17 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 10 SET 
 $$;
 COMMENT ON FUNCTION freshness.feed_health_at IS 'feed_health at any time';
 
-CREATE VIEW freshness.feed_health AS SELECT * FROM freshness.feed_health_at();
+CREATE VIEW freshness_internal.feed_promises WITH (security_barrier) AS
+SELECT k.target, b.source, max(b.wrong_over_promised) AS wrong_over_promised
+FROM freshness.learnt_bucket b JOIN freshness.guard_claim k USING (guard_id)
+WHERE has_function_privilege('freshness.feed_health_at(timestamptz)', 'EXECUTE') GROUP BY 1, 2;
+COMMENT ON VIEW freshness_internal.feed_promises IS 'internal: how each feed''s worst field class has kept its promises';
+GRANT SELECT ON freshness_internal.feed_promises TO PUBLIC;
+
+CREATE VIEW freshness.feed_health AS
+SELECT h.*, (SELECT p.wrong_over_promised FROM freshness_internal.feed_promises p
+             WHERE p.target = h.target AND p.source = coalesce(h.source, '')) AS wrong_over_promised
+FROM freshness.feed_health_at() h;
 COMMENT ON VIEW freshness.feed_health IS 'whether each source of each guarded table is alive, and its last day''s writes';
 
 CREATE FUNCTION freshness.feed_rhythm(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')

@@ -109,7 +109,7 @@ BEGIN
             SELECT 5, 'prune', log FROM freshness_internal.logs
             UNION ALL
             SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
-            WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '6 hours' AND at) IS NOT TRUE
+            WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at) IS NOT TRUE
             UNION ALL
             SELECT 7, 'replan', s.source COLLATE "default" FROM freshness.sources s
             WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE

@@ -16,7 +16,10 @@ BEGIN
             FROM freshness.alarms_at(at)),
         'feeds', ARRAY(
             SELECT json_build_object('name', freshness_internal.subject(f.target, f.source, ''), 'state', state,
-                                     'last_change', extract(epoch FROM last_change), 'hours', coalesce(hours, '[]'))
+                                     'last_change', extract(epoch FROM last_change), 'hours', coalesce(hours, '[]'),
+                                     'wrong_over_promised', (
+                SELECT p.wrong_over_promised FROM freshness_internal.feed_promises p
+                WHERE p.target = f.target AND p.source = coalesce(f.source, '')))
             FROM freshness.feed_health_at(at) WITH ORDINALITY f LEFT JOIN (
                 SELECT target, source, json_agg(json_build_object(
                            'at', extract(epoch FROM hour), 'seen', changes, 'usual', usual) ORDER BY hour) AS hours

@@ -116,6 +116,8 @@ BEGIN
     DELETE FROM freshness.queue_item WHERE class_id = ANY (classes);
     DELETE FROM freshness.queue_gate WHERE source_id = id;
     DELETE FROM freshness.queue_class WHERE source_id = id;
+    DELETE FROM freshness.learnt_bucket WHERE guard_id = 0 AND bucket = ANY (classes);
+    DELETE FROM freshness.learnt_rate WHERE guard_id = 0 AND bucket = ANY (classes);
     DELETE FROM freshness.queue_feed WHERE class_id = ANY (classes);
     DELETE FROM freshness.queue_tally WHERE class_id = ANY (classes);
     DELETE FROM freshness.queue_read WHERE class_id = ANY (classes);

@@ -145,28 +145,28 @@ CREATE TABLE freshness.queue_read (
 CREATE INDEX queue_read_class ON freshness.queue_read (class_id, at);
 COMMENT ON TABLE freshness.queue_read IS 'internal: the reads in each source''s demand window';
 
--- Append-only. replan moves the rows into queue_tally.
+-- Append-only. replan takes the rows out, and learns from them.
 CREATE TABLE freshness.queue_gap (
     class_id integer NOT NULL,
-    gaps     bytea NOT NULL
+    gaps     bytea,  -- only in rows of release 0.1.0, whose items have already counted them
+    events   bytea
 ) USING heap;
-ALTER TABLE freshness.queue_gap ALTER gaps SET STORAGE EXTERNAL;
-COMMENT ON TABLE freshness.queue_gap IS 'internal: the gaps between polls since the last replan';
+ALTER TABLE freshness.queue_gap ALTER gaps SET STORAGE EXTERNAL, ALTER events SET STORAGE EXTERNAL;
+COMMENT ON TABLE freshness.queue_gap IS 'internal: the changes that polls have found since the last replan';
 
--- Written by replan. A row a week, so that old weeks can be dropped.
+-- These two hold what release 0.1.0 had learnt, until a replan moves it to the learner's store.
 CREATE TABLE freshness.queue_tally (
     class_id integer,
     week     bigint,
     tally    freshness.profile_tally NOT NULL,
     PRIMARY KEY (class_id, week)
 );
-COMMENT ON TABLE freshness.queue_tally IS 'internal: what each field class''s rhythm is learnt from';
+COMMENT ON TABLE freshness.queue_tally IS 'internal: what release 0.1.0 learnt each field class''s rhythm from';
 
--- Written by replan.
 CREATE TABLE freshness.queue_feed (
     class_id   integer PRIMARY KEY,
     mean_rate  float8,
     shape      float8,  -- of the gamma distribution of its items' rates
     profile    freshness.profile
 ) USING heap;
-COMMENT ON TABLE freshness.queue_feed IS 'internal: each field class''s prior and learnt rhythm';
+COMMENT ON TABLE freshness.queue_feed IS 'internal: each field class''s prior and rhythm, as release 0.1.0 left them';

@@ -62,10 +62,12 @@ JOIN freshness.queue_source s ON s.source_id = c.source_id;
 COMMENT ON VIEW freshness.queue IS 'each tracked item: when it falls due, and what is known of it';
 
 CREATE VIEW freshness.queue_rates AS
-SELECT s.name AS source, c.field_class, f.mean_rate, coalesce(s.profile, f.profile) AS profile
+SELECT s.name AS source, c.field_class, coalesce(b.rate, f.mean_rate) AS mean_rate,
+       coalesce(s.profile, b.profile, f.profile) AS profile, b.wrong_over_promised
 FROM freshness.queue_source s
 JOIN freshness.queue_class c USING (source_id)
-LEFT JOIN freshness.queue_feed f USING (class_id);
+LEFT JOIN freshness.queue_feed f USING (class_id)
+LEFT JOIN freshness.learnt_bucket b ON (b.guard_id, b.bucket) = (0, c.class_id) AND b.rate IS NOT NULL;
 COMMENT ON VIEW freshness.queue_rates IS 'the mean rate and the rhythm that the queue plans each field class by';
 
 SELECT freshness_internal.reserve(duty, 'TABLE freshness.sources', 'TABLE freshness.queue', 'TABLE freshness.queue_rates')

@@ -1,9 +1,12 @@
--- What learn found. Each run replaces its guard's rows. Users read them through the views and rate_row.
+-- The learner's store, which learn and replan bring up to date. The queue's rows have a guard_id of 0.
 
 CREATE TABLE freshness.learning (
     guard_id  bigint PRIMARY KEY,
     learnt_at timestamptz NOT NULL,
-    time_zone text  -- the last one that learn was given, for runs that name none
+    time_zone text,  -- the last one that learn was given, for runs that name none
+    history   interval,  -- a run with another history, or another log, starts afresh
+    log_began timestamptz,
+    run       bigint  -- changes whenever the guard's buckets do, so that a copy of them can be checked
 );
 COMMENT ON TABLE freshness.learning IS 'internal: each guard''s last run of learn, whose lock keeps two runs apart';
 
@@ -18,24 +21,32 @@ CREATE TABLE freshness.learnt_bucket (
     source      text NOT NULL,  -- '' without a source_column
     field_class text NOT NULL,
     profile     freshness.profile NOT NULL,
+    pace        float8 NOT NULL DEFAULT 1,  -- multiplies its items' rates
+    wrong_over_promised float8,
+    read_until  timestamptz,  -- how far its source's change log has been read
+    forecast    bytea,  -- all that verdicts and the queue need of it
+    state       bytea,
     PRIMARY KEY (guard_id, bucket)
-);
+) USING heap;
+ALTER TABLE freshness.learnt_bucket ALTER forecast SET STORAGE EXTERNAL, ALTER state SET STORAGE EXTERNAL;
 CREATE INDEX learnt_bucket_source ON freshness.learnt_bucket USING hash (source);
 COMMENT ON TABLE freshness.learnt_bucket IS 'internal: the entries behind bucket_rates';
 
--- Each run takes new bucket numbers and writes in the order of the hashes, so it only appends to the index.
+-- A row is rewritten when its item changes, and ever more seldom while it does not. No indexed column changes.
 CREATE TABLE freshness.learnt_rate (
     guard_id  bigint,
     bucket    bigint,
     key_hash  bigint,
-    item      bigint,  -- tells apart keys with one hash
+    item      bigint,  -- 0; release 0.1.0 told apart keys with one hash by it
     rate      float8,
     low       float8,
     high      float8,
     saturated boolean NOT NULL,
     key       jsonb NOT NULL,
+    outlook   bigint,  -- all that verdicts and the queue need of it
+    record    bytea,
     PRIMARY KEY (guard_id, bucket, key_hash, item)
-);
+) USING heap WITH (fillfactor = 85);
 COMMENT ON TABLE freshness.learnt_rate IS 'internal: the entries behind rates';
 
 CREATE FUNCTION freshness.learn(
@@ -48,6 +59,7 @@ COMMENT ON FUNCTION freshness.learn
 CREATE FUNCTION freshness_internal.forget_rates(id bigint, classes text[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
+    UPDATE freshness.learning SET run = hashtextextended(gen_random_uuid()::text, 0) WHERE guard_id = id;
     WITH gone AS (DELETE FROM freshness.learnt_bucket
                   WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
     DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
@@ -56,14 +68,16 @@ COMMENT ON FUNCTION freshness_internal.forget_rates IS 'internal: forgets what w
 REVOKE ALL ON FUNCTION freshness_internal.forget_rates FROM PUBLIC;
 
 CREATE VIEW freshness.rates WITH (security_barrier) AS
-SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, r.rate, r.low, r.high, r.saturated, b.profile
+SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, coalesce(r.rate * b.pace, b.rate) AS rate,
+       coalesce(r.low * b.pace, b.low) AS low, coalesce(r.high * b.pace, b.high) AS high, r.saturated, b.profile
 FROM freshness.learnt_rate r JOIN freshness.learnt_bucket b USING (guard_id, bucket)
      JOIN freshness.guard_claim k USING (guard_id)
 WHERE freshness_internal.may_read(r.guard_id, r.key);
 COMMENT ON VIEW freshness.rates IS 'the change rate of each item and field class, as learn last found it';
 
 CREATE VIEW freshness.bucket_rates WITH (security_barrier) AS
-SELECT k.target, nullif(b.source, '') AS source, b.field_class, b.items, b.rate, b.low, b.high, b.profile, l.learnt_at
+SELECT k.target, nullif(b.source, '') AS source, b.field_class, b.items, b.rate, b.low, b.high, b.profile, l.learnt_at,
+       b.wrong_over_promised
 FROM freshness.learnt_bucket b JOIN freshness.learning l USING (guard_id) JOIN freshness.guard_claim k USING (guard_id)
 WHERE freshness_internal.may_read(b.guard_id, NULL);
 COMMENT ON VIEW freshness.bucket_rates IS 'the mean change rate and the rhythm of each source and field class';

@@ -78,7 +78,7 @@ def test_maintain_learns_and_replans_when_they_are_due(offers):
     assert offers.column(steps, day(2)) == ["learn", "replan"]
     assert offers.value("select max(rate) from freshness.rates") == pytest.approx(1 / 3600, rel=0.2)
     assert offers.column(steps, day(2, 0, 5)) == []
-    assert offers.column(steps, day(2, 2)) == ["replan"]
+    assert offers.column(steps, day(2, 2)) == ["learn", "replan"]
 
 
 def test_retention(offers):

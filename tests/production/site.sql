@@ -107,7 +107,7 @@ select 1 as id,
        freshness.hazard_agg(gap, changed) as hazard_summary,
        (select freshness.prior_agg(s) from (select freshness.hazard_agg(gap, changed) from poll group by item) i (s)) as prior,
        freshness.profile_agg(at, at + gap, changed, 'Europe/Oslo') as profile,
-       (select tally from freshness.queue_tally order by class_id, week limit 1) as profile_tally,
+       freshness_internal.profile_step('{"v1":{}}', '2026-02-01', '2026-02-09 03:20', true, 'UTC') as profile_tally,
        freshness.drift_agg(freshness.classify(changed, 1, item), item > 0, 0.05, 1 + item) as drift_summary,
        freshness.age_agg(gap, '2 hours') as age_summary
 from poll;

@@ -199,10 +199,10 @@ def test_every_other_parser(site, parser):
             check(error, given)
 
 
-@pytest.mark.parametrize(("table", "column"), [("queue_item", "history"), ("queue_gap", "gaps")])
+@pytest.mark.parametrize(("table", "column"), [("queue_item", "history"), ("queue_gap", "events")])
 def test_the_queues_stored_bytes(site, table, column):
     """Only a superuser, or a damaged dump, could put these there."""
-    valid = site.value(f"select {column} from freshness.{table} order by length({column}) desc limit 1")
+    valid = site.value(f"select {column} from freshness.{table} order by length({column}) desc nulls last limit 1")
     rng = random.Random(table)
     assert valid
     for _ in range(ROUNDS // 3):

@@ -27,7 +27,9 @@ def grant_duties(db):
 def test_the_site_fills_every_table_and_sequence(site):
     """Or the other tests would not notice that one was lost."""
     held = contents(site)
-    assert [name for name, rows in held.items() if not rows] == ["freshness.maintenance_lock", "public.reservation"]
+    # Only release 0.1.0 fills queue_feed and queue_tally.
+    empty = ["freshness.maintenance_lock", "freshness.queue_feed", "freshness.queue_tally", "public.reservation"]
+    assert [name for name, rows in held.items() if not rows] == empty
     assert all(held[sequence][0][1] for sequence in relations(site, "S"))
 
 

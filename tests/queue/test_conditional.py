@@ -77,10 +77,10 @@ def test_a_run_of_304s_outlasts_the_checks_and_ends_with_new_content(hourly):
 )
 def test_what_counts_as_a_change(hourly, first, second, changed):
     hourly.poll(0, lambda claimed: first)
-    before = hourly.item("rate")
     hourly.poll(HOUR, lambda claimed: second)
-    after = hourly.item("rate")
-    assert (None if after == before else after > before) == changed
+    hourly.replan(HOUR)
+    an_hour = hourly.db.value("select mean_rate * 3600 from freshness.queue_rates")
+    assert (an_hour and an_hour > 1) == changed
 
 
 @pytest.mark.parametrize(

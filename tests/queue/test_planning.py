@@ -48,6 +48,7 @@ def test_untracking_voids_tickets_and_dropping_leaves_nothing(queue):
     queue.db.run("select freshness.drop_source('acme')")
     tables = queue.db.column("select tablename from pg_tables where schemaname = 'freshness' and tablename ~ '^queue'")
     assert tables and not [table for table in tables if queue.db.rows(f"table freshness.{table}")]
+    assert not queue.db.rows("select from freshness.learnt_bucket union all select from freshness.learnt_rate")
 
 
 def test_40000_items_tracked_at_one_instant_do_not_fall_due_together(queue):
@@ -104,7 +105,7 @@ def test_latency_does_not_make_hourly_polls_two_hourly(queue, settings, planned)
 
 def test_it_spends_the_allowance_as_the_solver_would(queue):
     queue.source(requests_per_day=200, max_interval="30 days", half_life="100 years")
-    rates = {f"{rate}/{copy}": rate for rate in (0.1, 1, 3, 400) for copy in range(10)}
+    rates = {f"{rate} {copy}": rate for rate in (0.1, 1, 3, 400) for copy in range(10)}
     known_rates(queue, rates)
     draws, last = random.Random(1), dict.fromkeys(rates, 0)
 
@@ -227,3 +228,56 @@ def test_the_tables_do_not_grow_over_a_long_run(queue):
         sizes.append(size())
     assert sizes[-1] < 1.15 * sizes[4]
     assert queue.db.value("select count(*) from freshness.queue_agenda") < 310
+
+
+def test_it_finds_the_items_that_change_together_whatever_their_keys(queue):
+    draws, hours = random.Random(2), [queue.time(-hour * HOUR) for hour in range(28 * 24)]
+    shops = [[time for time in hours if draws.random() < 0.015] for _ in range(20)]
+    shop_of = {f"k{number}": shop for number, shop in enumerate(draws.sample(list(range(20)) * 3 + [None] * 40, 100))}
+    queue.source(requests_per_day=200)
+    queue.track(list(shop_of))
+    for key, shop in shop_of.items():
+        changes = [time for time in hours if draws.random() < 0.015] if shop is None else shops[shop]
+        queue.call("note_history", "acme", key, "price", hours, changes)
+    queue.replan(0)
+    pairs = queue.db.rows("select key, leader from freshness.queue where leader is not null")
+    right = [key for key, leader in pairs if shop_of[key] is not None and shop_of[key] == shop_of[leader]]
+    assert len(right) >= 36 and len(pairs) - len(right) <= 2
+
+
+def test_a_source_that_publishes_hourly_is_polled_just_after_it(queue):
+    queue.source(requests_per_day=300, min_interval="10 minutes")
+    queue.track(5)
+    draws, values, copies, late = random.Random(1), Counter(), Counter(), []
+
+    def answer(claimed):
+        changed, copies[claimed.key] = copies[claimed.key] != values[claimed.key], values[claimed.key]
+        late.extend([(now - 1200) % HOUR] * (changed and now > 2 * DAY))
+        return {"changed": changed}
+
+    for now in range(0, 3 * DAY, 120):
+        if now % HOUR == 1200:
+            values.update(f"k{number}" for number in range(5) if draws.random() < 0.4)
+        if now % (6 * HOUR) == 0:
+            queue.replan(now)
+        queue.poll(now, answer)
+    assert len(late) > 30 and sum(late) / len(late) < 450, "at any other minute, the mean would be half of a gap of 24"
+
+
+def test_the_queue_and_learn_give_the_same_rates_for_the_same_polls(queue):
+    queue.db.run("""set time zone 'UTC'; create table offer (sku text primary key, price int, observed_at timestamptz);
+                    select freshness.guard('offer', 'observed_at', tombstone => '')""")
+    queue.source(requests_per_day=100)
+    queue.track(30)
+    draws, polls = random.Random(1), [queue.time(hour * HOUR) for hour in range(-14 * 24, 1, 3)]
+    changes = {f"k{number}": [time for time in polls[1:] if draws.random() < number / 80] for number in range(30)}
+    upsert = """insert into offer select *, %s from unnest(%s::text[], %s::int[])
+                on conflict (sku) do update set price = excluded.price, observed_at = excluded.observed_at"""
+    for poll in polls:
+        queue.db.run(upsert, poll, list(changes), [sum(time <= poll for time in times) for times in changes.values()])
+    for key, times in changes.items():
+        queue.call("note_history", "acme", key, "price", polls, times or None)
+    queue.replan(0)
+    queue.call("learn", "offer")
+    ratios = "select q.rate / r.rate from freshness.queue q join freshness.rates r on r.key ->> 'sku' = q.key"
+    assert queue.db.column(ratios) == pytest.approx([1] * 30, rel=0.03)

@@ -134,8 +134,7 @@ def test_a_dead_feed_never_looks_static_nor_does_one_that_comes_back(db):
     for day in range(1, 15):
         batch(db, day, day + 1)
     assert daily_rate(db, 15) == pytest.approx(1, rel=0.1)
-    assert all(rate is None or rate > 0.9 for rate in (daily_rate(db, day + 0.5) for day in range(15, 50)))
-    assert daily_rate(db, 50) is None
+    assert all(0.9 < daily_rate(db, day + 0.5) < 1.1 for day in range(15, 60))
     for day in range(60, 66):
         batch(db, day, day)
         assert (daily_rate(db, day + 0.2) or 1) > 0.8
@@ -164,12 +163,12 @@ def test_an_outage_of_a_weekday_feed(db):
     assert daily_rate(db, 32.5) > 0.6
 
 
-def test_batches_too_rare_to_judge_give_no_rate(db):
+def test_a_fortnightly_batch_is_no_stall_and_no_rush(db):
     guard(db, polled=False)
-    for fortnight in range(4):
+    for fortnight in range(6):
         for minute in range(5):
             batch(db, 14 * fortnight + minute / 1440, 10 * fortnight + minute + 1, items=20)
-    assert [daily_rate(db, day) for day in (42.1, 45, 50, 55)] == [None] * 4
+    assert all(1 < daily_rate(db, day) / (5 / 14) < 5 for day in (42.1, 45, 56.1, 60, 80))
 
 
 def test_a_weekly_batch_is_no_stall(db):
@@ -300,7 +299,7 @@ def test_sources_are_buckets_and_no_history_gets_the_buckets_rate(db):
     add(db, "fast", 1, "0", at=f"'{END}'", first=1000)
     add(db, "newer", 1, "0", at=f"'{END}'", first=1000)
     later = f"select (freshness.rate_row(o, 'Price')).rate * {DAY} from offer o where sku = 1000 order by supplier"
-    assert db.column(later) == pytest.approx([fast, None])
+    assert db.column(later) == [pytest.approx(fast, rel=1e-4), None]
     assert db.value("""select bool_and(freshness.rate_row(o, field_class)::text
                                        = (rate, low, high, saturated, profile)::text)
                        from offer o join freshness.rates on key = freshness.row_key(o)""")
@@ -308,7 +307,7 @@ def test_sources_are_buckets_and_no_history_gets_the_buckets_rate(db):
 
 def test_the_rhythm_is_learnt_in_local_time_and_the_zone_is_remembered(db):
     guard(db)
-    add(db, "a", 40, "1")
+    add(db, "a", 40, "1", at=f"{START} + '14 days'")
     poll(db, 1, days=(14, 42), pace="24 * (extract(hour from t at time zone 'Europe/Oslo') = 6)::int")
     db.run("select freshness.learn('offer', at => '2026-04-01', time_zone => 'europe/oslo')")
     assert learnt(db, at="2026-04-13")[1].mean() == pytest.approx(1, rel=0.1)
@@ -430,3 +429,108 @@ def test_nonsense_is_refused(db):
         ("42809", "rate_row(row(1), 'price')"),
     ]:
         assert db.fails(sqlstate, f"select freshness.{call}").message_hint
+
+
+def test_a_frozen_source_lowers_no_rate(db):
+    guard(db)
+    add(db, "a", 100, "4")
+    poll(db, 2, days=(0, 14))
+    before = daily_rate(db, 14)
+    for day in (14, 14.25, 15, 18):
+        poll(db, 2, days=(day, day + 3), pace="0")
+        assert daily_rate(db, day + 3) == pytest.approx(before, rel=0.1)
+
+
+def test_a_run_reads_only_what_the_log_has_gained(db):
+    guard(db)
+    add(db, "a", 200, "0.1 * 20 ^ random()")
+    for day in range(0, 28, 2):
+        poll(db, 6, days=(day, day + 2))
+        daily_rate(db, day + 2)
+        db.run("delete from freshness.change_entry")
+    truth, rate, _, _ = learnt(db)
+    assert rate.mean() == pytest.approx(truth.mean(), rel=0.1) and np.corrcoef(truth, rate)[0, 1] > 0.85
+
+
+def test_a_run_with_nothing_new_counts_nothing_twice_and_rewrites_no_item(db):
+    guard(db)
+    add(db, "a", 100, "2")
+    poll(db, 1, days=(0, 3))
+    rates = [daily_rate(db, 3) for _ in range(2)]
+    places = db.rows("select ctid::text from freshness.learnt_rate")
+    rates += [daily_rate(db, 3) for _ in range(5)]
+    assert rates == pytest.approx([rates[0]] * 7, rel=0.02)
+    assert db.rows("select ctid::text from freshness.learnt_rate") == places
+
+
+def test_a_source_whose_writes_come_late_is_still_learnt(db):
+    guard(db)
+    add(db, "early", 50, "1")
+    add(db, "late", 100, "1")
+    for hour in range(6, 10 * 24, 6):
+        db.run(f"""update offer set source_version = source_version + 1, price = price + (random() < 0.22)::int,
+                       observed_at = {START} + interval '{hour} h' + (supplier = 'early')::int * interval '1 day'""")
+        db.run(f"select freshness.learn('offer', at => {START} + interval '{hour + 24} h')")
+    rates = f"select rate * {DAY} from freshness.bucket_rates where (source, field_class) = ('late', 'price')"
+    assert db.value(rates) == pytest.approx(1, rel=0.15)
+
+
+def test_rows_and_sources_that_go_take_their_rates_along(db):
+    db.run("""create table offer (supplier text, sku int primary key, price int, observed_at timestamptz);
+              select freshness.guard('offer', 'observed_at', source_column => 'supplier', tombstone => '');
+              insert into offer select 's' || mod(sku, 2), sku, 0, now() from generate_series(1, 40) sku""")
+    assert db.value("select freshness.learn('offer')") == 40
+    db.run("begin; set local freshness.repair = 'tidy'; delete from offer where supplier = 's1' or sku > 10; commit")
+    assert db.value("select freshness.learn('offer')") == 5
+    assert db.row("select count(*), count(distinct bucket) from freshness.learnt_rate") == (5, 1)
+    assert db.column("select source from freshness.bucket_rates") == ["s0"]
+
+
+def test_a_broken_promise_shows_and_is_corrected_for(db):
+    guard(db)
+    add(db, "a", 200, "1")
+    check = "select wrong_over_promised from freshness.bucket_rates where field_class = 'price'"
+    for day in range(10):
+        poll(db, 3, days=(day, day + 1))
+        daily_rate(db, day + 1)
+        assert day > 0 or db.value(check) is None
+    assert 0.8 < db.value(check) < 1.05
+    poll(db, 3, days=(10, 11), pace="5")
+    assert daily_rate(db, 11) > 4 and db.value(check) > 1.3
+    assert db.value("select wrong_over_promised from freshness.feed_health") == db.value(check)
+    assert f"wrong {db.value(check):.2f} times as often" in db.value("select freshness.report()")
+
+
+@pytest.mark.parametrize("items", [1, 2_000])
+def test_memory_does_not_follow_the_log(db, items):
+    def peak_megabytes(entries):
+        db.run(f"""
+            truncate freshness.change_entry; delete from freshness.learning;
+            insert into freshness.change_entry (guard_id, observed_at, look, outcome, source, key, field_class, version)
+            select guard_id, {START} + n * interval '27 days' / {entries}, false, 'updated', 'a',
+                   jsonb_build_object('supplier', 'a', 'sku', 1 + mod(n, {items})), 'price', '1'
+            from freshness.guard_claim, generate_series(1, {entries}) n""")
+        other = db.connect()
+        other.run("select freshness.learn('offer', at => %s)", END)
+        assert other.value(f"select rate * {DAY} from freshness.bucket_rates where field_class = 'price'") == (
+            pytest.approx(entries / items / 27, rel=0.2)
+        )
+        status = other.value("select pg_read_file('/proc/self/status')")
+        return int(status.split("VmPeak:")[1].split()[0]) / 1024
+
+    guard(db, polled=False)
+    add(db, "a", items, "1")
+    assert peak_megabytes(500_000) < peak_megabytes(250_000) + 8
+
+
+def test_a_class_that_patches_never_bring_has_no_rate(db):
+    db.run("""create table offer (sku int primary key, price int, stock int, size int, source_version int,
+                                  observed_at timestamptz, tombstoned bool, class_versions jsonb);
+              select freshness.guard('offer', absent => 'keep',
+                                     fields => '{"price": ["price"], "stock": ["stock"], "size": ["size"]}')""")
+    for day in range(10):
+        patch = f"'sku', sku, 'price', {day}, 'source_version', {day + 1}" + (", 'stock', 1" if day == 0 else "")
+        db.run(f"""select freshness.ingest('offer', jsonb_agg(jsonb_build_object({patch})),
+                                           at => {START} + '{day} days')
+                   from generate_series(1, 50) sku""")
+    assert [daily_rate(db, 9.5, name) for name in ("price", "stock", "size")] == [pytest.approx(1, rel=0.1), None, None]

@@ -1,11 +1,12 @@
 //! A tracked item, and what a claim and an answer do to it.
 
-use super::gaps::Gap;
-use super::history::{History, Reading};
+use super::history::History;
 use super::http::{self, Outcome};
 use super::rules::Rules;
 use super::settings::Settings;
 use super::spread::{Draws, full_jitter};
+use crate::model::rate::learner::evidence::{Change, Event};
+use crate::model::rate::learner::forecast::Outlook;
 use crate::model::time::{Span, Timestamp};
 
 /// A ticket is an id, and then this many bits of a counter.
@@ -126,8 +127,8 @@ impl<'a> Item<'a> {
         if self.sent_validator { (self.etag, self.last_modified.filter(|_| self.etag.is_none())) } else { (None, None) }
     }
 
-    /// Ends its lease and sets its due time. Returns the gap that the answer closed, if it told what happened in it.
-    pub fn complete(&mut self, rules: &Rules, answer: &Answer<'a>) -> Option<Gap> {
+    /// Ends its lease and sets its due time. Returns what the learner must be told; quiet time it can work out.
+    pub fn complete(&mut self, rules: &Rules, answer: &Answer<'a>) -> Option<Event> {
         let asked_at = self.claimed_at.take()?;
         let now = answer.at.max(asked_at);
         (self.last_status, self.unheard) = (answer.status, 0);
@@ -136,27 +137,42 @@ impl<'a> Item<'a> {
             return None;
         }
         let changed = self.remember(answer, asked_at);
-        let since = self.polled_at.filter(|&since| since < asked_at);
-        let gap = since.zip(changed).map(|(since, changed)| self.learn(rules, since, asked_at, changed));
+        let event = match self.polled_at.zip(changed) {
+            _ if self.polled_at >= Some(asked_at) => None,
+            Some((since, changed)) => self.learn(rules, since, asked_at, changed),
+            None => Some(self.polled_at.map_or(Event::Appeared(asked_at), |since| Event::Unwatched(since, asked_at))),
+        };
         self.polled_at = self.polled_at.max(Some(asked_at));
         (self.attempts, self.failures, self.failing_since, self.prompted) = (0, 0, None, false);
-        self.rate = Some(self.history.rate(rules.prior));
+        self.rate = Some(self.mean_rate(rules));
         self.due_at = self.next_due(rules, now);
         self.absent_until = (answer.outcome == Outcome::Absent).then(|| now + rules.settings.absence_ttl);
         if answer.outcome == Outcome::Absent {
             let seconds = rules.absence_interval.as_seconds() * self.draws(1).between(0.9, 1.0);
             self.due_at = self.due_at.min(now + Span::from_seconds(seconds));
         }
-        gap
+        event
     }
 
     /// Adds a gap between two polls to its history.
-    pub fn learn(&mut self, rules: &Rules, since: Timestamp, until: Timestamp, changed: bool) -> Gap {
-        let seconds = (until - since).as_seconds();
-        let reading = Reading { since: rules.position(since), seconds, changed, prompted: self.prompted };
-        let (rate, rhythm) = (self.rate.unwrap_or(rules.prior.mean), rules.rhythm(&self.history));
-        let changes = self.history.learn(reading, rate, &rhythm, rules.settings.half_life.as_seconds());
-        Gap { since, until, changes: changes as f32 }
+    fn learn(&mut self, rules: &Rules, since: Timestamp, until: Timestamp, changed: bool) -> Option<Event> {
+        let kept = (-(until - since).as_seconds() / rules.settings.half_life.as_seconds()).exp2();
+        // Its own rate, less what its leader accounts for.
+        let exposure = rules.forecast.likeliest.exposure(since, until);
+        let chance = self.prompted.then(|| -(-rules.forecast.changes(self.bidder(rules).outlook, exposure)).exp_m1());
+        self.history.add(exposure, changed, chance, kept);
+        changed.then_some(Event::Changed(Change { at: until, last_seen: Some(since), values: (0, 0) }))
+    }
+
+    /// Its part of the forecast.
+    pub fn outlook(&self, rules: &Rules) -> Outlook {
+        let released = self.history.released.and(self.rate).map(Outlook::steady);
+        self.history.outlook.or(released).unwrap_or_else(|| rules.forecast.newcomer())
+    }
+
+    /// Its changes a second, over a week at the feed's present pace.
+    pub fn mean_rate(&self, rules: &Rules) -> f64 {
+        f64::from(self.outlook(rules).rate) * rules.pace
     }
 
     /// Keeps the answer's validators and hash, and says whether the item changed, if that can be told.

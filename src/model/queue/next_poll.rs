@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use super::plan::clear;
 use super::schedule::DITHER;
 use super::spread::Draws;
-use super::timing::{DAY, HourlyWeights, Terms};
+use super::timing::{DAY, Intensity, Terms};
 use crate::model::error::{Result, check_not_negative};
+use crate::model::rate::learner::clock::Clock;
+use crate::model::rate::learner::forecast::Forecast;
 use crate::model::rate::local_time::{HOURS, WEEK, position};
 use crate::model::time::{Span, Timestamp};
 
@@ -14,13 +16,17 @@ use crate::model::time::{Span, Timestamp};
 const TIMED: std::ops::Range<f64> = 1.0..7.0 * DAY;
 /// Changes per poll are held within these. Below, the best times no longer depend on the rate.
 const CHANGES: (f64, f64) = (1.0 / 16.0, 4.0);
+/// No path looks further ahead than this many weeks.
+const WEEKS: usize = 9;
 /// A price is found on this many polls at least, and on whole weeks.
 const TRIAL_POLLS: f64 = 200.0;
 
 /// Times polls by one profile. Finding the price for a refresh rate takes a trial run, so prices are remembered,
 /// for gaps rounded by up to 1% and rates by up to 20%.
 pub struct Timetable {
-    week: [f64; HOURS],
+    /// Its clock starts with a week.
+    forecast: Forecast,
+    is_flat: bool,
     prices: HashMap<(i32, i32), f64>,
 }
 
@@ -34,51 +40,54 @@ pub fn even_gap(refresh_rate: f64, rate: Option<f64>) -> Result<f64> {
 impl Timetable {
     /// A timetable for these hourly weights.
     pub fn new(week: [f64; HOURS]) -> Self {
-        Self { week, prices: HashMap::new() }
+        let clock = Clock::new(Timestamp(0), week.into_iter().cycle().take(WEEKS * HOURS), 1.0);
+        let is_flat = week.iter().all(|&weight| weight == 1.0);
+        Self { forecast: Forecast::plain(Timestamp(0), 1.0, clock), is_flat, prices: HashMap::new() }
     }
 
     /// The seconds from `last` to the next poll, such that over time the mean is about `gap`.
     pub fn gap(&mut self, last: Timestamp, offset: Span, gap: f64, rate: Option<f64>) -> Result<f64> {
-        if !TIMED.contains(&gap) || !last.is_finite() || self.week.iter().all(|&weight| weight == 1.0) {
+        if !TIMED.contains(&gap) || !last.is_finite() || self.is_flat {
             return Ok(gap);
         }
         let changes = (rate.unwrap_or(0.0) * gap).clamp(CHANGES.0, CHANGES.1);
         let key = (((gap / DAY).log2() * 32.0).round() as i32, (changes.log2() * 2.0).round() as i32);
         let (gap, changes) = (DAY * (f64::from(key.0) / 32.0).exp2(), (f64::from(key.1) / 2.0).exp2());
         let terms = Terms { rate: changes / gap, price: 0.0, shortest: gap / 8.0, longest: 8.0 * gap };
-        let rhythm = HourlyWeights { week: &self.week, day: [1.0; 24] };
+        let intensity = Intensity::of_clock(&self.forecast);
         let price = match self.prices.get(&key) {
             Some(&price) => price,
             None => {
                 let guess = (1.0 - (1.0 + changes) * (-changes).exp()) / terms.rate;
-                clear(guess, gap.recip(), |price| Ok(poll_rate(Terms { price, ..terms }, &rhythm, gap)))?
+                clear(guess, gap.recip(), |price| Ok(poll_rate(Terms { price, ..terms }, &intensity, gap)))?
             }
         };
         self.prices.insert(key, price);
         let position = Span(position(last, offset)).as_seconds();
-        Ok(next_gap(Terms { price, ..terms }, &rhythm, position, &mut Draws::new(last.0, 0)))
+        Ok(next_gap(Terms { price, ..terms }, &intensity, position, &mut Draws::new(last.0, 0)))
     }
 }
 
 /// One gap. A dithered price mixes, say, two polls a day with three.
-fn next_gap(terms: Terms, rhythm: &HourlyWeights, last: f64, draws: &mut Draws) -> f64 {
+fn next_gap(terms: Terms, intensity: &Intensity, last: f64, draws: &mut Draws) -> f64 {
+    let last = last % WEEK.as_seconds();
     if !terms.needs_path() {
-        return terms.paced_gap(rhythm, last);
+        return terms.paced_gap(intensity, last);
     }
     let price = terms.price * draws.between(1.0 - DITHER, 1.0 + DITHER);
-    Terms { price, ..terms }.best_gap(rhythm, last, 0.0, 0.0)
+    Terms { price, ..terms }.best_gap(intensity, last, 0.0, 0.0)
 }
 
 /// The polls a second that these terms lead to.
-fn poll_rate(terms: Terms, rhythm: &HourlyWeights, gap: f64) -> f64 {
+fn poll_rate(terms: Terms, intensity: &Intensity, gap: f64) -> f64 {
     let week = WEEK.as_seconds();
     if !terms.needs_path() {
-        return terms.paced_rate(rhythm, 0.0, week);
+        return terms.paced_rate(intensity, 0.0, week);
     }
     let span = (TRIAL_POLLS * gap / week).ceil() * week;
     let (mut at, mut polls, mut draws) = (0.0, 0.0, Draws::new(0, 0));
     while at < span {
-        at += next_gap(terms, rhythm, at, &mut draws);
+        at += next_gap(terms, intensity, at, &mut draws);
         polls += 1.0;
     }
     polls / at

@@ -22,7 +22,7 @@ const ABSENT_SHARE: f64 = 0.05;
 /// Timed polls make some days busier than others, and a quota that runs out makes its last polls late.
 const TIMED_SHARE: f64 = 0.96;
 const MAX_STEPS: usize = 24;
-const TOLERANCE: f64 = 0.004;
+const TOLERANCE: f64 = 0.008;
 
 /// An item in the sample. The one with the lowest priority is the greatest, and the first to go.
 struct Entry {
@@ -117,7 +117,8 @@ impl Sample {
         ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.bidder.id.cmp(&other.1.bidder.id)));
         let spends: Vec<f64> = ranked.iter().map(|&(rate, entry)| rate * stands_for(entry)).collect();
         let chosen = thin(&spends);
-        clear(guess, spare + floors, |price| {
+        let last = rules.first().and_then(|rules| rules.price).filter(|last| (0.2..5.0).contains(&(last / guess)));
+        clear(last.unwrap_or(guess), spare + floors, |price| {
             interrupt()?;
             let above_floor = chosen.iter().map(|&(index, times)| {
                 let (entry, rules) = (ranked[index].1, &rules[ranked[index].1.class]);

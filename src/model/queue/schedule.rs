@@ -5,7 +5,9 @@ use super::history::History;
 use super::item::Item;
 use super::rules::Rules;
 use super::spread::Draws;
-use super::timing::{DAY, HourlyWeights, Terms};
+use super::timing::{DAY, Intensity, Terms};
+use crate::model::rate::learner::clock::hour_of;
+use crate::model::rate::learner::forecast::Outlook;
 use crate::model::time::{Span, Timestamp};
 
 /// Each poll sees a price that is off by up to this share, so that like items do not all change their habits at
@@ -20,20 +22,22 @@ const WORTH_MOVING: f64 = 0.2;
 #[derive(Clone, Copy, Debug)]
 pub struct Bidder {
     pub id: i64,
-    /// Of the changes that its own schedule must find.
+    /// For the changes that its own schedule must find.
+    pub outlook: Outlook,
+    /// Of those changes a second, in a typical gap.
     pub rate: f64,
     /// Of the polls that its leader will prompt.
     pub prompt_rate: f64,
     pub weight: f64,
-    pub day: [f64; 24],
 }
 
 impl Bidder {
-    /// Its terms at the source's price.
+    /// Its terms at the source's price. Its rate depends on its gap, since the risk shifts as a spell goes on.
     pub fn terms(&self, rules: &Rules, price: f64) -> Terms {
         let price = if self.weight > 0.0 { price * rules.cost / self.weight } else { f64::INFINITY };
-        let (shortest, longest) = (rules.settings.min_interval.as_seconds(), rules.settings.max_interval.as_seconds());
-        Terms { rate: self.rate, price, shortest, longest }
+        let (shortest, longest) = (rules.shortest(), rules.settings.max_interval.as_seconds());
+        let terms = Terms { rate: self.rate, price, shortest, longest };
+        Terms { rate: mean_rate(rules, self.outlook, terms.typical_gap()), ..terms }
     }
 
     /// The seconds from a poll at `last` to the next, of which `waited` have passed.
@@ -41,16 +45,17 @@ impl Bidder {
         let terms = self.terms(rules, price * draws.between(1.0 - DITHER, 1.0 + DITHER));
         let phase = Draws::new(self.id, -1).draw();
         match self.timing(rules, &terms) {
-            Some(rhythm) if terms.needs_path() => terms.best_gap(&rhythm, last, waited, phase),
-            Some(rhythm) => jittered(terms.paced_gap(&rhythm, last), &terms, draws),
+            Some(intensity) if terms.needs_path() => terms.best_gap(&intensity, last, waited, phase),
+            Some(intensity) => jittered(terms.paced_gap(&intensity, last), &terms, draws),
             None => jittered(terms.even_gap(), &terms, draws),
         }
     }
 
-    /// The polls a second to expect from `now` on, at this price.
+    /// The polls a second to expect from `now` on, at this price. Its spell is held still: as some items' spells
+    /// grow, others' end.
     pub fn poll_rate(&self, rules: &Rules, price: f64, now: Timestamp) -> f64 {
         let (mut draws, terms) = (Draws::new(self.id, -2), self.terms(rules, price));
-        let start = rules.position(now) + 28.0 * DAY;
+        let start = rules.position(now);
         let own = match self.timing(rules, &terms) {
             Some(_) if terms.needs_path() => {
                 let span = (terms.typical_gap() / DAY).ceil() * DAY;
@@ -61,11 +66,12 @@ impl Bidder {
                 }
                 (polls / span).max(terms.longest.recip())
             }
-            Some(rhythm) => terms.paced_rate(&rhythm, start, start + DAY),
+            Some(intensity) => terms.paced_rate(&intensity, start, start + DAY),
             None => 8.0 / (0..8).map(|_| self.gap(rules, price, start, 0.0, &mut draws)).sum::<f64>(),
         };
         // A prompt starts the gap afresh, so it stands in for part of a poll.
-        let prompts = if terms.price.is_finite() { self.prompt_rate / own } else { 0.0 };
+        // Nor is an item prompted that would have changed again before the poll had paid.
+        let prompts = if terms.price * self.prompt_rate < 0.5 { self.prompt_rate / own } else { 0.0 };
         let factor = if prompts > 1e-6 { prompts / -(-prompts).exp_m1() } else { 1.0 };
         (own * factor).min(terms.shortest.recip())
     }
@@ -75,11 +81,16 @@ impl Bidder {
         self.timing(rules, terms).is_some() && terms.needs_path()
     }
 
-    /// The rhythm to time its polls by. At no price and at any price alike, the limits leave no choice.
-    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<HourlyWeights<'a>> {
-        let week = rules.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
-        Some(HourlyWeights { week, day: self.day })
+    /// What to time its polls by. At no price and at any price alike, the limits leave no choice.
+    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<Intensity<'a>> {
+        let clock = rules.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
+        Some(Intensity { clock, forecast: &rules.forecast, outlook: self.outlook, typical_rate: terms.rate })
     }
+}
+
+/// An item's changes a second over the next `seconds`, with the rhythm averaged out.
+fn mean_rate(rules: &Rules, outlook: Outlook, seconds: f64) -> f64 {
+    rules.forecast.changes(outlook, seconds * rules.pace) / seconds
 }
 
 /// Moves a gap a little. One at the shortest stays there, and one at the longest moves only down.
@@ -106,16 +117,12 @@ impl Item<'_> {
 
     /// What it brings to a plan.
     pub fn bidder(&self, rules: &Rules) -> Bidder {
-        let rate = self.rate.unwrap_or(rules.prior.mean);
-        let coupling = self.coupling();
+        let (mut outlook, coupling) = (self.outlook(rules), self.coupling());
         let covered = coupling.map_or(0.0, |coupling| self.history.covered(coupling));
-        Bidder {
-            id: self.id,
-            rate: rate * (1.0 - covered),
-            prompt_rate: coupling.map_or(0.0, |coupling| rate * covered / coupling),
-            weight: self.demand() + self.lead_weight,
-            day: if rules.timing().is_some() { rules.rhythm(&self.history).day } else { [1.0; 24] },
-        }
+        let prompt_rate = coupling.map_or(0.0, |coupling| mean_rate(rules, outlook, DAY) * covered / coupling);
+        outlook.rate *= 1.0 - covered as f32;
+        let rate = mean_rate(rules, outlook, rules.uniform_gap);
+        Bidder { id: self.id, outlook, rate, prompt_rate, weight: self.demand() + self.lead_weight }
     }
 
     /// When it next falls due: always after `now`, and within `max_interval` of its last poll if that can be.
@@ -141,7 +148,11 @@ impl Item<'_> {
         let [earliest, latest] = limits.map(|limit| polled_at + less_slack(limit));
         let due_at = (start + Span::from_seconds(gap)).clamp(earliest, latest);
         if due_at > now {
-            return due_at;
+            let Some(publication) = rules.publication() else { return due_at };
+            let before = hour_of(due_at, publication);
+            let options =
+                [before, before + Span::HOUR].into_iter().filter(|&at| at > now && (earliest..=latest).contains(&at));
+            return options.min_by_key(|&at| (at - due_at).0.abs()).unwrap_or(due_at);
         }
         // Items that are all late at once are spread out, but not past their limit.
         let room = if latest > now { gap.min((latest - now).as_seconds()) } else { gap.min(rules.uniform_gap) };
@@ -202,14 +213,15 @@ impl Item<'_> {
             || (self.leader, &self.followers) != (stored.leader, &stored.followers)
             || apart(self.reads, stored.reads)
             || apart(self.demand() + self.lead_weight, stored.demand() + stored.lead_weight)
-            || apart(self.rate.unwrap_or(0.0), stored.rate.unwrap_or(0.0))
+            || self.history.outlook.map(|outlook| outlook.tier) != stored.history.outlook.map(|outlook| outlook.tier)
+            || apart(self.history.own_rate(), stored.history.own_rate())
             || apart(self.affinity.unwrap_or(0.0), stored.affinity.unwrap_or(0.0))
     }
 
     /// Takes on what a replan made of `stored`. If a worker has moved it since then, its rate and due time stay.
     pub fn adopt(&mut self, stored: &Item<'_>, planned: Item<'_>) {
         if (self.turn, self.due_at) == (stored.turn, stored.due_at) {
-            (self.rate, self.due_at) = (planned.rate, planned.due_at);
+            (self.rate, self.history, self.due_at) = (planned.rate, planned.history, planned.due_at);
         }
         (self.reads, self.lead_weight) = (planned.reads, planned.lead_weight);
         (self.leader, self.affinity, self.followers) = (planned.leader, planned.affinity, planned.followers);

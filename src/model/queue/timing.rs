@@ -2,12 +2,12 @@
 //!
 //! At a steady rate the answer is the solver's: even gaps, at which one more poll would gain its price. Under a
 //! rhythm it pays to poll just after the busy hours, and the best times are a longest path through the hours ahead.
-//! Times here are seconds since the local week began, and run on past its end.
+//! Times here are seconds since the start of the forecast's clock.
 
 use crate::model::allocation::polls_per_change;
-use crate::model::rate::local_time::HOURS;
+use crate::model::rate::learner::clock::{Clock, HOUR};
+use crate::model::rate::learner::forecast::{Forecast, Outlook};
 
-pub const HOUR: f64 = 3_600.0;
 pub const DAY: f64 = 86_400.0;
 /// Polls this close together see an hour's rate as steady.
 const STEADY_WITHIN: f64 = 2_400.0;
@@ -30,40 +30,44 @@ pub struct Terms {
     pub longest: f64,
 }
 
-/// How many times its mean rate an item changes at, by the hour.
+/// How many times its typical rate an item changes at, in the time after a poll.
 #[derive(Clone, Copy, Debug)]
-pub struct HourlyWeights<'a> {
-    pub week: &'a [f64; HOURS],
-    /// How the item departs from its feed.
-    pub day: [f64; 24],
+pub struct Intensity<'a> {
+    pub clock: &'a Clock,
+    pub forecast: &'a Forecast,
+    /// As of the poll.
+    pub outlook: Outlook,
+    /// The rate that a weight of 1 stands for.
+    pub typical_rate: f64,
 }
 
-impl HourlyWeights<'_> {
-    /// The weight of an hour, counted from the start of a week.
-    #[inline]
-    pub fn weight(&self, hour: usize) -> f64 {
-        self.week[hour % HOURS] * self.day[hour % 24]
+impl<'a> Intensity<'a> {
+    /// For an item that keeps to the clock of a plain forecast.
+    pub fn of_clock(forecast: &'a Forecast) -> Self {
+        Self { clock: &forecast.likeliest, forecast, outlook: Outlook::steady(1.0), typical_rate: 1.0 }
     }
 
-    /// The weight summed over a span of time.
+    /// The weight summed from a poll at `last` until `to`.
     #[inline]
-    fn mass(&self, from: f64, to: f64) -> f64 {
-        hours(from, to).map(|(hour, seconds)| self.weight(hour) * seconds).sum()
+    fn mass(&self, last: f64, to: f64) -> f64 {
+        let exposure = self.clock.reading_after(to) - self.clock.reading_after(last);
+        self.forecast.changes(self.outlook, exposure) / self.typical_rate
     }
-}
 
-/// Cuts a span of time at the hours: each hour's number, and the seconds spent in it.
-#[inline]
-pub fn hours(mut from: f64, to: f64) -> impl Iterator<Item = (usize, f64)> {
-    let mut hour = (from / HOUR) as usize;
-    std::iter::from_fn(move || {
-        (from < to).then(|| {
-            hour += 1;
-            let start = from;
-            from = (hour as f64 * HOUR).min(to);
-            (hour - 1, from - start)
+    /// Cuts the time after a poll at the hours: each part's mean weight, and its seconds.
+    #[inline]
+    fn hours(&self, last: f64, to: f64) -> impl Iterator<Item = (f64, f64)> {
+        let (mut from, mut before) = (last, 0.0);
+        std::iter::from_fn(move || {
+            (from < to).then(|| {
+                let end = (((from / HOUR + 1e-6).floor() + 1.0) * HOUR).min(to);
+                let (mass, seconds) = (self.mass(last, end), end - from);
+                let weight = (mass - before) / seconds;
+                (from, before) = (end, mass);
+                (weight, seconds)
+            })
         })
-    })
+    }
 }
 
 impl Terms {
@@ -87,13 +91,13 @@ impl Terms {
     }
 
     /// The gap after `last`, when each hour is polled as if its rate were steady.
-    pub fn paced_gap(&self, rhythm: &HourlyWeights, last: f64) -> f64 {
+    pub fn paced_gap(&self, intensity: &Intensity, last: f64) -> f64 {
         if self.typical_gap() >= RHYTHM_UP_TO {
             return self.even_gap();
         }
         let (mut left, mut gap) = (1.0, 0.0);
-        for (hour, seconds) in hours(last, last + self.longest.min(RHYTHM_UP_TO)) {
-            let pace = self.in_hour(rhythm, hour).even_gap();
+        for (weight, seconds) in intensity.hours(last, last + self.longest.min(RHYTHM_UP_TO)) {
+            let pace = self.weighted(weight).even_gap();
             if left * pace <= seconds {
                 return (gap + left * pace).max(self.shortest);
             }
@@ -104,17 +108,17 @@ impl Terms {
     }
 
     /// The polls a second that [`Self::paced_gap`] makes between two times.
-    pub fn paced_rate(&self, rhythm: &HourlyWeights, from: f64, to: f64) -> f64 {
+    pub fn paced_rate(&self, intensity: &Intensity, from: f64, to: f64) -> f64 {
         if self.typical_gap() >= RHYTHM_UP_TO {
             return self.even_gap().recip();
         }
-        hours(from, to).map(|(hour, seconds)| seconds / self.in_hour(rhythm, hour).even_gap()).sum::<f64>()
+        intensity.hours(from, to).map(|(weight, seconds)| seconds / self.weighted(weight).even_gap()).sum::<f64>()
             / (to - from)
     }
 
     /// The gap after `last` on the path that gains the most freshness, less the price of its polls. The gap is at
     /// least `wait`. `phase`, from 0 to 1, shifts the places at which the item may be polled.
-    pub fn best_gap(&self, rhythm: &HourlyWeights, last: f64, wait: f64, phase: f64) -> f64 {
+    pub fn best_gap(&self, intensity: &Intensity, last: f64, wait: f64, phase: f64) -> f64 {
         let typical = self.typical_gap();
         let step = match STEPS.iter().rfind(|&&step| step * STOPS_IN_A_GAP <= typical) {
             _ if typical > 2.0 * DAY => 4.0 * HOUR,
@@ -128,9 +132,10 @@ impl Terms {
 
         // For the leg from each stop to the next: the chance of no change, and the seconds fresh from a fresh start.
         let mut legs = Vec::with_capacity(MAX_STOPS / 2);
-        let (mut from, mut to, mut polls) = (last, first, 0.0);
+        let (mut from, mut to, mut polls, mut before) = (last, first, 0.0, 0.0);
         while legs.len() < MAX_STOPS && (polls < GAPS_AHEAD || may_skip_days && to < first + DAY + typical) {
-            let mass = rhythm.mass(from, to);
+            let total = intensity.mass(last, to);
+            let mass = (total - std::mem::replace(&mut before, total)).max(0.0);
             let changes = (self.rate * mass).max(1e-12);
             let changed = -(-changes).exp_m1();
             legs.push((1.0 - changed, (to - from) * changed / changes));
@@ -167,8 +172,8 @@ impl Terms {
     }
 
     /// These terms at one hour's rate.
-    fn in_hour(&self, rhythm: &HourlyWeights, hour: usize) -> Self {
-        Self { rate: self.rate * rhythm.weight(hour), ..*self }
+    fn weighted(&self, weight: f64) -> Self {
+        Self { rate: self.rate * weight, ..*self }
     }
 }
 
@@ -176,6 +181,7 @@ impl Terms {
 mod tests {
     use super::*;
     use crate::model::allocation::{Item, Objective, Problem};
+    use crate::model::time::Timestamp;
 
     const TERMS: Terms = Terms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY };
 
@@ -191,23 +197,26 @@ mod tests {
         }
     }
 
+    /// The best gap after `last`, for twenty days of these hourly weights.
+    fn best_gap(terms: Terms, weight: fn(usize) -> f64, last: f64, phase: f64) -> f64 {
+        let forecast = Forecast::plain(Timestamp(0), 1.0, Clock::new(Timestamp(0), (0..480).map(weight), 1.0));
+        terms.best_gap(&Intensity::of_clock(&forecast), last, 0.0, phase)
+    }
+
     #[test]
     fn a_daily_burst_is_polled_just_after_it() {
-        let week = std::array::from_fn(|hour| if hour % 24 == 9 { 23.77 } else { 0.01 });
-        let rhythm = HourlyWeights { week: &week, day: [1.0; 24] };
         let mut at = 0.0;
         for day in 0..10 {
-            at += TERMS.best_gap(&rhythm, at, 0.0, 0.25);
+            at += best_gap(TERMS, |hour| if hour % 24 == 9 { 23.77 } else { 0.01 }, at, 0.25);
             assert_eq!(at, f64::from(day) * DAY + 10.25 * HOUR);
         }
     }
 
     #[test]
     fn with_no_rhythm_a_path_has_even_gaps() {
-        let rhythm = HourlyWeights { week: &[1.0; HOURS], day: [1.0; 24] };
         for price in [10.0, 100.0, 1_000.0, 10_000.0, 50_000.0] {
             let terms = Terms { price, ..TERMS };
-            let ratio = terms.best_gap(&rhythm, 0.0, 0.0, 0.0) / terms.even_gap();
+            let ratio = best_gap(terms, |_| 1.0, 0.0, 0.0) / terms.even_gap();
             assert!((0.8..1.25).contains(&ratio), "price {price}: {ratio}");
         }
     }

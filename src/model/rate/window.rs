@@ -18,7 +18,7 @@ impl Window {
                 .error(format!("history must be positive, not {} seconds", history.as_seconds()))
                 .hint("Pass how far back to look, such as '28 days'."));
         }
-        if !(at - HORIZON - HORIZON).is_finite() {
+        if !(at - HORIZON - HORIZON).is_finite() || !(at + HORIZON).is_finite() {
             return Err(Kind::DatetimeOverflow
                 .error(format!("at is out of range: {}", at.to_rfc3339()))
                 .hint("Pass the time at which the history ends."));

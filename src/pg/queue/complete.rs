@@ -8,14 +8,16 @@ use pgrx::pg_extern;
 
 use super::gate::{Gate, Report};
 use super::items::{self, Items};
-use super::rhythm;
+use super::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::{Kind, Result, invalid, required};
 use crate::model::names;
-use crate::model::queue::gaps::Gap;
 use crate::model::queue::http::{self, Outcome};
 use crate::model::queue::item::{Answer, Item, ticket_id, turns_behind};
+use crate::model::queue::log::Events;
 use crate::model::queue::rules::Rules;
+use crate::model::rate::learner::evidence::{Change, Event};
+use crate::model::rate::window::Window;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{self, write_time};
 use crate::pg::sys::call::{Call, NotNull, Text};
@@ -130,7 +132,7 @@ fn integer<T: std::str::FromStr>(name: &str, value: Json<'_>) -> Result<T> {
 struct ClassBatch {
     rules: Rules,
     report: Option<Report>,
-    gaps: Vec<u8>,
+    events: Events,
 }
 
 /// What a call has gathered for one source.
@@ -148,7 +150,7 @@ struct Batch<'a> {
 /// A change in a leader, for its followers to hear of.
 struct Prompt {
     followers: Vec<i64>,
-    gap: Gap,
+    gap: Window,
     at: Timestamp,
 }
 
@@ -186,7 +188,7 @@ impl Batch<'_> {
             Entry::Vacant(entry) => {
                 let Some(class) = self.classes.iter().find(|class| class.id == class_id) else { return Ok(None) };
                 let rules = self.source.rules(class, source::cost_of_a_round(&self.classes), at)?;
-                Some(entry.insert(ClassBatch { rules, report: None, gaps: Vec::new() }))
+                Some(entry.insert(ClassBatch { rules, report: None, events: Vec::new() }))
             }
         })
     }
@@ -194,10 +196,12 @@ impl Batch<'_> {
     /// Files its reports, and takes the gate if there was a failure or a probe.
     fn finish(mut self) -> Result<()> {
         let source = &self.source;
-        for (class_id, ClassBatch { report, gaps, .. }) in self.by_class {
+        for (class_id, ClassBatch { report, events, .. }) in self.by_class {
             if let Some(report) = report {
                 report.file(source.id, class_id)?;
-                rhythm::file_gaps(source, class_id, &gaps, report.at)?;
+                if learn::is_logging(source, report.at) {
+                    learn::file(class_id, &events)?;
+                }
             }
         }
         self.urgent.sort_by_key(|answer| answer.at);
@@ -302,10 +306,12 @@ fn settle_item<'a>(
         report.not_modified += i64::from(answer.outcome == Outcome::NotModified);
         report.modified |= answer.outcome == Outcome::Content && !was_check;
     }
-    if let Some(gap) = item.complete(&class.rules, answer) {
-        gap.encode(&mut class.gaps);
-        if let Some(followers) = item.followers.as_ref().filter(|_| gap.changed()) {
-            prompts.push(Prompt { followers: followers.clone(), gap, at: answer.at });
+    if let Some(event) = item.complete(&class.rules, answer) {
+        class.events.push((id, event));
+        if let (Event::Changed(Change { at: end, last_seen: Some(start), .. }), Some(followers)) =
+            (event, &item.followers)
+        {
+            prompts.push(Prompt { followers: followers.clone(), gap: Window { start, end }, at: answer.at });
         }
     }
     if item.due_at != lease_ends_at {
@@ -330,7 +336,7 @@ fn pass_on(
         let mut item = items::read(row)?;
         let Some(batch) = batches.of(item.source_id)? else { continue };
         let Some(class) = batch.class(item.class_id, *at)? else { continue };
-        if let Some(due_at) = item.prompt_at(&class.rules, gap.since, gap.until, *at) {
+        if let Some(due_at) = item.prompt_at(&class.rules, gap.start, gap.end, *at) {
             (item.due_at, item.prompted) = (due_at, true);
             items.save_moved(entries, row, item)?;
         }

@@ -3,17 +3,18 @@
 use pgrx::pg_extern;
 
 use super::items::{self, Items};
-use super::rhythm;
+use super::learn;
 use super::source::Source;
 use crate::model::error::{Kind, Result, invalid};
-use crate::model::queue::gaps::encode_run;
 use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
 use crate::model::queue::rules::Rules;
 use crate::model::rate::hazard::{Hazard, Method};
+use crate::model::rate::learner::evidence::{Change, Event};
+use crate::model::rate::learner::record::Gaps;
 use crate::model::time::Timestamp;
 use crate::pg::sys::array::Elements;
-use crate::pg::sys::backend::{self, write_time};
+use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::Text;
 use crate::pg::sys::cursor::Locked;
 use crate::pg::sys::datum::Value;
@@ -75,28 +76,28 @@ fn note_history(
     gaps().try_for_each(|(since, until, changed)| hazard.add_poll(until - since, changed))?;
 
     Ok(start_from(&source, &key, &field_class, at, |item, rules| {
-        let prompted = std::mem::take(&mut item.prompted);
-        item.rate = hazard.rate(Method::Smoothed);
-        let learn = |(since, until, changed)| {
-            backend::check_for_interrupts();
-            item.learn(rules, since, until, changed)
-        };
-        let bytes = encode_run(gaps().map(learn));
-        (item.rate, item.prompted) = (Some(item.history.rate(rules.prior)), prompted);
+        item.rate = hazard.rate(Method::Smoothed).or(item.rate);
+        let change = |(since, at, _)| Event::Changed(Change { at, last_seen: Some(since), values: (0, 0) });
+        let changes = gaps().filter(|&(_, _, changed)| changed).map(change);
+        let events = [Event::Restarted(first, Gaps::default())].into_iter().chain(changes);
+        // What lies between this history and a later poll is not known.
+        let resumed = item.polled_at.filter(|&polled_at| polled_at > last).map(|at| Event::Unwatched(last, at));
         if item.claimed_at.is_none() && item.attempts == 0 && item.polled_at < Some(last) {
             (item.polled_at, item.anchor) = (Some(last), None);
             item.due_at = item.next_due(rules, at);
         }
-        rhythm::file_gaps(&source, item.class_id, &bytes, at)
+        learn::file(item.class_id, &events.chain(resumed).map(|event| (item.id, event)).collect())
     })?)
 }
 
 /// Learns a rate from a summary, which knows neither the hours nor the last poll.
 #[pg_extern(sql = false)]
 fn note_hazard(source: Text, key: Text, field_class: Text, summary: Stored<'_, Hazard>) -> SqlResult<()> {
-    Ok(start_from(&Source::named(&source)?, &key, &field_class, write_time(None)?, |item, rules| {
-        item.history.add(&Hazard(summary).evidence());
-        item.rate = Some(item.history.rate(rules.prior));
-        Ok(())
+    Ok(start_from(&Source::named(&source)?, &key, &field_class, write_time(None)?, |item, _| {
+        let hazard = Hazard(summary);
+        item.rate = hazard.rate(Method::Smoothed).or(item.rate);
+        // An item that has never been polled is watched from its first poll.
+        let at = item.polled_at.unwrap_or(Timestamp::UNIX_EPOCH);
+        learn::file(item.class_id, &vec![(item.id, Event::Restarted(at, Gaps::from(&hazard.evidence())))])
     })?)
 }

@@ -1,26 +1,28 @@
-//! `replan`: three scans of a source's items, in constant memory. The first fits the priors, the second finds the
+//! `replan`: three scans of a source's items, in constant memory. The first learns from their polls, the second finds the
 //! price, and the third rewrites only the items that the new plan has moved.
+
+use std::collections::HashMap;
 
 use pgrx::pg_extern;
 
 use super::items::{self, Items};
-use super::rhythm;
+use super::learn::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::group::{self, LARGEST_GROUP};
-use crate::model::queue::history::History;
 use crate::model::queue::item::Item;
+use crate::model::queue::kin::{self, Member};
 use crate::model::queue::plan::Sample;
 use crate::model::queue::rules::Rules;
-use crate::model::rate::prior::Prior;
-use crate::model::rate::profile::Profile;
+use crate::model::rate::learner::record::DatedChange;
 use crate::model::time::Timestamp;
+use crate::pg::rate::store::{outlook_in, record_in};
 use crate::pg::sys::backend::{self, write_time};
 use crate::pg::sys::call::Text;
 use crate::pg::sys::error::SqlResult;
-use crate::pg::sys::memory::{self, Memory};
+use crate::pg::sys::memory::{Memory, Scratch};
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
-use crate::pg::sys::summary::Built;
 
 const BATCH: usize = 1_000;
 
@@ -38,10 +40,12 @@ const SUM_READS: &str = "
     INSERT INTO freshness.queue_read
     SELECT class_id, max(at), array_agg(key), array_agg(count) FROM summed GROUP BY class_id, bin, hashtext(key) & 15";
 
-/// Each item, then its reads, and then its group.
+/// Each item, with its reads, its declared group, and what has been learnt of it.
 const SURVEY: &str = "
-    SELECT i.*, coalesce(d.reads, 0) AS new_reads, substring(i.key FROM $3::text) AS group_name
+    SELECT i.*, coalesce(d.reads, 0) AS new_reads, substring(i.key FROM $3::text) AS group_name,
+           l.outlook, l.record
     FROM freshness.queue_item i
+    LEFT JOIN freshness.learnt_rate l ON (l.guard_id, l.bucket, l.key_hash) = (0, i.class_id, i.item_id << 20)
     LEFT JOIN (
         SELECT r.class_id, k.key, sum(k.count)::float8 AS reads
         FROM freshness.queue_read r, unnest(r.keys, r.counts) k (key, count)
@@ -49,12 +53,18 @@ const SURVEY: &str = "
     ) d ON d.class_id = i.class_id AND d.key = i.key
     WHERE i.class_id = ANY ($1)";
 
-const SAVE_FEED: &str = "
-    INSERT INTO freshness.queue_feed VALUES ($1, $2, $3, $4) ON CONFLICT (class_id)
-    DO UPDATE SET mean_rate = excluded.mean_rate, shape = excluded.shape, profile = excluded.profile";
-
 const SAVE_PLAN: &str =
     "UPDATE freshness.queue_source SET planned_at = $2, price = $3, absence_interval = $4 WHERE source_id = $1";
+
+/// An item as it is stored, and as the new plan sees it.
+struct Surveyed {
+    stored: Item<'static>,
+    planned: Item<'static>,
+    /// Its class's place in the list.
+    class: usize,
+    stem: Option<u64>,
+    changes: Vec<DatedChange>,
+}
 
 /// One call of `replan`.
 struct Planner {
@@ -86,22 +96,11 @@ impl Planner {
         self.classes.iter().map(|class| class.id).collect()
     }
 
-    /// Fits each class's prior and rhythm.
+    /// Brings each class's forecast up to date.
     fn learn(&mut self) -> Result<()> {
         for class in &mut self.classes {
-            let mut prior = Prior::default();
             // The stored count lacks the items tracked since the last claim.
-            class.items = 0;
-            let histories =
-                Query::volatile("SELECT history FROM freshness.queue_item WHERE class_id = $1").bind(class.id);
-            histories.stream(BATCH, |rows| {
-                class.items += rows.len() as i64;
-                rows.iter().try_for_each(|row| prior.add(&History::decode(row.get(0)?)?.evidence()))
-            })?;
-            let profile =
-                rhythm::learn(&self.source, class.id, self.at)?.map(|profile| Built::<Profile>::new(profile.0));
-            let (mean, shape) = prior.fit().map(|gamma| (gamma.mean, gamma.shape)).unzip();
-            Query::volatile(SAVE_FEED).bind(class.id).bind(mean).bind(shape).bind(profile).run();
+            class.items = learn(&self.source, class, self.at)?;
         }
         let rules = |class| self.source.rules(class, source::cost_of_a_round(&self.classes), self.at);
         self.rules = self.classes.iter().map(rules).collect::<Result<_>>()?;
@@ -154,31 +153,65 @@ impl Planner {
 
     /// Visits each item as it is stored, and with its reads, rate and place in its group brought up to date.
     fn survey(&self, mut visit: impl FnMut(Memory<'_>, &Item<'_>, Item<'_>, usize) -> Result<()>) -> Result<()> {
-        let class_of = |item: &Item<'_>| self.classes.iter().take_while(|class| class.id != item.class_id).count();
-        let (mut stored, mut planned, mut name) = (Vec::new(), Vec::new(), None);
-        let mut flush = |stored: &mut Vec<Item<'static>>, planned: &mut Vec<Item<'static>>| {
-            group::organise(planned);
-            stored
-                .drain(..)
-                .zip(planned.drain(..))
-                .try_for_each(|(old, new)| memory::with_current(|memory| visit(memory, &old, new, class_of(&old))))
-        };
+        let (mut block, mut name, mut scratch) = (Vec::new(), None, Scratch::new());
         let pattern = self.source.group_pattern.as_deref();
-        let sql = format!("{SURVEY} {}", if pattern.is_some() { "ORDER BY group_name, i.item_id" } else { "" });
+        let mut flush = |block: &mut Vec<Surveyed>| {
+            let groups = if pattern.is_some() { vec![0; block.len()] } else { self.find_groups(block) };
+            let mut block: Vec<(usize, Surveyed)> = groups.into_iter().zip(block.drain(..)).collect();
+            block.sort_by_key(|(group, item)| (*group, item.stored.id));
+            block.chunk_by(|one, other| one.0 == other.0).try_for_each(|group| {
+                let mut planned: Vec<Item<'_>> = group.iter().map(|(_, item)| item.planned.clone()).collect();
+                group::organise(&mut planned);
+                let mut members = group.iter().zip(planned);
+                members
+                    .try_for_each(|((_, item), new)| scratch.run(|memory| visit(memory, &item.stored, new, item.class)))
+            })
+        };
+        let order = if pattern.is_some() { "group_name, i.item_id" } else { "i.key, i.class_id" };
+        let sql = format!("{SURVEY} ORDER BY {order}");
         Query::volatile(&sql).bind(self.class_ids()).bind(self.at).bind(pattern).stream(BATCH, |rows| {
             for &row in rows {
                 let group: Option<String> = row.get("group_name")?;
-                if group.is_none() || group != name || stored.len() == LARGEST_GROUP {
-                    flush(&mut stored, &mut planned)?;
+                let is_full = match pattern {
+                    Some(_) => group.is_none() || group != name || block.len() == LARGEST_GROUP,
+                    None => block.len() == kin::BLOCK,
+                };
+                if is_full {
+                    flush(&mut block)?;
                 }
-                let item = items::read_numbers(row)?;
-                let rate = item.rate.map(|_| item.history.rate(self.rules[class_of(&item)].prior));
-                planned.push(Item { reads: row.get("new_reads")?, rate, ..item.clone() });
-                stored.push(item);
+                block.push(self.surveyed(row)?);
                 name = group;
             }
             Ok(())
         })?;
-        flush(&mut stored, &mut planned)
+        flush(&mut block)
+    }
+
+    /// Reads a row of the survey.
+    fn surveyed(&self, row: Row<'_>) -> Result<Surveyed> {
+        let stored = items::read_numbers(row)?;
+        let class = self.classes.iter().take_while(|class| class.id != stored.class_id).count();
+        let mut planned = Item { reads: row.get("new_reads")?, ..stored.clone() };
+        // Before its first answer or history, an item has only its class's rate.
+        if let Some(outlook) = outlook_in(row)?.filter(|_| stored.rate.is_some()) {
+            planned.history.adopt(outlook);
+            planned.rate = Some(planned.mean_rate(&self.rules[class]));
+        }
+        let changes = record_in(row)?.map(|record| record.last_changes).unwrap_or_default();
+        Ok(Surveyed { stored, planned, class, stem: kin::stem(row.get("key")?), changes })
+    }
+
+    /// Numbers the groups in a block of items.
+    fn find_groups(&self, block: &[Surveyed]) -> Vec<usize> {
+        let places: HashMap<i64, usize> = block.iter().map(|item| item.stored.id).zip(0..).collect();
+        let members = block.iter().map(|Surveyed { planned, class, stem, changes, .. }| Member {
+            stem: *stem,
+            rate: planned.outlook(&self.rules[*class]).rate.into(),
+            clock: &self.rules[*class].forecast.likeliest,
+            changes,
+            polled_at: planned.polled_at.unwrap_or(Timestamp::NEG_INFINITY),
+            leader: planned.coupling().and(planned.leader).and_then(|leader| places.get(&leader).copied()),
+        });
+        kin::groups(&members.collect::<Vec<_>>())
     }
 }

@@ -4,13 +4,14 @@ use pgrx::pg_extern;
 
 use crate::model::error::{Error, Kind, Result, invalid};
 use crate::model::queue::bucket::check_cost;
-use crate::model::queue::rules::{Feed, Rules};
+use crate::model::queue::rules::Rules;
 use crate::model::queue::settings::{Allowance, Settings, Tripping};
-use crate::model::rate::local_time::{HOURS, Zone};
-use crate::model::rate::prior::Gamma;
+use crate::model::rate::learner::clock::Clock;
+use crate::model::rate::local_time::HOURS;
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::profile::with_zone;
+use crate::pg::rate::store::{BucketId, QUEUE};
 use crate::pg::shards;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::Text;
@@ -59,6 +60,13 @@ pub struct Class {
     pub cost: f64,
 }
 
+impl Class {
+    /// Where the learner keeps what it knows of the class.
+    pub fn bucket(&self) -> BucketId {
+        BucketId { guard_id: QUEUE, bucket: self.id.into() }
+    }
+}
+
 /// What it costs to poll every item once.
 pub fn cost_of_a_round(classes: &[Class]) -> f64 {
     classes.iter().map(|class| class.items as f64 * class.cost).sum()
@@ -99,15 +107,8 @@ impl Source {
 
     /// The rules for one of its classes at `at`. `round` shares out the allowance until there is a plan.
     pub fn rules(&self, class: &Class, round: f64, at: Timestamp) -> Result<Rules> {
-        let table = Table::own("queue_feed")?;
-        let feed = table.cursor("queue_feed_pkey", 1)?.first(&[&class.id], |row| {
-            let prior = row.get::<Option<f64>>("mean_rate")?.zip(row.get("shape")?);
-            Ok((prior.map(|(mean, shape)| Gamma { mean, shape }), weights(row.get("profile")?)?))
-        });
-        let (prior, learnt) = feed?.unwrap_or_default();
-        let (week, zone) = self.pinned.or(learnt).unwrap_or(([1.0; HOURS], self.zone));
-        let feed = Feed { prior, week, pinned: self.pinned.is_some(), offset: zone.offset(at).0 };
-        let mut rules = Rules::new(self.settings, feed, class.cost, round);
+        let pinned = self.pinned.as_ref().map(|(week, zone)| Clock::weekly(week, zone, at));
+        let mut rules = Rules::new(self.settings, class.bucket().forecast()?, pinned, (class.cost, round), at);
         rules.price = self.price;
         rules.absence_interval = self.absence_interval.unwrap_or(rules.absence_interval);
         Ok(rules)

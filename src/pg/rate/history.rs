@@ -1,12 +1,14 @@
-//! Reads a guarded table and its change log into memory, by source.
+//! Reads a guarded table's rows, and what its change log has gained, into an [`Intake`].
 
-use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::collections::HashMap;
 
+use super::intake::{Intake, Standing};
 use super::progress::Progress;
 use crate::model::error::Result;
-use crate::model::rate::history::{Entry, Feed, Item, Step, Window};
-use crate::model::time::Timestamp;
+use crate::model::rate::learner::evidence::{Change, Event};
+use crate::model::rate::learner::key_hash;
+use crate::model::rate::window::Window;
+use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::{Column, Columns, Guard};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
@@ -16,21 +18,26 @@ use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
 const BATCH: usize = 1_000;
+/// A write may commit after others that are dated later, so this much of the log is read again.
+const OVERLAP: Span = Span::HOUR;
 
-/// One source's items, and their keys as JSON.
-pub struct Source {
-    pub name: String,
-    pub keys: Vec<Rc<str>>,
-    pub feed: Feed,
+const ENTRIES: &str = "
+    SELECT coalesce(source, ''), observed_at, key::text, field_class, outcome, least(observed_at, source_as_of),
+           previous_as_of, look, jsonb_hash(old_value), jsonb_hash(new_value)
+    FROM freshness.change_entry WHERE guard_id = $1 AND observed_at > $2 AND observed_at <= $3";
+
+/// How far one source's entries have been read.
+pub struct Bookmark {
+    /// Of the slot for its activity. Those for its field classes follow.
+    pub slot: i64,
+    /// By the last run; `None` if that did not know the source.
+    pub read_until: Option<Timestamp>,
+    /// Its newest row's time, up to the end of the window.
+    pub newest: Timestamp,
 }
 
-/// A table's rows, by source and by key.
-#[derive(Default)]
-struct Items {
-    numbers: BTreeMap<String, usize>,
-    by_source: Vec<(Vec<Rc<str>>, Vec<Item>)>,
-    places: HashMap<Rc<str>, (usize, usize)>,
-}
+/// The table's sources, by name.
+pub type Bookmarks = HashMap<String, Bookmark>;
 
 /// A row of a query that selects only some of a table's columns.
 struct Selection<'a, 'c> {
@@ -45,66 +52,73 @@ impl<'a> Columns<'a> for Selection<'a, '_> {
     }
 }
 
-/// Every source's history, in the order of their names.
-pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<Vec<Source>> {
-    let mut items = as_maintenance(table, || read_rows(table, guard))?;
-    let log_start = as_extension_owner(|| {
-        read_log(table, guard, window, &mut items)?;
-        log_start(guard, window)
+/// Everything that is new, sorted.
+pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<(Intake, Bookmarks)> {
+    let mut intake = Intake::new();
+    let mut sources = as_maintenance(table, || read_rows(table, guard, window, &mut intake))?;
+    as_extension_owner(|| {
+        let sql = "SELECT source, min(read_until) FROM freshness.learnt_bucket WHERE guard_id = $1 GROUP BY 1";
+        Query::volatile(sql).bind(guard.id()).map(|row| {
+            let read_until = row.get(1)?;
+            sources.get_mut(row.get::<&str>(0)?).into_iter().for_each(|source| source.read_until = read_until);
+            Ok(())
+        })?;
+        read_log(table, guard, window, &sources, &mut intake)
     })?;
-    let source = |(name, number): (String, usize)| {
-        let (keys, items) = std::mem::take(&mut items.by_source[number]);
-        let outages = as_extension_owner(|| outages(guard, &name))?;
-        Ok(Source { name, keys, feed: Feed::new(items, window, log_start, &outages) })
-    };
-    std::mem::take(&mut items.numbers).into_iter().map(source).collect()
+    intake.sort()?;
+    Ok((intake, sources))
 }
 
-/// The table's rows, tombstones included, with no entries yet.
-fn read_rows(table: &Table, guard: &Guard) -> Result<Items> {
+/// The table's rows, tombstones included.
+fn read_rows(table: &Table, guard: &Guard, window: Window, intake: &mut Intake) -> Result<Bookmarks> {
     let optional = [&guard.source, &guard.source_as_of, &guard.tombstone].into_iter().flatten();
+    let optional = optional.chain(guard.patches.iter().map(|patches| &patches.column));
     let columns: Vec<&Column> = guard.key.iter().chain([&guard.observed_at]).chain(optional).collect();
     let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
     let sql = format!("SELECT {} FROM {}", names.join(", "), table.sql_name());
-    let (mut items, mut progress) = (Items::default(), Progress::new(table.name(), "rows read"));
+    let (mut sources, mut progress) = (Bookmarks::new(), Progress::new(table.name(), "rows read"));
     Query::stable(&sql).stream(BATCH, |rows| {
         for row in rows {
             let row = Selection { columns: &columns, cells: Cells::from(*row) };
-            let item = Item { as_of: guard.dates(&row)?.as_of(), live: guard.is_live(&row)?, entries: Vec::new() };
-            items.add(&guard.source_of(&row)?, guard.key_json(row.cells.memory(), &row)?.text().into(), item);
+            let (name, slot) = (guard.source_of(&row)?, (sources.len() * (guard.classes.len() + 1)) as i64);
+            let new = Bookmark { slot, read_until: None, newest: Timestamp::NEG_INFINITY };
+            let source = sources.entry(name.into_owned()).or_insert(new);
+            source.newest = source.newest.max(guard.dates(&row)?.observed_at.unwrap_or(window.start).min(window.end));
+            let (key, is_live) = (guard.key_json(row.cells.memory(), &row)?.text(), guard.is_live(&row)?);
+            for class in 0..guard.classes.len() {
+                let item =
+                    Standing { key: key.clone(), as_of: guard.class_dates(&row, class)?.as_of(), is_live, past: None };
+                intake.add_item(source.slot + 1 + class as i64, key_hash(&key), item);
+            }
         }
         progress.advance(rows.len());
         Ok(())
     })?;
-    Ok(items)
+    Ok(sources)
 }
 
-impl Items {
-    /// Files a row under its source and its key.
-    fn add(&mut self, source: &str, key: Rc<str>, item: Item) {
-        let number = self.numbers.get(source).copied().unwrap_or_else(|| {
-            self.numbers.insert(source.to_owned(), self.by_source.len());
-            self.by_source.push(Default::default());
-            self.by_source.len() - 1
-        });
-        let (keys, items) = &mut self.by_source[number];
-        self.places.insert(key.clone(), (number, items.len()));
-        keys.push(key);
-        items.push(item);
-    }
-}
-
-/// Gives each item its entries. Those of purged rows, and of classes that the guard no longer has, are left out.
-fn read_log(table: &Table, guard: &Guard, window: Window, items: &mut Items) -> Result<()> {
-    let sql = "SELECT key::text, outcome, field_class, least(observed_at, source_as_of), previous_as_of, look
-               FROM freshness.change_entry WHERE guard_id = $1 AND observed_at > $2";
-    let mut progress = Progress::new(table.name(), "log entries read");
+/// The entries since each source's bookmark. Those of classes that the guard no longer has are left out.
+fn read_log(table: &Table, guard: &Guard, window: Window, sources: &Bookmarks, intake: &mut Intake) -> Result<()> {
     // If the guard is younger than the window, earlier entries were replayed, and show which items were watched.
-    let after = if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start };
-    Query::stable(sql).bind(guard.id()).bind(after).stream(BATCH, |rows| {
+    let first = if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start };
+    let after = |source: &Bookmark| source.read_until.map_or(first, |until| (until - OVERLAP).max(first));
+    // A source that has long been still must not make every run go back to its last entry.
+    let newest = sources.values().map(|source| source.newest).max().unwrap_or(window.end);
+    let is_active = |source: &&Bookmark| Some(source.newest) > source.read_until || newest - source.newest < OVERLAP;
+    let since = sources.values().filter(is_active).map(after).min().unwrap_or(window.end);
+    let mut progress = Progress::new(table.name(), "log entries read");
+    Query::stable(ENTRIES).bind(guard.id()).bind(since).bind(window.end).stream(BATCH, |rows| {
         for &row in rows {
-            if let (Some(&(source, item)), Some(entry)) = (items.places.get(row.get::<&str>(0)?), entry(guard, row)?) {
-                items.by_source[source].1[item].entries.push(entry);
+            let observed_at: Timestamp = row.get(1)?;
+            let source = sources.get(row.get::<&str>(0)?).filter(|source| observed_at > after(source));
+            let Some(source) = source else { continue };
+            let (key_hash, name, event) = (key_hash(row.get(2)?), row.get::<Option<&str>>(3)?, event(row)?);
+            let was_read = Some(observed_at) <= source.read_until;
+            for (class, _) in (0..).zip(&guard.classes).filter(|(_, class)| name.is_none_or(|name| name == class.0)) {
+                intake.add_event(source.slot + 1 + i64::from(class), key_hash, event, was_read);
+                if !was_read && event.at().is_finite() {
+                    intake.add_activity(source.slot, class, event);
+                }
             }
         }
         progress.advance(rows.len());
@@ -113,27 +127,22 @@ fn read_log(table: &Table, guard: &Guard, window: Window, items: &mut Items) -> 
 }
 
 /// One row of the log.
-fn entry(guard: &Guard, row: Row<'_>) -> Result<Option<Entry>> {
-    let (previous_as_of, look): (Option<Timestamp>, bool) = (row.get(4)?, row.get(5)?);
-    let step = match row.get(1)? {
-        "inserted" | "revived" => Step::Appeared,
-        "deleted" => Step::Deleted,
+fn event(row: Row<'_>) -> Result<Event> {
+    let (at, previous_as_of, look): (Timestamp, Option<Timestamp>, bool) = (row.get(5)?, row.get(6)?, row.get(7)?);
+    let fingerprint = |column: usize| row.get::<Option<i32>>(column).map(|hash| hash.unwrap_or(0) as u32);
+    let change = Change { at, last_seen: previous_as_of.filter(|_| look), values: (fingerprint(8)?, fingerprint(9)?) };
+    Ok(match row.get(4)? {
+        "inserted" | "revived" => Event::Appeared(at),
+        "deleted" => Event::Deleted(change),
         // The first look at a row that had never been observed.
-        _ if look && previous_as_of.is_none() => Step::Appeared,
-        _ => {
-            let name: Option<&str> = row.get(2)?;
-            let Some(class) = guard.classes.iter().position(|(class, _)| Some(class.as_str()) == name) else {
-                return Ok(None);
-            };
-            Step::Changed(class as u32)
-        }
-    };
-    Ok(Some(Entry { step, as_of: row.get(3)?, last_seen: previous_as_of.filter(|_| look) }))
+        _ if look && previous_as_of.is_none() => Event::Appeared(at),
+        _ => Event::Changed(change),
+    })
 }
 
 /// Since when the log is complete: since it began, or since its first entry if older ones were pruned. A history that
 /// ended before its guard was made has only the entries to go by.
-fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
+pub fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
     let sql = "SELECT min(observed_at) FROM freshness.change_entry WHERE guard_id = $1";
     let first = Query::stable(sql).bind(guard.id()).first(|row| row.get::<Option<Timestamp>>(0))?.flatten();
     let began = guard.settings.log_began();
@@ -141,8 +150,8 @@ fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
 }
 
 /// When the source was under a silence alarm. Those remember what is usual for longer than any window does.
-fn outages(guard: &Guard, source: &str) -> Result<Vec<Window>> {
+pub fn outages(guard: &Guard, source: &str) -> Result<Vec<Window>> {
     let sql = "SELECT since, cleared_at FROM freshness.alarm_episode
-               WHERE (alarm, source, guard_id) = ('silence', freshness_internal.source_key($2), $1)";
+               WHERE (alarm, source, guard_id) = ('silence', freshness_internal.source_key($2), $1) ORDER BY since";
     Query::stable(sql).bind(guard.id()).bind(source).map(|row| Ok(Window { start: row.get(0)?, end: row.get(1)? }))
 }

@@ -1,32 +1,36 @@
-//! `learn`: reads a guard's history, fits each bucket, and replaces the stored rates.
+//! `learn`: folds what is new in a guarded table and its log into the learner's store.
+
+use std::collections::HashSet;
 
 use pgrx::pg_extern;
 
-use super::history::{self, Source};
-use super::progress::Progress;
+use super::history::{self, Bookmark};
+use super::intake::Intake;
+use super::store::{BucketId, Label};
 use crate::model::error::{Kind, Result};
-use crate::model::rate::history::{Class, Window, key_hash};
-use crate::model::rate::learn::{Bucket, Estimate, learn_class};
-use crate::model::rate::profile::Profile;
+use crate::model::rate::learner::activity::Activity;
+use crate::model::rate::learner::bucket::Bucket;
+use crate::model::rate::learner::bucket_number;
+use crate::model::rate::learner::clock::Clock;
+use crate::model::rate::learner::forecast::Forecast;
+use crate::model::rate::learner::run::Run;
+use crate::model::rate::learner::scope::Scope;
+use crate::model::rate::prior::Gamma;
+use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
-use crate::pg::sys::backend::{check_for_interrupts, wall_time};
+use crate::pg::sys::backend::{random_id, wall_time};
 use crate::pg::sys::call::{NotNull, Text};
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::error::{SqlResult, raise};
-use crate::pg::sys::heap::Heap;
-use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
-use crate::pg::sys::spool::Spool;
-use crate::pg::sys::summary::Built;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
 
 const DEFAULT_HISTORY: Span = Span::seconds(28 * 86_400);
-const BATCH: usize = 1_000;
 
 /// Learns every bucket of a table, and returns the number of rates.
 #[pg_extern(sql = false)]
@@ -47,25 +51,21 @@ fn learn(
         );
     }
     let guard = lookup::required(&table)?;
-    let zone = as_extension_owner(|| begin(&table, &guard, window.end, named_zone))?;
-    let sources = history::read(&table, &guard, window)?;
-    let mut store = as_extension_owner(|| Store::emptied(&table, &guard))?;
-    for (number, (name, _)) in (0..).zip(&guard.classes) {
-        let feeds = sources.iter().map(|source| &source.feed);
-        // Nobody noted when a column was added to a guard that takes all columns, so its first change must say.
-        let first_change = || feeds.clone().filter_map(|feed| feed.first_change(number)).min();
-        let since = guard.settings.logged_since(name).or_else(first_change).unwrap_or(Timestamp::INFINITY);
-        let class = Class { number, since };
-        let buckets = learn_class(feeds, class, &zone.name(), &zone, check_for_interrupts)?;
-        for (source, bucket) in sources.iter().zip(buckets) {
-            store.add(source, name, bucket)?;
-        }
+    let zone = as_extension_owner(|| begin(&table, &guard, window, named_zone))?;
+    let (intake, sources) = history::read(&table, &guard, window)?;
+    let log_start = as_extension_owner(|| history::log_start(&guard, window))?;
+    let classes = guard.classes.iter().map(|_| ClassTotals::default()).collect();
+    let mut learner = TableLearner { guard: &guard, window, zone, log_start, intake, classes, buckets: HashSet::new() };
+    let (mut sources, mut scratch) = (Vec::from_iter(sources), Scratch::new());
+    sources.sort_unstable_by_key(|(_, bookmark)| bookmark.slot);
+    for (source, bookmark) in &sources {
+        scratch.run(|_| learner.learn_source(source, bookmark))?;
     }
-    Ok(store.progress.done() as i64)
+    Ok(learner.finish()?)
 }
 
-/// Waits for any other run on this guard, and settles the time zone.
-fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZone>) -> Result<TimeZone> {
+/// Waits for any other run on this guard, settles the time zone, and forgets what this run cannot build on.
+fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZone>) -> Result<TimeZone> {
     if !guard.settings.log_changes {
         return Err(Kind::NotInPrerequisiteState
             .error(format!("the guard on table \"{}\" keeps no change log", table.name()))
@@ -77,81 +77,118 @@ fn begin(table: &Table, guard: &Guard, at: Timestamp, named_zone: Option<TimeZon
             .error(format!("the guard on \"{}\" belongs to another table", table.name()))
             .hint("Name the table that was guarded, not a partition or a copy of it."));
     }
-    let sql = "INSERT INTO freshness.learning AS l VALUES ($1, $2, $3)
-               ON CONFLICT (guard_id) DO UPDATE SET learnt_at = $2, time_zone = coalesce($3, l.time_zone)
-               RETURNING time_zone";
-    let run = Query::volatile(sql).bind(guard.id()).bind(at).bind(named_zone.map(TimeZone::name));
-    let zone = run.first(|row| row.get::<Option<&str>>(0)?.map(TimeZone::named).transpose())?.flatten();
+    let sql = "INSERT INTO freshness.learning AS l (guard_id, learnt_at, time_zone) VALUES ($1, $2, $3)
+               ON CONFLICT (guard_id) DO UPDATE SET time_zone = coalesce($3, l.time_zone)
+               RETURNING time_zone, (learnt_at <= $2 AND history = $4 AND log_began = $5) IS TRUE";
+    let (history, log_began) = (window.length(), guard.settings.log_began());
+    let query = Query::volatile(sql).bind(guard.id()).bind(window.end).bind(named_zone.map(TimeZone::name));
+    let last = query
+        .bind(history)
+        .bind(log_began)
+        .first(|row| Ok((row.get::<Option<&str>>(0)?.map(TimeZone::named).transpose()?, row.get::<bool>(1)?)))?;
+    let (zone, carries_on) = last.unwrap_or_default();
+    if !carries_on {
+        Query::volatile("SELECT freshness_internal.forget_rates($1, NULL)").bind(guard.id()).run();
+    }
+    let sql =
+        "UPDATE freshness.learning SET (learnt_at, history, log_began, run) = ($2, $3, $4, $5) WHERE guard_id = $1";
+    Query::volatile(sql).bind(guard.id()).bind(window.end).bind(history).bind(log_began).bind(random_id()).run();
     Ok(zone.unwrap_or_else(TimeZone::current))
 }
 
-/// Where one run's results go.
-struct Store {
-    guard_id: i64,
-    rates: Heap,
-    next_bucket: i64,
-    scratch: Scratch,
-    progress: Progress,
+/// The time in which every change of a source is known to have been applied.
+fn watermark(_guard: &Guard, _source: &str) -> Result<Option<Window>> {
+    Ok(None)
 }
 
-impl Store {
-    /// Deletes the last run's results.
-    fn emptied(table: &Table, guard: &Guard) -> Result<Self> {
-        Query::volatile("DELETE FROM freshness.learnt_rate WHERE guard_id = $1").bind(guard.id()).run();
-        let sql = "WITH old AS (DELETE FROM freshness.learnt_bucket WHERE guard_id = $1 RETURNING bucket)
-                   SELECT coalesce(max(bucket) + 1, 0) FROM old";
-        let next_bucket = Query::volatile(sql).bind(guard.id()).first(|row| row.get(0))?.unwrap_or_default();
-        Ok(Self {
-            guard_id: guard.id(),
-            rates: Heap::open("learnt_rate")?,
-            next_bucket,
-            scratch: Scratch::new(),
-            progress: Progress::new(table.name(), "rates stored"),
-        })
-    }
+/// One field class, over all the sources.
+#[derive(Default)]
+struct ClassTotals {
+    items: i64,
+    /// The items in buckets that have a rate, and the sum of their rates.
+    watched: f64,
+    rates: f64,
+    unwatched: Vec<BucketId>,
+}
 
-    /// Stores a bucket, and the rates of its live items.
-    fn add(&mut self, source: &Source, field_class: &str, bucket: Bucket) -> Result<()> {
-        let live = (0..source.keys.len()).filter(|&item| source.feed.items[item].live);
-        let mut live: Vec<(i64, usize)> = live.map(|item| (key_hash(&source.keys[item]), item)).collect();
-        live.sort_unstable();
-        let number = self.next_bucket;
-        self.next_bucket += 1;
-        for batch in live.chunks(BATCH) {
-            check_for_interrupts();
-            self.scratch.run(|memory| {
-                let mut rows = Spool::default();
-                for &(hash, item) in batch {
-                    let estimate = bucket.estimate(item);
-                    let [rate, low, high] = figures(estimate);
-                    rows.push(&[
-                        ("guard_id", &self.guard_id),
-                        ("bucket", &number),
-                        ("key_hash", &hash),
-                        ("item", &(item as i64)),
-                        ("rate", &rate),
-                        ("low", &low),
-                        ("high", &high),
-                        ("saturated", &estimate.is_some_and(|estimate| estimate.saturated)),
-                        ("key", &Json::parse(memory, &source.keys[item])?),
-                    ]);
+/// One call of `learn`.
+struct TableLearner<'a> {
+    guard: &'a Guard,
+    window: Window,
+    zone: TimeZone,
+    log_start: Timestamp,
+    intake: Intake,
+    classes: Vec<ClassTotals>,
+    /// The numbers of those that it has stored.
+    buckets: HashSet<i64>,
+}
+
+impl TableLearner<'_> {
+    /// Learns a source's buckets.
+    fn learn_source(&mut self, source: &str, bookmark: &Bookmark) -> Result<()> {
+        let (guard, window, zone) = (self.guard, self.window, self.zone);
+        let id = |class: &str| BucketId { guard_id: guard.id(), bucket: bucket_number(source, class) };
+        let mut buckets: Vec<_> = guard.classes.iter().map(|(class, _)| id(class).load()).collect::<Result<_>>()?;
+        let known: Vec<bool> = buckets.iter().map(Option::is_some).collect();
+        let new = || (Bucket::new(window.end, &zone), None);
+        let mut buckets: Vec<(Bucket, Option<Forecast>)> =
+            buckets.drain(..).map(|old| old.unwrap_or_else(new)).collect();
+        self.intake.take_activity(bookmark.slot, |class, burst| buckets[class].0.activity.add(burst))?;
+        let mut activity = Activity::default();
+        buckets.iter().for_each(|(bucket, _)| activity.merge(&bucket.activity));
+        let scope = Scope {
+            window,
+            half_life: window.length(),
+            // Its entries from before the bookmark have been passed over.
+            watched_since: bookmark.read_until.map_or(self.log_start, |until| until.max(self.log_start)),
+            source_alive: activity.alive(),
+            pushed: activity.is_pushed(),
+            outages: as_extension_owner(|| history::outages(guard, source))?,
+            watermark: watermark(guard, source)?,
+        };
+        for (class, (bucket, last)) in buckets.into_iter().enumerate() {
+            let (field_class, mut scope) = (guard.classes[class].0.as_str(), scope.clone());
+            // Nobody noted when a column was added to a guard that takes all columns, so its first change must say.
+            let since = guard.settings.logged_since(field_class).or(bucket.activity.first());
+            let since = since.unwrap_or(Timestamp::INFINITY).min(window.end);
+            scope.window.start = scope.window.start.max(since);
+            // A stream of patches may never carry this class, so its silence says nothing until the class has its own.
+            if guard.patches.is_some() {
+                scope.pushed = bucket.activity.is_pushed();
+            }
+            if !known[class] {
+                scope.watched_since = scope.watched_since.max(since);
+            }
+            let (id, mut run) = (id(field_class), Run::new(bucket, last, scope));
+            let items = self.intake.learn(bookmark.slot + 1 + class as i64, id, &mut run, &zone)?;
+            let (learnt, totals) = (run.finish(&zone), &mut self.classes[class]);
+            let read_until = Some(bookmark.newest).max(bookmark.read_until);
+            id.save(&Label { source, field_class, time_zone: &zone.name(), items, read_until }, &learnt);
+            self.buckets.insert(id.bucket);
+            totals.items += items;
+            match learnt.bucket.prior() {
+                Some(prior) => {
+                    totals.watched += items as f64;
+                    totals.rates += items as f64 * prior.mean * learnt.pace;
                 }
-                rows.append_to(&self.rates);
-                Result::<()>::Ok(())
-            })?;
-            self.progress.advance(batch.len());
+                None => totals.unwatched.push(id),
+            }
         }
-        let sql = "INSERT INTO freshness.learnt_bucket (guard_id, bucket, items, rate, low, high, source, field_class, profile)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-        let query = Query::volatile(sql).bind(self.guard_id).bind(number).bind(live.len() as i64);
-        let query = figures(bucket.newcomer).into_iter().fold(query, Query::bind);
-        let query = query.bind(source.name.as_str()).bind(field_class).bind(Built::<Profile>::new(bucket.profile.0));
-        self.scratch.run(|_| as_extension_owner(|| query.run()));
         Ok(())
     }
-}
 
-/// The columns rate, low and high.
-fn figures(estimate: Option<Estimate>) -> [Option<f64>; 3] {
-    estimate.map_or([None; 3], |estimate| [estimate.rate, estimate.low, estimate.high].map(Some))
+    /// Gives each source with no history the others' mean, forgets those that have gone, and counts the rates.
+    fn finish(self) -> Result<i64> {
+        let (guard_id, at) = (self.guard.id(), self.window.end);
+        for totals in self.classes.iter().filter(|totals| totals.watched > 0.0) {
+            let rates = Gamma { mean: totals.rates / totals.watched, shape: 1.0 }.weakened();
+            let forecast = Forecast::plain(at, rates.mean, Clock::steady(at));
+            totals.unwatched.iter().for_each(|id| id.lend(&forecast, rates));
+        }
+        let stored = Query::volatile("SELECT bucket FROM freshness.learnt_bucket WHERE guard_id = $1").bind(guard_id);
+        let stored: Vec<i64> = as_extension_owner(|| stored.map(|row| row.get(0)))?;
+        let gone = stored.into_iter().filter(|bucket| !self.buckets.contains(bucket));
+        gone.for_each(|bucket| BucketId { guard_id, bucket }.forget());
+        Ok(self.classes.iter().map(|totals| totals.items).sum())
+    }
 }

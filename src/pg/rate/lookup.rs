@@ -6,7 +6,7 @@ use pgrx::pg_extern;
 
 use crate::model::error::Result;
 use crate::model::names::choose;
-use crate::model::rate::history::key_hash;
+use crate::model::rate::learner::{bucket_number, key_hash};
 use crate::model::rate::profile::Profile;
 use crate::pg::guard::access::{ReadRights, key_of, table_of_row};
 use crate::pg::guard::lookup;
@@ -21,7 +21,7 @@ use crate::pg::sys::spi::Query;
 use crate::pg::sys::summary::{Built, Stored};
 use crate::pg::sys::table::Table;
 
-/// Where each source and class last had its bucket. `learn` numbers them anew, so this is only a hint.
+/// Where a source and class last had its bucket, if release 0.1.0 numbered it. It is only a hint.
 type Places = HashMap<(String, String), i64>;
 
 /// NULL for a NULL row, for one that the user could not read, and for a source that has not been learnt.
@@ -48,9 +48,10 @@ fn rate_row<'a>(call: Call<'a>, offer: Option<Composite<'a>>, field_class: Text)
         let item = std::iter::from_fn(|| items.next(call.memory()))
             .find(|item| item.get("key").is_ok_and(|other: Json<'_>| other.text() == key));
 
+        let pace: f64 = bucket.get("pace")?;
         let figure = |name: &str| {
             let own = item.map(|item| item.get::<Option<f64>>(name)).transpose()?.flatten();
-            Result::<_>::Ok(own.or(bucket.get(name)?))
+            Result::<_>::Ok(own.map(|own| own * pace).or(bucket.get(name)?))
         };
         let saturated = item.map_or(Ok(false), |item| item.get("saturated"))?;
         let profile = Built::<Profile>::new(bucket.get::<Stored<'_, Profile>>("profile")?.to_vec());
@@ -68,7 +69,7 @@ fn find_bucket<'h>(
 ) -> Result<Option<Row<'h>>> {
     let mut cursor = buckets.stable_cursor("learnt_bucket_pkey", 2)?;
     let mut at = |place: i64| cursor.seek(&[guard.into(), place.into()]).next(memory);
-    if let Some(bucket) = places.get(&name).and_then(|&place| at(place))
+    if let Some(bucket) = at(places.get(&name).copied().unwrap_or_else(|| bucket_number(&name.0, &name.1)))
         && (bucket.get("source")?, bucket.get("field_class")?) == (name.0.as_str(), name.1.as_str())
     {
         return Ok(Some(bucket));

@@ -2,9 +2,11 @@
 
 mod hazard;
 mod history;
+pub mod intake;
 mod learn;
 mod lookup;
 mod prior;
 pub mod profile;
 mod progress;
 mod samples;
+pub mod store;

@@ -26,9 +26,4 @@ impl Progress {
             self.next_notice = 2 * self.done;
         }
     }
-
-    /// The rows so far.
-    pub fn done(&self) -> usize {
-        self.done
-    }
 }

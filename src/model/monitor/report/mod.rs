@@ -43,6 +43,7 @@ struct FeedRow {
     state: String,
     last_change: Option<f64>,
     hours: Vec<Hour>,
+    wrong_over_promised: Option<f64>,
 }
 
 /// An hour's changes, beside those of like hours.
@@ -183,6 +184,8 @@ impl FeedRow {
         let (name, state, chart) = (Escaped(&self.name), Escaped(&self.state), charts::rhythm(&self.hours));
         let last = self.last_change.map(|last| format!("last change {} ago", duration(at - last)));
         let last = last.unwrap_or_else(|| "no change seen".to_owned());
+        let check = self.wrong_over_promised.map(|ratio| format!(" · wrong {ratio:.2} times as often as promised"));
+        let last = last + &check.unwrap_or_default();
         format!(
             "<article><h3>{name} <span class=\"badge {state}\">{state}</span><small>{last}</small></h3>{chart}</article>\n"
         )

@@ -1,0 +1,69 @@
+//! From a bucket's sums to its forecast.
+
+use super::bucket::{Bucket, Sums};
+use super::check;
+use super::clock::{Clock, HOUR, hour_of};
+use super::forecast::Forecast;
+use super::pace::Pace;
+use super::series::Series;
+use super::spell::{Count, Factors};
+use super::timetable::Timetable;
+use crate::model::rate::local_time::{HOURS, Zone};
+use crate::model::rate::window::Window;
+use crate::model::time::{Span, Timestamp};
+
+/// A forecast lists this many hours ahead.
+const AHEAD: usize = 21 * 24;
+
+/// The end of a run.
+pub struct Learnt {
+    pub bucket: Bucket,
+    /// `None` if no item has been watched.
+    pub forecast: Option<Forecast>,
+    /// The rhythm through the local week.
+    pub week: [f64; HOURS],
+    /// What an outlook's rate is multiplied by, to give changes a second over a week at the present pace.
+    pub pace: f64,
+    /// The changes that were found, over those that the forecasts allowed for; `None` while there are few of either.
+    pub wrong_over_promised: Option<f64>,
+}
+
+/// The forecast is made at the end of the `past` hours that it lists. The series and the sums hold what is deferred too.
+pub(super) fn fit(
+    mut bucket: Bucket,
+    series: &Series,
+    sums: &Sums,
+    past: Window,
+    half_life: Span,
+    zone: &impl Zone,
+) -> Learnt {
+    let Window { start: since, end: at } = past;
+    let timetable = Timetable::fit(series, half_life, zone);
+    let timed = |(hour, count): (usize, Count)| Count {
+        expected: count.expected * timetable.weight(series.time(hour), zone),
+        ..count
+    };
+    let mut hours: Vec<Count> = series.counts().enumerate().map(timed).collect();
+    hours.truncate(hours.iter().rposition(|hour| hour.expected > 0.0).map_or(0, |last| last + 1));
+    let pace = Pace::fit(&hours, (sums.gap_hours.seen / sums.gap_hours.expected.max(1.0)).round() as usize);
+    let pace_at = |at: Timestamp| match usize::try_from((at - series.start).0.div_euclid(Span::HOUR.0)) {
+        Ok(hour) => pace.past.get(hour).copied().unwrap_or_else(|| pace.ahead(hour + 1 - hours.len())),
+        Err(_) => pace.mean,
+    };
+    let start = hour_of(since, series.start);
+    let times =
+        (0..).map(|hour| start + Span(hour * Span::HOUR.0)).take(((at - start).as_seconds() / HOUR) as usize + AHEAD);
+    let clock = Clock::new(start, times.map(|at| timetable.weight(at, zone) * pace_at(at)), pace.ahead(usize::MAX));
+    bucket.level = pace.mean;
+
+    let correction = check::correction(sums);
+    let mean_rate = bucket.prior().map(|prior| prior.mean);
+    let forecast = mean_rate.map(|mean| Forecast {
+        factors: Factors::fit(&sums.spells, !timetable.has_batches()),
+        correction: correction as f32,
+        publication: sums.minutes.publication(),
+        ..Forecast::plain(at, mean, clock)
+    });
+    let wrong_over_promised = check::wrong_over_promised(sums);
+    Learnt { bucket, forecast, week: timetable.week, pace: pace_at(at + Span::HOUR), wrong_over_promised }
+}

@@ -1,0 +1,297 @@
+//! One run of the learner on one bucket: its items go through one by one, and then a forecast comes out.
+//!
+//! A quiet item's record is not rewritten at every run. Its latest quiet time is *deferred*: it counts toward this
+//! run's forecast, but enters the stored sums only when the record takes it in.
+
+use super::bucket::{Bucket, Sums};
+use super::check::{CHECK_HALF_LIFE, Check};
+use super::clock::{Clock, HOUR};
+use super::evidence::{Change, Event};
+use super::fit::{Learnt, fit};
+use super::forecast::{Forecast, Outlook, SHELF_LIFE};
+use super::record::Record;
+use super::scope::{Scope, Watch};
+use super::series::{Additions, LONGEST};
+use super::spell::{self, Count, Factors};
+use crate::model::error::Result;
+use crate::model::rate::likelihood::time_to_change;
+use crate::model::rate::local_time::Zone;
+use crate::model::rate::prior::{Gamma, Prior};
+use crate::model::rate::window::Window;
+use crate::model::time::{Span, Timestamp};
+
+/// Quiet time is deferred until it is this share of the item's spell, and for no longer than this.
+const DEFERRED_SHARE: f64 = 0.25;
+const LONGEST_DEFERRAL: Span = Span::seconds(4 * 86_400);
+/// How often a sample is gone through, when much of a bucket's history is new.
+const REHEARSALS: usize = 5;
+/// The hidden changes that are allowed for, for each undone one beyond half.
+const FLICKER: f64 = 1.5;
+/// If every look finds a change, no rate is too high to explain that. This many times the likeliest is allowed for.
+const SATURATED: f64 = 10.0;
+/// Only for the first rehearsal, which learns nothing but the real prior.
+const NO_PRIOR: Gamma = Gamma { mean: 1.0 / 86_400.0, shape: 1.0 };
+/// An item counts in the series for no more than this many mean items.
+const RESTLESS: f64 = 3.0;
+
+/// An item, on its way through a run.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub record: Record,
+    /// What verdicts have gone by since the last run.
+    promised: Option<Outlook>,
+    /// Whether the record must be stored.
+    pub is_changed: bool,
+    is_live: bool,
+    /// The last change that an earlier run counted; `None` if it had no record.
+    counted: Option<Timestamp>,
+}
+
+/// What a run has gathered.
+#[derive(Clone)]
+struct Gathered {
+    hours: Additions,
+    sums: Sums,
+}
+
+#[derive(Clone)]
+pub struct Run {
+    scope: Scope,
+    bucket: Bucket,
+    watch: Watch,
+    clock: Clock,
+    factors: Factors,
+    check: Option<Check>,
+    settled: Gathered,
+    deferred: Gathered,
+    rates: Prior,
+    rehearsals: usize,
+}
+
+impl Run {
+    /// The bucket's activity must already hold the run's changes.
+    pub fn new(mut bucket: Bucket, last: Option<Forecast>, scope: Scope) -> Self {
+        let watch = Watch::new(&scope, &bucket.activity);
+        let until = watch.end();
+        let known = (bucket.until - bucket.series.start).as_seconds();
+        let is_new = bucket.prior.is_none() || (until - bucket.until).as_seconds() > (0.25 * known).min(3.0 * 86_400.0);
+        bucket.series.cover(scope.window.start, until);
+        if until > bucket.until {
+            let passed = (until - bucket.until).as_seconds();
+            let kept = (-passed / scope.half_life.as_seconds()).exp2();
+            bucket.sums.fade(kept, (-passed / CHECK_HALF_LIFE.as_seconds()).exp2(), &Sums::default());
+            bucket.until = until;
+        }
+        let check = last.as_ref().map(|last| Check::new(bucket.promised.as_ref(), last, scope.window.end));
+        bucket.promised = check.as_ref().map(|check| check.promised().clone());
+        // If a rush that was forecast did not come, items must not be credited with having sat through it.
+        let is_rushed = last.as_ref().is_some_and(|last| {
+            last.likeliest.exposure(last.made_at, until) > 2.0 * bucket.level * (until - last.made_at).as_seconds()
+        });
+        let empty = Gathered { hours: Additions::to(&bucket.series), sums: Sums::default() };
+        let last = last.unwrap_or_else(|| Forecast::plain(until, 0.0, Clock::steady(bucket.series.start)));
+        Self {
+            scope,
+            bucket,
+            watch,
+            clock: last.likeliest,
+            factors: last.factors,
+            check,
+            settled: empty.clone(),
+            deferred: empty,
+            rates: Prior::default(),
+            rehearsals: if is_new { REHEARSALS } else { is_rushed.into() },
+        }
+    }
+
+    /// Whether [`Self::rehearse`] has anything to do.
+    pub fn needs_rehearsal(&self) -> bool {
+        self.rehearsals > 0
+    }
+
+    /// Fits the bucket to a sample of its items, which `feed` puts through the run that it is given. Items are
+    /// judged against their bucket, so after a long history that must come first.
+    pub fn rehearse(&mut self, zone: &impl Zone, mut feed: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        for _ in 0..std::mem::take(&mut self.rehearsals) {
+            let mut trial = self.clone();
+            feed(&mut trial)?;
+            let learnt = trial.finish_over(self.bucket.series.window(), zone);
+            if let Some(forecast) = learnt.forecast.filter(|_| self.bucket.prior.is_some()) {
+                (self.clock, self.factors, self.bucket.level) =
+                    (forecast.likeliest, forecast.factors, learnt.bucket.level);
+            }
+            self.bucket.prior = learnt.bucket.prior;
+        }
+        Ok(())
+    }
+
+    /// Begins an item, from what is stored of it. One with no record is new if its first event says so.
+    pub fn begin(&self, record: Option<Record>, promised: Option<Outlook>) -> Progress {
+        let counted = record.as_ref().map(|record| record.changed_at);
+        let record = record.unwrap_or_else(|| Record::new(self.scope.watched_since));
+        Progress { record, promised, is_changed: counted.is_none(), is_live: true, counted }
+    }
+
+    /// Counts an item's next event. One that an earlier run has counted is passed over.
+    pub fn add(&mut self, item: &mut Progress, event: Event) {
+        match event {
+            Event::Restarted(at, gaps) => {
+                *item = Progress { is_changed: true, ..self.begin(Some(Record::from_gaps(gaps, at)), None) };
+            }
+            _ if Some(event.at()) <= item.counted || event.at() > self.scope.window.end => {}
+            Event::Appeared(at) if item.counted.is_none() || at > item.record.until || !item.is_live => {
+                (item.record.until, item.is_live, item.is_changed) = (at, true, true);
+            }
+            Event::Unwatched(since, until) => {
+                item.is_changed = true;
+                self.add_quiet(item, self.watch.watched_until(&item.record, since).min(since));
+                item.record.until = item.record.until.max(until);
+            }
+            Event::Changed(change) | Event::Deleted(change) if item.is_live => {
+                if matches!(event, Event::Changed(_)) {
+                    item.record.pushed = item.record.pushed.max(Some(change.last_seen.is_none()));
+                }
+                self.add_change(item, change);
+                (item.is_live, item.is_changed) = (matches!(event, Event::Changed(_)), true);
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends an item whose value was last seen at `as_of`, and gives its outlook.
+    pub fn end(&mut self, item: &mut Progress, as_of: Option<Timestamp>) -> Result<Outlook> {
+        let until = as_of.map_or(Timestamp::NEG_INFINITY, |as_of| self.watch.watched_until(&item.record, as_of));
+        let since = item.record.until;
+        if item.is_live && until > since {
+            item.is_changed |= until - since > LONGEST_DEFERRAL
+                || self.clock.exposure(since, until) > DEFERRED_SHARE * f64::from(item.record.spell);
+        }
+        // An outlook also moves with its bucket's prior.
+        let moved = |promised: Outlook| (self.outlook(&item.record).rate / promised.rate - 1.0).abs() > 0.1;
+        item.is_changed = item.is_changed || self.prior().is_some() && item.promised.is_none_or(moved);
+        if item.is_live {
+            self.add_quiet(item, until);
+        }
+        self.count_rate(&item.record)?;
+        Ok(item.promised.filter(|_| !item.is_changed).unwrap_or_else(|| self.outlook(&item.record)))
+    }
+
+    /// Counts an item toward the distribution of the bucket's rates.
+    pub(super) fn count_rate(&mut self, record: &Record) -> Result<()> {
+        self.rates.add(&record.evidence())
+    }
+
+    /// The distribution that items' rates are shrunk toward; `None` if nothing has been watched.
+    pub fn prior(&self) -> Option<Gamma> {
+        self.bucket.prior()
+    }
+
+    /// A look finds no change if the value has come back meanwhile, which is likelier the more often it changes in
+    /// a gap, and the more of the feed's changes are undone. For a random walk this is about exact.
+    fn outlook(&self, record: &Record) -> Outlook {
+        let rate = record.rate(self.prior().unwrap_or(NO_PRIOR));
+        let undone = self.bucket.sums.undone.faded(1.0, self.settled.sums.undone);
+        let (undone, gap) = (undone.seen / (undone.expected + 5.0), record.changed_gap());
+        let changes = (rate * self.factors.sum(record.tier.max(1), 0.0, gap).max(gap)).min(1.5);
+        // A random walk undoes half of its changes. More than that is flicker, most of which no look sees.
+        let hidden = undone * changes * (1.0 + changes) / 2.0 + FLICKER * (undone - 0.5).max(0.0);
+        let unbounded = if record.is_saturated() { SATURATED } else { 1.0 };
+        Outlook { rate: (rate * (1.0 + hidden) * unbounded) as f32, spell: record.spell, tier: record.tier }
+    }
+
+    /// Counts the time up to `until` as quiet.
+    fn add_quiet(&mut self, item: &mut Progress, until: Timestamp) {
+        for part in self.watch.parts(item.record.until, until) {
+            self.add_gap(item, part, false);
+        }
+        item.record.until = item.record.until.max(until);
+    }
+
+    fn add_change(&mut self, item: &mut Progress, Change { at, last_seen, values }: Change) {
+        item.is_changed = true;
+        let since = last_seen.unwrap_or(at).min(at);
+        // Time before a change in a silent feed, such as an edit by hand, is no better known than the rest.
+        let trusted = self.watch.watched_until(&item.record, since).min(since);
+        self.add_quiet(item, trusted);
+        let since = since.max(item.record.until.min(at));
+        if self.watch.counts(at, last_seen.is_some()) {
+            self.add_gap(item, Window { start: since.max(at - LONGEST), end: at }, true);
+            let hours = Count { seen: ((at - since).as_seconds() / HOUR).min(48.0), expected: 1.0 };
+            self.settled.sums.gap_hours = hours.faded(1.0, self.settled.sums.gap_hours);
+            self.settled.sums.minutes.add(Window { start: since, end: at });
+            if item.record.former_value != 0 {
+                let seen = f64::from(values.1 == item.record.former_value);
+                self.settled.sums.undone = Count { seen, expected: 1.0 }.faded(1.0, self.settled.sums.undone);
+            }
+        }
+        (item.record.until, item.record.former_value) = (item.record.until.max(at), values.0);
+        item.record.note_change(since, at, self.prior().unwrap_or(NO_PRIOR));
+    }
+
+    /// Counts a gap, in the record and in the bucket. A changed one counts only for as long as the first change is
+    /// expected to have taken.
+    fn add_gap(&mut self, item: &mut Progress, gap: Window, changed: bool) {
+        let (prior, clock, factors) = (self.prior().unwrap_or(NO_PRIOR), &self.clock, &self.factors);
+        let gathered = if item.is_changed { &mut self.settled } else { &mut self.deferred };
+        if let Some((check, promised)) = self.check.as_ref().zip(item.promised) {
+            check.score(&mut gathered.sums, promised, gap, changed);
+        }
+        let (record, level, half_life) = (&mut item.record, self.bucket.level, self.scope.half_life.as_seconds());
+        let (tier, shift) = (record.tier, (clock.start() - self.bucket.series.start).as_seconds());
+        let [mut since, until] = [gap.start, gap.end].map(|at| (at - clock.start()).as_seconds());
+        let (start, end) = (clock.reading_after(since), clock.reading_after(until));
+        let (first, mut rate) = (f64::from(record.spell), record.rate(prior));
+        let expected = rate * factors.sum(tier, first, end - start);
+        // A few restless items must not set the rhythm and the pace for all the rest.
+        let say = (RESTLESS * prior.mean / rate).min(1.0);
+        let is_event = changed && expected < 1e-9;
+        let (seen, at_risk) =
+            if changed && !is_event { (expected.recip(), time_to_change(expected, 1.0)) } else { (0.0, 1.0) };
+        if is_event {
+            gathered.hours.event(until + shift, say);
+            gathered.sums.spells[usize::from(tier)][spell::bin(first).0].seen += 1.0;
+        }
+        let (mut spell, last) = (first, first + (end - start));
+        while spell < last && !is_event {
+            let (bin, bin_end) = spell::bin(spell);
+            let next = if bin_end < last { clock.seconds_to(start + bin_end - first) } else { until };
+            let (exposure, factor) = (bin_end.min(last) - spell, factors.get(tier, bin));
+            let mut mean = rate;
+            if !changed {
+                record.add((next - since) / half_life, exposure / level, false);
+                rate = record.rate(prior);
+                mean = (mean * rate).sqrt();
+            }
+            let cell = &mut gathered.sums.spells[usize::from(tier)][bin];
+            *cell = Count { seen: seen * factor, expected: at_risk }.faded(mean * exposure, *cell);
+            // The factors stay out of what the hours expect. They depend on the clock, and the two would chase each other.
+            let each = Count { seen: say * seen * mean * factor, expected: say * at_risk * mean };
+            gathered.hours.spread(since + shift, next + shift, each);
+            (spell, since) = (bin_end, next);
+        }
+        record.spell = last as f32;
+        if changed {
+            record.add(gap.length().as_seconds() / half_life, (end - start) / level, true);
+        }
+    }
+
+    /// Fits the bucket.
+    pub fn finish(self, zone: &impl Zone) -> Learnt {
+        let end = self.scope.window.end;
+        self.finish_over(Window { start: end - SHELF_LIFE, end }, zone)
+    }
+
+    /// The forecast's clock lists the hours of `listed`, and those ahead of it.
+    fn finish_over(self, listed: Window, zone: &impl Zone) -> Learnt {
+        let mut bucket = self.bucket;
+        bucket.series.add(&self.settled.hours, &self.clock);
+        bucket.sums.fade(1.0, 1.0, &self.settled.sums);
+        bucket.prior = self.rates.fit().map(|prior| (prior.mean, prior.shape));
+        let (mut series, mut sums) = (bucket.series.clone(), bucket.sums.clone());
+        series.add(&self.deferred.hours, &self.clock);
+        sums.fade(1.0, 1.0, &self.deferred.sums);
+        series.trim();
+        bucket.series.keep_from(series.start);
+        fit(bucket, &series, &sums, listed, self.scope.half_life, zone)
+    }
+}

@@ -1,0 +1,86 @@
+//! The time in which an item counts as watched. Silence outside it is no evidence.
+
+use super::activity::{Activity, Alive};
+use super::record::Record;
+use crate::model::rate::window::Window;
+use crate::model::time::{Span, Timestamp};
+
+/// The time that a run may learn from.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub window: Window,
+    /// The age at which evidence counts half.
+    pub half_life: Span,
+    /// An item with no record, and no event that says when it appeared, has been watched since then.
+    pub watched_since: Timestamp,
+    /// When the whole source was alive, for a bucket with too few changes of its own to tell.
+    pub source_alive: Option<Alive>,
+    /// Whether an item that has never changed would hear of a change by a message.
+    pub pushed: bool,
+    /// When the source is known to have been silent in error.
+    pub outages: Vec<Window>,
+    /// When every change is known to have been applied. It takes the place of the guesses about a stream.
+    pub watermark: Option<Window>,
+}
+
+/// A scope, with what one bucket's own changes say of it.
+#[derive(Clone)]
+pub(super) struct Watch {
+    alive: Option<Alive>,
+    has_stream: bool,
+    window: Window,
+    pushed: bool,
+    outages: Vec<Window>,
+    watermark: Option<Window>,
+}
+
+impl Watch {
+    pub(super) fn new(scope: &Scope, activity: &Activity) -> Self {
+        let Scope { window, pushed, outages, watermark, source_alive, .. } = scope.clone();
+        let mut alive = activity.alive().or(source_alive);
+        if let Some(alive) = &mut alive {
+            alive.stalls.extend(&outages);
+            alive.stalls.sort_by_key(|stall| stall.start);
+        }
+        Self { alive, has_stream: activity.has_stream(), window, pushed, outages, watermark }
+    }
+
+    /// No item is watched past this.
+    pub(super) fn end(&self) -> Timestamp {
+        let guess = self.alive.as_ref().map_or(Timestamp::INFINITY, |alive| alive.rests_until);
+        self.watermark.map_or(guess, |known| known.end.max(guess)).min(self.window.end)
+    }
+
+    /// Whether a change counts. A few messages may be edits by hand, and the changes that end a stall are the stall's.
+    pub(super) fn counts(&self, at: Timestamp, by_look: bool) -> bool {
+        (by_look || self.alive.is_some() || self.watermark.is_some()) && self.parts(at - Span(1), at).next().is_some()
+    }
+
+    /// A polled item is watched until its last look, and a pushed one for as long as its stream is; but neither past
+    /// the feed's last sign of life.
+    pub(super) fn watched_until(&self, record: &Record, as_of: Timestamp) -> Timestamp {
+        let guess = match (&self.alive, record.pushed.unwrap_or(self.pushed)) {
+            (Some(alive), true) if self.pushed || self.has_stream => alive.until,
+            (None, true) => Timestamp::NEG_INFINITY,
+            (Some(alive), _) => as_of.min(alive.rests_until),
+            (None, false) => as_of,
+        };
+        let known = self.watermark.filter(|known| as_of >= known.start);
+        known.map_or(guess, |known| known.end.max(as_of.min(guess))).min(self.window.end)
+    }
+
+    /// The parts of the time between two instants that count.
+    pub(super) fn parts(&self, since: Timestamp, until: Timestamp) -> impl Iterator<Item = Window> + use<> {
+        let stalls = self.alive.as_ref().map_or(&self.outages, |alive| &alive.stalls);
+        let is_doubted =
+            |stall: &Window| self.watermark.is_none_or(|known| stall.start < known.start || stall.end > known.end);
+        let stalls: Vec<Window> =
+            stalls.iter().copied().filter(|stall| stall.end > since && is_doubted(stall)).collect();
+        let mut start = since.max(self.window.start);
+        stalls.into_iter().chain([Window { start: until, end: until }]).filter_map(move |stall| {
+            let part = Window { start, end: until.min(stall.start) };
+            start = start.max(stall.end);
+            (part.start < part.end).then_some(part)
+        })
+    }
+}
