@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from tests.cluster import wait_until
+from tests.production.releases import SAMPLES
+from tests.production.test_releases import install
 
 DAY = 86_400
 START, END = "timestamptz '2026-03-02 00:00Z'", "2026-03-30 00:00Z"
@@ -534,3 +536,22 @@ def test_a_class_that_patches_never_bring_has_no_rate(db):
                                            at => {START} + '{day} days')
                    from generate_series(1, 50) sku""")
     assert [daily_rate(db, 9.5, name) for name in ("price", "stock", "size")] == [pytest.approx(1, rel=0.1), None, None]
+
+
+def test_what_release_0_1_0_learnt_is_kept(empty_db):
+    db = empty_db
+    install(db, "0.1.0")
+    db.psql((SAMPLES / "0.1.0" / "dump.sql").read_text())
+    rates = "select rate from freshness.learnt_rate where rate is not null order by 1"
+    stored, polled = (
+        db.column(rates),
+        dict(db.rows("select item_id, rate from freshness.queue_item where class_id = 1")),
+    )
+    db.run("alter extension pg_freshness update")
+    assert stored and set(stored) <= set(db.column("select rate from freshness.rates"))
+    assert db.value("select (freshness.rate_row(o, 'price')).rate from offer o where not tombstoned limit 1") in stored
+    db.run("select freshness.replan('acme', '2026-03-01 12:00Z')")
+    assert dict(db.rows("select item_id, rate from freshness.queue_item where class_id = 1")) == pytest.approx(
+        polled, rel=0.3
+    )
+    assert db.value("select count(*) from freshness.queue_feed where class_id = 1") == 0

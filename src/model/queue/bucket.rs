@@ -8,7 +8,7 @@ use crate::model::time::{Span, Timestamp};
 const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bucket {
+pub struct TokenBucket {
     /// Under a reserve it goes on rising past the burst, to tell how long the bucket has been full.
     pub tokens: f64,
     pub refilled_at: Timestamp,
@@ -18,7 +18,7 @@ pub struct Bucket {
     pub claimed_today: f64,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// Brings the bucket up to `at`. `midnight` gives the end of the day that holds `at`.
     pub fn refill(&mut self, allowance: &Allowance, at: Timestamp, midnight: impl FnOnce() -> Timestamp) {
         if at > self.refilled_at {
@@ -82,7 +82,7 @@ mod tests {
 
     use super::*;
 
-    const FULL: Bucket = Bucket {
+    const FULL: TokenBucket = TokenBucket {
         tokens: f64::INFINITY,
         refilled_at: Timestamp::NEG_INFINITY,
         day_ends_at: Timestamp::NEG_INFINITY,
@@ -90,7 +90,7 @@ mod tests {
         claimed_today: 0.0,
     };
 
-    fn ask(bucket: &mut Bucket, allowance: &Allowance, cost: f64, at: Timestamp) -> Span {
+    fn ask(bucket: &mut TokenBucket, allowance: &Allowance, cost: f64, at: Timestamp) -> Span {
         bucket.refill(allowance, at, || Timestamp((at.0 / Span::DAY.0 + 1) * Span::DAY.0));
         bucket.acquire(allowance, cost, at)
     }

@@ -3,7 +3,7 @@
 //! One of them, the leader, is polled on behalf of all. When it changes, the others are prompted: they fall due at
 //! once. Each follower learns how often that pays, and is left to its own schedule if it seldom does.
 
-use super::item::Item;
+use super::item::QueueItem;
 use super::rules::Rules;
 use crate::model::time::Timestamp;
 
@@ -17,9 +17,9 @@ const FIRST_COUPLING: f64 = 0.8;
 const INCUMBENCY: f64 = 1.3;
 
 /// Makes the item that changes most the leader of a group.
-pub fn organise(group: &mut [Item<'_>]) {
-    let rate = |item: &Item<'_>| item.rate.unwrap_or(0.0);
-    let claim = |item: &Item<'_>| match item.absent_until.is_some() || item.failures > 0 {
+pub fn organise(group: &mut [QueueItem<'_>]) {
+    let rate = |item: &QueueItem<'_>| item.rate.unwrap_or(0.0);
+    let claim = |item: &QueueItem<'_>| match item.absent_until.is_some() || item.failures > 0 {
         true => 0.0,
         false => rate(item) * if item.followers.is_some() { INCUMBENCY } else { 1.0 },
     };
@@ -39,7 +39,7 @@ pub fn organise(group: &mut [Item<'_>]) {
     item.followers = Some(followers).filter(|followers| !followers.is_empty());
 }
 
-impl Item<'_> {
+impl QueueItem<'_> {
     /// When to poll it, given that its leader changed between `since` and `until`; `None` if not before it is due.
     pub fn prompt_at(&self, rules: &Rules, since: Timestamp, until: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let polled_at = self.polled_at.filter(|_| self.is_on_schedule())?;

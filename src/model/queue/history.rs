@@ -2,7 +2,7 @@
 
 use crate::model::error::{Kind, Result};
 use crate::model::rate::learner::forecast::Outlook;
-use crate::model::rate::learner::record::Gaps;
+use crate::model::rate::learner::record::GapSums;
 
 /// Release 0.1.0 kept an item's polls here too.
 const FORMAT_WITH_POLLS: u8 = 1;
@@ -15,7 +15,7 @@ pub struct History {
     /// As of the last replan, but for the spell, which each poll brings up to date. `None` until there has been one.
     pub outlook: Option<Outlook>,
     /// What release 0.1.0 had learnt of it, until the learner has taken that in.
-    pub released: Option<Gaps>,
+    pub released: Option<GapSums>,
     prompts: f32,
     prompted_changes: f32,
     unprompted_changes: f32,
@@ -65,13 +65,13 @@ impl History {
     pub fn encode(self) -> Vec<u8> {
         let Outlook { rate, spell, tier } = self.outlook.unwrap_or(Outlook::steady(0.0));
         let floats = [rate, spell, tier.into(), self.prompts, self.prompted_changes, self.unprompted_changes];
-        let floats = floats.into_iter().chain(self.released.into_iter().flat_map(Gaps::sums));
+        let floats = floats.into_iter().chain(self.released.into_iter().flat_map(GapSums::sums));
         [FORMAT].into_iter().chain(floats.flat_map(f32::to_le_bytes)).collect()
     }
 
     /// No bytes at all are an empty history.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let released = |sums: [f32; 3]| (sums != [0.0; 3]).then(|| Gaps::new(sums));
+        let released = |sums: [f32; 3]| (sums != [0.0; 3]).then(|| GapSums::new(sums));
         match bytes.first() {
             None => Ok(Self::default()),
             Some(&FORMAT) => {

@@ -13,7 +13,7 @@ const LONGEST_VALIDATOR: usize = 8_000;
 const DATE_FORMATS: [&str; 3] = ["%d %b %Y %H:%M:%S GMT", "%d-%b-%y %H:%M:%S GMT", "%b %e %H:%M:%S %Y"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum StatusKind {
     /// 2xx.
     Content,
     /// 304.
@@ -30,7 +30,7 @@ pub enum Outcome {
     Rejected,
 }
 
-impl Outcome {
+impl StatusKind {
     /// `None` is no answer.
     pub fn of(status: Option<i32>) -> Result<Self> {
         Ok(match status {

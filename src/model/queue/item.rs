@@ -1,9 +1,9 @@
 //! A tracked item, and what a claim and an answer do to it.
 
 use super::history::History;
-use super::http::{self, Outcome};
+use super::http::{self, StatusKind};
 use super::rules::Rules;
-use super::settings::Settings;
+use super::settings::SourceSettings;
 use super::spread::{Draws, full_jitter};
 use crate::model::rate::learner::evidence::{Change, Event};
 use crate::model::rate::learner::forecast::Outlook;
@@ -35,7 +35,7 @@ pub fn turns_behind(ticket: i64, turn: i32) -> i32 {
 
 /// A row of `queue_item`, which says what the fields mean.
 #[derive(Clone, Debug)]
-pub struct Item<'a> {
+pub struct QueueItem<'a> {
     pub id: i64,
     pub class_id: i32,
     pub source_id: i32,
@@ -74,7 +74,7 @@ pub struct Item<'a> {
 pub struct Answer<'a> {
     pub ticket: i64,
     pub status: Option<i32>,
-    pub outcome: Outcome,
+    pub outcome: StatusKind,
     pub changed: Option<bool>,
     pub content_hash: Option<&'a [u8]>,
     pub etag: Option<&'a str>,
@@ -84,7 +84,7 @@ pub struct Answer<'a> {
     pub at: Timestamp,
 }
 
-impl<'a> Item<'a> {
+impl<'a> QueueItem<'a> {
     /// The ticket of its latest lease.
     pub fn ticket(&self) -> i64 {
         ticket(self.id, self.turn)
@@ -101,7 +101,7 @@ impl<'a> Item<'a> {
     }
 
     /// Leases it from `at` on.
-    pub fn claim(&mut self, settings: &Settings, at: Timestamp, lease: Span) {
+    pub fn claim(&mut self, settings: &SourceSettings, at: Timestamp, lease: Span) {
         // The next gap counts from when this poll was due, so lateness never adds up; but by at most half a gap, so
         // a long stop is not made up for.
         self.anchor = self.polled_at.map(|polled_at| match self.is_on_schedule() {
@@ -132,7 +132,7 @@ impl<'a> Item<'a> {
         let asked_at = self.claimed_at.take()?;
         let now = answer.at.max(asked_at);
         (self.last_status, self.unheard) = (answer.status, 0);
-        if !matches!(answer.outcome, Outcome::Content | Outcome::NotModified | Outcome::Absent) {
+        if !matches!(answer.outcome, StatusKind::Content | StatusKind::NotModified | StatusKind::Absent) {
             self.fail(rules, answer, now);
             return None;
         }
@@ -146,8 +146,8 @@ impl<'a> Item<'a> {
         (self.attempts, self.failures, self.failing_since, self.prompted) = (0, 0, None, false);
         self.rate = Some(self.mean_rate(rules));
         self.due_at = self.next_due(rules, now);
-        self.absent_until = (answer.outcome == Outcome::Absent).then(|| now + rules.settings.absence_ttl);
-        if answer.outcome == Outcome::Absent {
+        self.absent_until = (answer.outcome == StatusKind::Absent).then(|| now + rules.settings.absence_ttl);
+        if answer.outcome == StatusKind::Absent {
             let seconds = rules.absence_interval.as_seconds() * self.draws(1).between(0.9, 1.0);
             self.due_at = self.due_at.min(now + Span::from_seconds(seconds));
         }
@@ -179,17 +179,17 @@ impl<'a> Item<'a> {
     fn remember(&mut self, answer: &Answer<'a>, asked_at: Timestamp) -> Option<bool> {
         let (etag, last_modified) = (http::validator(answer.etag), http::validator(answer.last_modified));
         let was_absent = self.absent_until.is_some();
-        if self.sent_validator || answer.outcome == Outcome::NotModified {
+        if self.sent_validator || answer.outcome == StatusKind::NotModified {
             self.conditionals = self.conditionals.saturating_add(1);
         } else {
             (self.conditionals, self.fetched_at) = (0, Some(asked_at));
         }
         match answer.outcome {
-            Outcome::NotModified => {
+            StatusKind::NotModified => {
                 (self.etag, self.last_modified) = (etag.or(self.etag), last_modified.or(self.last_modified));
                 Some(false)
             }
-            Outcome::Absent => {
+            StatusKind::Absent => {
                 (self.etag, self.last_modified, self.content_hash) = (None, None, None);
                 Some(!was_absent)
             }
@@ -212,13 +212,15 @@ impl<'a> Item<'a> {
         let failing_for = now - *self.failing_since.get_or_insert(now);
         let draw = self.draws(2).draw();
         let mut wait = full_jitter(self.attempts, RETRY_BASE, RETRY_CAP, draw);
-        if answer.outcome == Outcome::Rejected || Span(failing_for.0.saturating_add(wait.0)) > settings.retry_deadline {
+        if answer.outcome == StatusKind::Rejected
+            || Span(failing_for.0.saturating_add(wait.0)) > settings.retry_deadline
+        {
             let most = GIVING_UP * failing_for.max(RETRY_CAP).as_seconds();
             wait = Span::from_seconds(most.min(settings.max_interval.as_seconds()) * (1.0 - 0.5 * draw));
         }
         self.due_at = now + wait.max(Span(1));
         self.attempts = self.attempts.saturating_add(1);
-        if matches!(answer.outcome, Outcome::Failed | Outcome::Rejected) {
+        if matches!(answer.outcome, StatusKind::Failed | StatusKind::Rejected) {
             self.failures = self.failures.saturating_add(1);
         }
     }

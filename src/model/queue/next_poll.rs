@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::plan::clear;
 use super::schedule::DITHER;
 use super::spread::Draws;
-use super::timing::{DAY, Intensity, Terms};
+use super::timing::{DAY, Intensity, PollTerms};
 use crate::model::error::{Result, check_not_negative};
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::learner::forecast::Forecast;
@@ -23,7 +23,7 @@ const TRIAL_POLLS: f64 = 200.0;
 
 /// Times polls by one profile. Finding the price for a refresh rate takes a trial run, so prices are remembered,
 /// for gaps rounded by up to 1% and rates by up to 20%.
-pub struct Timetable {
+pub struct PollTimer {
     /// Its clock starts with a week.
     forecast: Forecast,
     is_flat: bool,
@@ -37,7 +37,7 @@ pub fn even_gap(refresh_rate: f64, rate: Option<f64>) -> Result<f64> {
     Ok(refresh_rate.abs().recip())
 }
 
-impl Timetable {
+impl PollTimer {
     /// A timetable for these hourly weights.
     pub fn new(week: [f64; HOURS]) -> Self {
         let clock = Clock::new(Timestamp(0), week.into_iter().cycle().take(WEEKS * HOURS), 1.0);
@@ -53,33 +53,33 @@ impl Timetable {
         let changes = (rate.unwrap_or(0.0) * gap).clamp(CHANGES.0, CHANGES.1);
         let key = (((gap / DAY).log2() * 32.0).round() as i32, (changes.log2() * 2.0).round() as i32);
         let (gap, changes) = (DAY * (f64::from(key.0) / 32.0).exp2(), (f64::from(key.1) / 2.0).exp2());
-        let terms = Terms { rate: changes / gap, price: 0.0, shortest: gap / 8.0, longest: 8.0 * gap };
+        let terms = PollTerms { rate: changes / gap, price: 0.0, shortest: gap / 8.0, longest: 8.0 * gap };
         let intensity = Intensity::of_clock(&self.forecast);
         let price = match self.prices.get(&key) {
             Some(&price) => price,
             None => {
                 let guess = (1.0 - (1.0 + changes) * (-changes).exp()) / terms.rate;
-                clear(guess, gap.recip(), |price| Ok(poll_rate(Terms { price, ..terms }, &intensity, gap)))?
+                clear(guess, gap.recip(), |price| Ok(poll_rate(PollTerms { price, ..terms }, &intensity, gap)))?
             }
         };
         self.prices.insert(key, price);
         let position = Span(position(last, offset)).as_seconds();
-        Ok(next_gap(Terms { price, ..terms }, &intensity, position, &mut Draws::new(last.0, 0)))
+        Ok(next_gap(PollTerms { price, ..terms }, &intensity, position, &mut Draws::new(last.0, 0)))
     }
 }
 
 /// One gap. A dithered price mixes, say, two polls a day with three.
-fn next_gap(terms: Terms, intensity: &Intensity, last: f64, draws: &mut Draws) -> f64 {
+fn next_gap(terms: PollTerms, intensity: &Intensity, last: f64, draws: &mut Draws) -> f64 {
     let last = last % WEEK.as_seconds();
     if !terms.needs_path() {
         return terms.paced_gap(intensity, last);
     }
     let price = terms.price * draws.between(1.0 - DITHER, 1.0 + DITHER);
-    Terms { price, ..terms }.best_gap(intensity, last, 0.0, 0.0)
+    PollTerms { price, ..terms }.best_gap(intensity, last, 0.0, 0.0)
 }
 
 /// The polls a second that these terms lead to.
-fn poll_rate(terms: Terms, intensity: &Intensity, gap: f64) -> f64 {
+fn poll_rate(terms: PollTerms, intensity: &Intensity, gap: f64) -> f64 {
     let week = WEEK.as_seconds();
     if !terms.needs_path() {
         return terms.paced_rate(intensity, 0.0, week);
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn timed_polls_keep_to_the_refresh_rate() {
         let week = std::array::from_fn(|hour| if (8..14).contains(&(hour % 24)) { 3.4 } else { 0.2 });
-        let mut timetable = Timetable::new(week);
+        let mut timetable = PollTimer::new(week);
         for per_day in [0.2, 0.7, 1.0, 1.5, 2.0, 2.5, 5.0, 12.0, 30.0, 50.0, 200.0] {
             for changes in [None, Some(0.5), Some(3.0)] {
                 let (gap, mut at, mut polls) = (DAY / per_day, Timestamp(0), 0.0);

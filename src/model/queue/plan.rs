@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 
 use super::rules::Rules;
 use super::schedule::Bidder;
-use super::settings::Settings;
+use super::settings::SourceSettings;
 use super::spread::Draws;
 use crate::model::allocation::{self, Interrupt, Objective, Problem};
 use crate::model::error::Result;
@@ -25,37 +25,37 @@ const MAX_STEPS: usize = 24;
 const TOLERANCE: f64 = 0.008;
 
 /// An item in the sample. The one with the lowest priority is the greatest, and the first to go.
-struct Entry {
+struct Sampled {
     priority: f64,
     size: f64,
     class: usize,
     bidder: Bidder,
 }
 
-impl Ord for Entry {
+impl Ord for Sampled {
     fn cmp(&self, other: &Self) -> Ordering {
         other.priority.total_cmp(&self.priority)
     }
 }
 
-impl PartialOrd for Entry {
+impl PartialOrd for Sampled {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Entry {
+impl PartialEq for Sampled {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Entry {}
+impl Eq for Sampled {}
 
 /// A priority sample of a source's items, by what each is likely to spend, so that no hot item is missed.
 #[derive(Default)]
 pub struct Sample {
-    entries: BinaryHeap<Entry>,
+    entries: BinaryHeap<Sampled>,
     /// The highest priority that was left out.
     threshold: f64,
     /// What one poll of every item costs, and of every absent one.
@@ -71,7 +71,7 @@ impl Sample {
         let size = (cost * bidder.weight * bidder.rate).sqrt();
         let priority = size / (1.0 - Draws::new(bidder.id, -3).draw());
         if priority > self.threshold {
-            self.entries.push(Entry { priority, size, class, bidder });
+            self.entries.push(Sampled { priority, size, class, bidder });
         }
         if self.entries.len() > SOLVED {
             self.threshold = self.entries.pop().map_or(0.0, |entry| entry.priority);
@@ -84,13 +84,19 @@ impl Sample {
     }
 
     /// How often an absent item is asked for again.
-    pub fn absence_interval(&self, settings: &Settings) -> Span {
+    pub fn absence_interval(&self, settings: &SourceSettings) -> Span {
         let affordable = Span::from_seconds(self.absent_round / (ABSENT_SHARE * settings.allowance.capacity()));
         affordable.min(settings.max_interval).max(settings.absence_ttl)
     }
 
     /// Zero if every item can be polled at `min_interval`, and infinite if none can be polled before `max_interval`.
-    pub fn price(&self, settings: &Settings, rules: &[Rules], now: Timestamp, interrupt: Interrupt) -> Result<f64> {
+    pub fn price(
+        &self,
+        settings: &SourceSettings,
+        rules: &[Rules],
+        now: Timestamp,
+        interrupt: Interrupt,
+    ) -> Result<f64> {
         let (floor, ceiling) = (settings.max_interval.as_seconds().recip(), settings.min_interval.as_seconds().recip());
         let absent = self.absent_round * (self.absence_interval(settings).as_seconds().recip() - floor).max(0.0);
         if settings.allowance.capacity() >= self.round * ceiling {
@@ -102,7 +108,7 @@ impl Sample {
         if spare <= 0.0 {
             return Ok(f64::INFINITY);
         }
-        let stands_for = |entry: &Entry| (self.threshold / entry.size).max(1.0);
+        let stands_for = |entry: &Sampled| (self.threshold / entry.size).max(1.0);
         let (mut problem, mut floors) = (Problem::default(), 0.0);
         for entry in &self.entries {
             let (weight, cost) = (entry.bidder.weight * stands_for(entry), rules[entry.class].cost * stands_for(entry));
@@ -113,7 +119,7 @@ impl Sample {
         let plan = problem.solve(spare + floors, Objective::Freshness, interrupt)?;
         let Some(guess) = plan.shadow_price.filter(|&price| price > 0.0) else { return Ok(0.0) };
 
-        let mut ranked: Vec<(f64, &Entry)> = plan.refresh_rates.into_iter().zip(&self.entries).collect();
+        let mut ranked: Vec<(f64, &Sampled)> = plan.refresh_rates.into_iter().zip(&self.entries).collect();
         ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.bidder.id.cmp(&other.1.bidder.id)));
         let spends: Vec<f64> = ranked.iter().map(|&(rate, entry)| rate * stands_for(entry)).collect();
         let chosen = thin(&spends);

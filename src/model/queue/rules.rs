@@ -1,6 +1,6 @@
 //! All that is needed to schedule an item of one field class: the source's settings and the last plan.
 
-use super::settings::Settings;
+use super::settings::SourceSettings;
 use super::timing::DAY;
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::learner::forecast::Forecast;
@@ -14,7 +14,7 @@ const WEEK_HOURS: i64 = 168;
 
 #[derive(Clone, Debug)]
 pub struct Rules {
-    pub settings: Settings,
+    pub settings: SourceSettings,
     pub cost: f64,
     /// Of a unit of cost, in weighted seconds of freshness. `None` before the first plan.
     pub price: Option<f64>,
@@ -32,7 +32,7 @@ impl Rules {
     /// The rules at `at` with no plan, for a source whose items cost `round` to poll once each. A `pinned` clock
     /// takes the place of the forecast's.
     pub fn new(
-        settings: Settings,
+        settings: SourceSettings,
         forecast: Option<Forecast>,
         pinned: Option<Clock>,
         (cost, round): (f64, f64),

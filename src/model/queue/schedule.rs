@@ -2,10 +2,10 @@
 
 use super::group::LEAST_COUPLING;
 use super::history::History;
-use super::item::Item;
+use super::item::QueueItem;
 use super::rules::Rules;
 use super::spread::Draws;
-use super::timing::{DAY, Intensity, Terms};
+use super::timing::{DAY, Intensity, PollTerms};
 use crate::model::rate::learner::clock::hour_of;
 use crate::model::rate::learner::forecast::Outlook;
 use crate::model::time::{Span, Timestamp};
@@ -33,11 +33,11 @@ pub struct Bidder {
 
 impl Bidder {
     /// Its terms at the source's price. Its rate depends on its gap, since the risk shifts as a spell goes on.
-    pub fn terms(&self, rules: &Rules, price: f64) -> Terms {
+    pub fn terms(&self, rules: &Rules, price: f64) -> PollTerms {
         let price = if self.weight > 0.0 { price * rules.cost / self.weight } else { f64::INFINITY };
         let (shortest, longest) = (rules.shortest(), rules.settings.max_interval.as_seconds());
-        let terms = Terms { rate: self.rate, price, shortest, longest };
-        Terms { rate: mean_rate(rules, self.outlook, terms.typical_gap()), ..terms }
+        let terms = PollTerms { rate: self.rate, price, shortest, longest };
+        PollTerms { rate: mean_rate(rules, self.outlook, terms.typical_gap()), ..terms }
     }
 
     /// The seconds from a poll at `last` to the next, of which `waited` have passed.
@@ -77,12 +77,12 @@ impl Bidder {
     }
 
     /// Whether its polls go to the best times of the day.
-    fn follows_path(&self, rules: &Rules, terms: &Terms) -> bool {
+    fn follows_path(&self, rules: &Rules, terms: &PollTerms) -> bool {
         self.timing(rules, terms).is_some() && terms.needs_path()
     }
 
     /// What to time its polls by. At no price and at any price alike, the limits leave no choice.
-    fn timing<'a>(&self, rules: &'a Rules, terms: &Terms) -> Option<Intensity<'a>> {
+    fn timing<'a>(&self, rules: &'a Rules, terms: &PollTerms) -> Option<Intensity<'a>> {
         let clock = rules.timing().filter(|_| terms.price > 0.0 && terms.price.is_finite())?;
         Some(Intensity { clock, forecast: &rules.forecast, outlook: self.outlook, typical_rate: terms.rate })
     }
@@ -94,7 +94,7 @@ fn mean_rate(rules: &Rules, outlook: Outlook, seconds: f64) -> f64 {
 }
 
 /// Moves a gap a little. One at the shortest stays there, and one at the longest moves only down.
-fn jittered(gap: f64, terms: &Terms, draws: &mut Draws) -> f64 {
+fn jittered(gap: f64, terms: &PollTerms, draws: &mut Draws) -> f64 {
     let moved = if gap > terms.shortest { gap * draws.between(1.0 - JITTER, 1.0 + JITTER) } else { gap };
     moved.min(2.0 * terms.longest - moved).max(terms.shortest)
 }
@@ -104,7 +104,7 @@ fn less_slack(limit: Span) -> Span {
     Span(limit.0 - (limit.0 / 100).min(Span::MINUTE.0))
 }
 
-impl Item<'_> {
+impl QueueItem<'_> {
     /// How much its own freshness counts. One read is added, so that an item nobody has read yet counts too.
     pub fn demand(&self) -> f64 {
         self.weight * (self.reads + 1.0)
@@ -207,7 +207,7 @@ impl Item<'_> {
     }
 
     /// Whether a replan has changed it enough to write it.
-    pub fn differs_from(&self, stored: &Item<'_>) -> bool {
+    pub fn differs_from(&self, stored: &QueueItem<'_>) -> bool {
         let apart = |new: f64, old: f64| (new - old).abs() > WORTH_MOVING * new.min(old);
         self.due_at != stored.due_at
             || (self.leader, &self.followers) != (stored.leader, &stored.followers)
@@ -219,7 +219,7 @@ impl Item<'_> {
     }
 
     /// Takes on what a replan made of `stored`. If a worker has moved it since then, its rate and due time stay.
-    pub fn adopt(&mut self, stored: &Item<'_>, planned: Item<'_>) {
+    pub fn adopt(&mut self, stored: &QueueItem<'_>, planned: QueueItem<'_>) {
         if (self.turn, self.due_at) == (stored.turn, stored.due_at) {
             (self.rate, self.history, self.due_at) = (planned.rate, planned.history, planned.due_at);
         }

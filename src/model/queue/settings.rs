@@ -35,7 +35,7 @@ pub struct Tripping {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub struct SourceSettings {
     pub allowance: Allowance,
     pub tripping: Tripping,
     pub max_interval: Span,

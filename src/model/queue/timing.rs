@@ -22,7 +22,7 @@ const MAX_STOPS: usize = 256;
 
 /// What one item's polls are chosen on. Rates are per second.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct PollTerms {
     pub rate: f64,
     /// The seconds of this item's freshness that one poll must gain.
     pub price: f64,
@@ -70,7 +70,7 @@ impl<'a> Intensity<'a> {
     }
 }
 
-impl Terms {
+impl PollTerms {
     /// The best gap at a steady rate.
     pub fn even_gap(&self) -> f64 {
         let share = self.price * self.rate;
@@ -183,7 +183,7 @@ mod tests {
     use crate::model::allocation::{Item, Objective, Problem};
     use crate::model::time::Timestamp;
 
-    const TERMS: Terms = Terms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY };
+    const TERMS: PollTerms = PollTerms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY };
 
     #[test]
     fn even_gaps_are_the_solvers() {
@@ -192,13 +192,13 @@ mod tests {
         rates.iter().for_each(|&rate| problem.push(Item::new(rate)).unwrap());
         let plan = problem.solve(7.0, Objective::Freshness, &|| Ok(())).unwrap();
         for (rate, refresh_rate) in rates.into_iter().zip(plan.refresh_rates) {
-            let terms = Terms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY };
+            let terms = PollTerms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY };
             assert!((terms.even_gap().recip() - refresh_rate).abs() <= 1e-3 * refresh_rate, "rate {rate}");
         }
     }
 
     /// The best gap after `last`, for twenty days of these hourly weights.
-    fn best_gap(terms: Terms, weight: fn(usize) -> f64, last: f64, phase: f64) -> f64 {
+    fn best_gap(terms: PollTerms, weight: fn(usize) -> f64, last: f64, phase: f64) -> f64 {
         let forecast = Forecast::plain(Timestamp(0), 1.0, Clock::new(Timestamp(0), (0..480).map(weight), 1.0));
         terms.best_gap(&Intensity::of_clock(&forecast), last, 0.0, phase)
     }
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn with_no_rhythm_a_path_has_even_gaps() {
         for price in [10.0, 100.0, 1_000.0, 10_000.0, 50_000.0] {
-            let terms = Terms { price, ..TERMS };
+            let terms = PollTerms { price, ..TERMS };
             let ratio = best_gap(terms, |_| 1.0, 0.0, 0.0) / terms.even_gap();
             assert!((0.8..1.25).contains(&ratio), "price {price}: {ratio}");
         }

@@ -25,12 +25,12 @@ pub struct Cell {
 
 /// The changes that some hours had, and those that the weights so far would give them.
 #[derive(Clone, Copy, Default)]
-struct Count {
+struct GroupCount {
     seen: f64,
     expected: f64,
 }
 
-impl Count {
+impl GroupCount {
     /// By what share there were more changes than expected.
     fn excess(self) -> f64 {
         self.seen / self.expected - 1.0
@@ -63,7 +63,7 @@ fn uncensored(cells: &[Cell; CELLS]) -> [Cell; CELLS] {
 /// Scales each group of hours toward what it showed. A `weekly` pattern must have had the chance to repeat.
 fn refine(weights: &mut [f64; HOURS], cells: &[Cell; CELLS], group_of: fn(usize) -> usize, weekly: bool) {
     let [even, odd] = [&cells[..HOURS], &cells[HOURS..]].map(|week| counts(weights, week, group_of));
-    let totals: [Count; HOURS] = std::array::from_fn(|group| Count {
+    let totals: [GroupCount; HOURS] = std::array::from_fn(|group| GroupCount {
         seen: even[group].seen + odd[group].seen,
         expected: even[group].expected + odd[group].expected,
     });
@@ -90,20 +90,20 @@ fn refine(weights: &mut [f64; HOURS], cells: &[Cell; CELLS], group_of: fn(usize)
 }
 
 /// One week's counts by group. The week's own pace is taken out.
-fn counts(weights: &[f64; HOURS], week: &[Cell], group_of: fn(usize) -> usize) -> [Count; HOURS] {
-    let mut groups = [Count::default(); HOURS];
+fn counts(weights: &[f64; HOURS], week: &[Cell], group_of: fn(usize) -> usize) -> [GroupCount; HOURS] {
+    let mut groups = [GroupCount::default(); HOURS];
     for (hour, cell) in week.iter().enumerate().filter(|(_, cell)| cell.watched > 0.0) {
         groups[group_of(hour)].seen += cell.changes;
         groups[group_of(hour)].expected += cell.watched * weights[hour];
     }
     let (seen, expected) = groups.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.seen, sum.1 + count.expected));
     let pace = if expected > 0.0 { seen / expected } else { 0.0 };
-    groups.map(|count| Count { expected: count.expected * pace, ..count })
+    groups.map(|count| GroupCount { expected: count.expected * pace, ..count })
 }
 
 /// How far even and odd weeks depart from the weights in the same way.
-fn covariance(pairs: &[(Count, Count)]) -> f64 {
-    let precision = |(one, two): &(Count, Count)| one.expected * two.expected / (one.expected + two.expected);
+fn covariance(pairs: &[(GroupCount, GroupCount)]) -> f64 {
+    let precision = |(one, two): &(GroupCount, GroupCount)| one.expected * two.expected / (one.expected + two.expected);
     let shared: f64 = pairs.iter().map(|pair| precision(pair) * pair.0.excess() * pair.1.excess()).sum();
     shared / pairs.iter().map(precision).sum::<f64>()
 }

@@ -6,14 +6,14 @@ use std::collections::btree_map::Entry;
 
 use pgrx::pg_extern;
 
-use super::gate::{Gate, Report};
+use super::gate::{Gate, GateReport};
 use super::items::{self, Items};
 use super::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::{Kind, Result, invalid, required};
 use crate::model::names;
-use crate::model::queue::http::{self, Outcome};
-use crate::model::queue::item::{Answer, Item, ticket_id, turns_behind};
+use crate::model::queue::http::{self, StatusKind};
+use crate::model::queue::item::{Answer, QueueItem, ticket_id, turns_behind};
 use crate::model::queue::log::Events;
 use crate::model::queue::rules::Rules;
 use crate::model::rate::learner::evidence::{Change, Event};
@@ -48,7 +48,7 @@ fn complete(
 ) -> SqlResult<bool> {
     let [etag, last_modified] = [etag, last_modified].map(|text| text.map(|text| text.0));
     let (ticket, retry_after) = (Some(ticket.0), retry_after.map(|text| text.0.into()));
-    let given = Given { ticket, status, changed, content_hash, etag, last_modified, retry_after, at };
+    let given = Completion { ticket, status, changed, content_hash, etag, last_modified, retry_after, at };
     Ok(settle(vec![given.check()?])? == 1)
 }
 
@@ -65,7 +65,7 @@ fn complete_many(call: Call<'_>, results: Option<Json<'_>>, at: Option<Timestamp
         );
     }
     let read = |(index, result)| {
-        let answer = Given::read(call.memory(), result, at).and_then(Given::check);
+        let answer = Completion::read(call.memory(), result, at).and_then(Completion::check);
         answer.map_err(|error| error.detail(format!("It is in result {}.", index + 1)))
     };
     Ok(settle(results.into_iter().enumerate().map(read).collect::<Result<_>>()?)?)
@@ -73,7 +73,7 @@ fn complete_many(call: Call<'_>, results: Option<Json<'_>>, at: Option<Timestamp
 
 /// `complete`'s arguments.
 #[derive(Default)]
-struct Given<'a> {
+struct Completion<'a> {
     ticket: Option<i64>,
     status: Option<i32>,
     changed: Option<bool>,
@@ -84,7 +84,7 @@ struct Given<'a> {
     at: Option<Timestamp>,
 }
 
-impl<'a> Given<'a> {
+impl<'a> Completion<'a> {
     /// From an object, which may also hold the other columns of the row that `claim` gave.
     fn read(memory: Memory<'a>, result: Container<'a>, at: Timestamp) -> Result<Self> {
         backend::check_for_interrupts();
@@ -112,7 +112,7 @@ impl<'a> Given<'a> {
     /// Refuses what has no meaning, and reads the status and `Retry-After`.
     fn check(self) -> Result<Answer<'a>> {
         let Self { status, changed, content_hash, etag, last_modified, .. } = self;
-        let (ticket, outcome, at) = (required(self.ticket, "ticket")?, Outcome::of(status)?, write_time(self.at)?);
+        let (ticket, outcome, at) = (required(self.ticket, "ticket")?, StatusKind::of(status)?, write_time(self.at)?);
         if let Some(hash) = content_hash.filter(|hash| hash.len() > LONGEST_HASH) {
             let rule = format!("at most {LONGEST_HASH} bytes");
             return Err(invalid("content_hash", &rule, &hash.len().to_string()).hint("Pass a digest, not the content."));
@@ -131,12 +131,12 @@ fn integer<T: std::str::FromStr>(name: &str, value: Json<'_>) -> Result<T> {
 /// What a call has gathered for one field class.
 struct ClassBatch {
     rules: Rules,
-    report: Option<Report>,
+    report: Option<GateReport>,
     events: Events,
 }
 
 /// What a call has gathered for one source.
-struct Batch<'a> {
+struct SourceBatch<'a> {
     source: Source,
     classes: Vec<Class>,
     by_class: BTreeMap<i32, ClassBatch>,
@@ -156,18 +156,18 @@ struct Prompt {
 
 /// The sources that a call has met, in the order in which their gates are locked.
 #[derive(Default)]
-struct Batches<'a>(BTreeMap<i32, Batch<'a>>);
+struct Batches<'a>(BTreeMap<i32, SourceBatch<'a>>);
 
 impl<'a> Batches<'a> {
     /// `None` if the source has been dropped.
-    fn of(&mut self, source_id: i32) -> Result<Option<&mut Batch<'a>>> {
+    fn of(&mut self, source_id: i32) -> Result<Option<&mut SourceBatch<'a>>> {
         Ok(match self.0.entry(source_id) {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(entry) => {
                 let Some(source) = Source::with_id(source_id)? else { return Ok(None) };
                 let probe_ticket = Gate::peek(source_id)?.and_then(|gate| gate.breaker.probe_ticket);
                 let classes = source.classes()?;
-                Some(entry.insert(Batch {
+                Some(entry.insert(SourceBatch {
                     source,
                     classes,
                     by_class: BTreeMap::new(),
@@ -180,7 +180,7 @@ impl<'a> Batches<'a> {
     }
 }
 
-impl Batch<'_> {
+impl SourceBatch<'_> {
     /// A class's part of the batch; `None` if it has been dropped.
     fn class(&mut self, class_id: i32, at: Timestamp) -> Result<Option<&mut ClassBatch>> {
         Ok(match self.by_class.entry(class_id) {
@@ -217,7 +217,7 @@ impl Batch<'_> {
 fn tell_gate(gate: &mut Gate, source: &Source, answer: &Answer<'_>) {
     let (tripping, is_up) = (&source.settings.tripping, answer.outcome.source_is_up());
     // A supplier that says when to come back is busy, not down.
-    let busy = answer.outcome == Outcome::Throttled && answer.retry_at.is_some();
+    let busy = answer.outcome == StatusKind::Throttled && answer.retry_at.is_some();
     if gate.breaker.probe_ticket == Some(answer.ticket) {
         gate.breaker.end_probe(tripping, answer.at, is_up);
     } else if !is_up && !busy {
@@ -227,7 +227,7 @@ fn tell_gate(gate: &mut Gate, source: &Source, answer: &Answer<'_>) {
         (gate.last_failure_at, gate.last_failure, gate.lapses) = (Some(answer.at), answer.status, None);
         gate.paused_until = gate.paused_until.max(answer.retry_at);
     }
-    if answer.outcome == Outcome::Throttled {
+    if answer.outcome == StatusKind::Throttled {
         gate.bucket.tokens = gate.bucket.tokens.min(0.0);
     }
 }
@@ -255,7 +255,7 @@ fn settle(mut answers: Vec<Answer<'_>>) -> Result<i64> {
     for prompt in &prompts {
         scratch.run(|memory| pass_on(memory, &items, &mut by_id, &mut entries, &mut batches, prompt))?;
     }
-    batches.0.into_values().try_for_each(Batch::finish)?;
+    batches.0.into_values().try_for_each(SourceBatch::finish)?;
     Ok(settled)
 }
 
@@ -293,18 +293,18 @@ fn settle_item<'a>(
         batch.urgent.push(*answer);
     }
     if let behind @ 1.. = turns_behind(answer.ticket, item.turn) {
-        items.save(row, Item { unheard: behind - 1, ..item });
+        items.save(row, QueueItem { unheard: behind - 1, ..item });
         return Ok(false);
     }
     let Some(class) = batch.class(item.class_id, answer.at)? else { return Ok(false) };
     let lease_ends_at = item.due_at;
     if is_up {
-        let report = class.report.get_or_insert(Report::new(answer.at));
+        let report = class.report.get_or_insert(GateReport::new(answer.at));
         let was_check = item.has_validator() && !item.sent_validator;
         report.at = report.at.max(answer.at);
         report.answers += 1;
-        report.not_modified += i64::from(answer.outcome == Outcome::NotModified);
-        report.modified |= answer.outcome == Outcome::Content && !was_check;
+        report.not_modified += i64::from(answer.outcome == StatusKind::NotModified);
+        report.modified |= answer.outcome == StatusKind::Content && !was_check;
     }
     if let Some(event) = item.complete(&class.rules, answer) {
         class.events.push((id, event));

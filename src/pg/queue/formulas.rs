@@ -2,7 +2,7 @@
 
 use pgrx::pg_extern;
 
-use crate::model::queue::next_poll::{Timetable, even_gap};
+use crate::model::queue::next_poll::{PollTimer, even_gap};
 use crate::model::queue::spread;
 use crate::model::rate::local_time::Zone;
 use crate::model::rate::profile::Profile;
@@ -32,10 +32,10 @@ fn next_poll(
     }
     if let Some(stored) = profile.filter(|_| last_poll.is_finite()) {
         let (profile, zone) = with_zone(stored)?;
-        gap = call.with_site(|known: &mut Vec<(Vec<u64>, Timetable)>| {
+        gap = call.with_site(|known: &mut Vec<(Vec<u64>, PollTimer)>| {
             let index = known.iter().position(|(words, _)| **words == *stored).unwrap_or_else(|| {
                 known.truncate(TIMETABLES - 1);
-                known.insert(0, (stored.to_vec(), Timetable::new(profile.weights())));
+                known.insert(0, (stored.to_vec(), PollTimer::new(profile.weights())));
                 0
             });
             known[index].1.gap(last_poll, zone.offset(last_poll).0, gap, rate)

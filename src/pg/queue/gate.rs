@@ -7,7 +7,7 @@ use pgrx::pg_extern;
 use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::breaker::Breaker;
-use crate::model::queue::bucket::{Bucket, check_cost};
+use crate::model::queue::bucket::{TokenBucket, check_cost};
 use crate::model::rate::local_time::midnight;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::write_time;
@@ -26,7 +26,7 @@ const COUNT_ITEMS: &str = "UPDATE freshness.queue_class SET items = items + $2 W
 
 /// A row of `queue_gate`.
 pub struct Gate {
-    pub bucket: Bucket,
+    pub bucket: TokenBucket,
     pub paused_until: Option<Timestamp>,
     pub breaker: Breaker,
     /// The tickets given for the source's own probe.
@@ -43,7 +43,7 @@ pub struct Gate {
 
 /// A row of `queue_report`, less its source and class.
 #[derive(Clone, Copy)]
-pub struct Report {
+pub struct GateReport {
     pub at: Timestamp,
     pub items: i64,
     pub answers: i64,
@@ -52,7 +52,7 @@ pub struct Report {
     pub modified: bool,
 }
 
-impl Report {
+impl GateReport {
     /// A report of nothing.
     pub fn new(at: Timestamp) -> Self {
         Self { at, items: 0, answers: 0, not_modified: 0, modified: false }
@@ -153,7 +153,7 @@ impl Gate {
     fn read(row: Row<'_>) -> Result<Self> {
         let mut row = ByName::of(row);
         Ok(Self {
-            bucket: Bucket {
+            bucket: TokenBucket {
                 tokens: row.get("tokens")?,
                 refilled_at: row.get("refilled_at")?,
                 day_ends_at: row.get("day_ends_at")?,
@@ -189,8 +189,8 @@ impl Gate {
         let mut absorb_one = |memory: Memory<'_>| -> Result<bool> {
             let Some(row) = cursor.next(memory) else { return Ok(false) };
             if table.try_delete(row) {
-                let (class_id, report) = Report::read(row)?;
-                let Report { at, items, answers, not_modified, .. } = report;
+                let (class_id, report) = GateReport::read(row)?;
+                let GateReport { at, items, answers, not_modified, .. } = report;
                 *tracked.entry(class_id).or_default() += items;
                 tracked_at = tracked_at.max((items > 0).then_some(at));
                 self.breaker.record(&source.settings.tripping, at, answers, 0);

@@ -2,7 +2,7 @@
 
 use crate::model::error::Result;
 use crate::model::queue::history::History;
-use crate::model::queue::item::Item;
+use crate::model::queue::item::QueueItem;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cells::ByName;
 use crate::pg::sys::cursor::{Cursor, Locked};
@@ -14,12 +14,12 @@ use crate::pg::sys::rows::Row;
 const ENTRY_ITEMS: usize = 200;
 
 /// Reads a row that has an item's columns.
-pub fn read(row: Row<'_>) -> Result<Item<'_>> {
+pub fn read(row: Row<'_>) -> Result<QueueItem<'_>> {
     read_with(row, |row| Ok((row.get("key")?, row.get("etag")?, row.get("last_modified")?, row.get("content_hash")?)))
 }
 
 /// As [`read`], less the key, the validators and the hash, so that it can outlive the row.
-pub fn read_numbers(row: Row<'_>) -> Result<Item<'static>> {
+pub fn read_numbers(row: Row<'_>) -> Result<QueueItem<'static>> {
     read_with(row, |_| Ok(("", None, None, None)))
 }
 
@@ -28,9 +28,9 @@ type Texts<'a> = (&'a str, Option<&'a str>, Option<&'a str>, Option<&'a [u8]>);
 
 /// Reads the numbers, and leaves the texts to `texts`.
 #[inline]
-fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut ByName<'r>) -> Result<Texts<'a>>) -> Result<Item<'a>> {
+fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut ByName<'r>) -> Result<Texts<'a>>) -> Result<QueueItem<'a>> {
     let mut row = ByName::of(row);
-    let mut item = Item {
+    let mut item = QueueItem {
         id: row.get("item_id")?,
         class_id: row.get("class_id")?,
         source_id: row.get("source_id")?,
@@ -105,7 +105,7 @@ impl Items {
     }
 
     /// Replaces a locked row. The caller sees to the agenda.
-    pub fn save(&self, row: Row<'_>, item: Item<'_>) {
+    pub fn save(&self, row: Row<'_>, item: QueueItem<'_>) {
         let history = item.history.encode();
         self.table.update(
             row,
@@ -180,7 +180,7 @@ impl Items {
     }
 
     /// Replaces a locked row, and moves its entry if its due time moved.
-    pub fn save_moved(&self, entries: &mut Cursor<'_>, row: Row<'_>, item: Item<'_>) -> Result<bool> {
+    pub fn save_moved(&self, entries: &mut Cursor<'_>, row: Row<'_>, item: QueueItem<'_>) -> Result<bool> {
         let old: Timestamp = row.get("due_at")?;
         let moved = item.due_at != old;
         if moved {

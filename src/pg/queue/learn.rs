@@ -15,7 +15,7 @@ use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::intake::{Intake, Standing};
 use crate::pg::rate::profile::with_zone;
-use crate::pg::rate::store::Label;
+use crate::pg::rate::store::BucketLabel;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::spi::Query;
@@ -101,7 +101,7 @@ pub fn learn(source: &Source, class: &Class, at: Timestamp) -> Result<i64> {
     let items = intake.learn(ITEMS, id, &mut run, &source.zone)?;
     let (field_class, time_zone) = (&class.name, &source.zone.name());
     id.save(
-        &Label { source: &source.name, field_class, time_zone, items, read_until: None },
+        &BucketLabel { source: &source.name, field_class, time_zone, items, read_until: None },
         &run.finish(&source.zone),
     );
     Ok(items)

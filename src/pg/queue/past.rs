@@ -7,11 +7,11 @@ use super::learn;
 use super::source::Source;
 use crate::model::error::{Kind, Result, invalid};
 use crate::model::queue::history::History;
-use crate::model::queue::item::Item;
+use crate::model::queue::item::QueueItem;
 use crate::model::queue::rules::Rules;
 use crate::model::rate::hazard::{Hazard, Method};
 use crate::model::rate::learner::evidence::{Change, Event};
-use crate::model::rate::learner::record::Gaps;
+use crate::model::rate::learner::record::GapSums;
 use crate::model::time::Timestamp;
 use crate::pg::sys::array::Elements;
 use crate::pg::sys::backend::write_time;
@@ -28,7 +28,7 @@ fn start_from(
     key: &str,
     field_class: &str,
     at: Timestamp,
-    teach: impl FnOnce(&mut Item<'_>, &Rules) -> Result<()>,
+    teach: impl FnOnce(&mut QueueItem<'_>, &Rules) -> Result<()>,
 ) -> Result<()> {
     let untracked = || {
         Kind::UndefinedObject
@@ -79,7 +79,7 @@ fn note_history(
         item.rate = hazard.rate(Method::Smoothed).or(item.rate);
         let change = |(since, at, _)| Event::Changed(Change { at, last_seen: Some(since), values: (0, 0) });
         let changes = gaps().filter(|&(_, _, changed)| changed).map(change);
-        let events = [Event::Restarted(first, Gaps::default())].into_iter().chain(changes);
+        let events = [Event::Restarted(first, GapSums::default())].into_iter().chain(changes);
         // What lies between this history and a later poll is not known.
         let resumed = item.polled_at.filter(|&polled_at| polled_at > last).map(|at| Event::Unwatched(last, at));
         if item.claimed_at.is_none() && item.attempts == 0 && item.polled_at < Some(last) {
@@ -98,6 +98,6 @@ fn note_hazard(source: Text, key: Text, field_class: Text, summary: Stored<'_, H
         item.rate = hazard.rate(Method::Smoothed).or(item.rate);
         // An item that has never been polled is watched from its first poll.
         let at = item.polled_at.unwrap_or(Timestamp::UNIX_EPOCH);
-        learn::file(item.class_id, &vec![(item.id, Event::Restarted(at, Gaps::from(&hazard.evidence())))])
+        learn::file(item.class_id, &vec![(item.id, Event::Restarted(at, GapSums::from(&hazard.evidence())))])
     })?)
 }

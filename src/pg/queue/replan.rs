@@ -10,7 +10,7 @@ use super::learn::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::group::{self, LARGEST_GROUP};
-use crate::model::queue::item::Item;
+use crate::model::queue::item::QueueItem;
 use crate::model::queue::kin::{self, Member};
 use crate::model::queue::plan::Sample;
 use crate::model::queue::rules::Rules;
@@ -58,8 +58,8 @@ const SAVE_PLAN: &str =
 
 /// An item as it is stored, and as the new plan sees it.
 struct Surveyed {
-    stored: Item<'static>,
-    planned: Item<'static>,
+    stored: QueueItem<'static>,
+    planned: QueueItem<'static>,
     /// Its class's place in the list.
     class: usize,
     stem: Option<u64>,
@@ -152,7 +152,10 @@ impl Planner {
     }
 
     /// Visits each item as it is stored, and with its reads, rate and place in its group brought up to date.
-    fn survey(&self, mut visit: impl FnMut(Memory<'_>, &Item<'_>, Item<'_>, usize) -> Result<()>) -> Result<()> {
+    fn survey(
+        &self,
+        mut visit: impl FnMut(Memory<'_>, &QueueItem<'_>, QueueItem<'_>, usize) -> Result<()>,
+    ) -> Result<()> {
         let (mut block, mut name, mut scratch) = (Vec::new(), None, Scratch::new());
         let pattern = self.source.group_pattern.as_deref();
         let mut flush = |block: &mut Vec<Surveyed>| {
@@ -160,7 +163,7 @@ impl Planner {
             let mut block: Vec<(usize, Surveyed)> = groups.into_iter().zip(block.drain(..)).collect();
             block.sort_by_key(|(group, item)| (*group, item.stored.id));
             block.chunk_by(|one, other| one.0 == other.0).try_for_each(|group| {
-                let mut planned: Vec<Item<'_>> = group.iter().map(|(_, item)| item.planned.clone()).collect();
+                let mut planned: Vec<QueueItem<'_>> = group.iter().map(|(_, item)| item.planned.clone()).collect();
                 group::organise(&mut planned);
                 let mut members = group.iter().zip(planned);
                 members
@@ -191,7 +194,7 @@ impl Planner {
     fn surveyed(&self, row: Row<'_>) -> Result<Surveyed> {
         let stored = items::read_numbers(row)?;
         let class = self.classes.iter().take_while(|class| class.id != stored.class_id).count();
-        let mut planned = Item { reads: row.get("new_reads")?, ..stored.clone() };
+        let mut planned = QueueItem { reads: row.get("new_reads")?, ..stored.clone() };
         // Before its first answer or history, an item has only its class's rate.
         if let Some(outlook) = outlook_in(row)?.filter(|_| stored.rate.is_some()) {
             planned.history.adopt(outlook);

@@ -5,7 +5,7 @@ use pgrx::pg_extern;
 use crate::model::error::{Error, Kind, Result, invalid};
 use crate::model::queue::bucket::check_cost;
 use crate::model::queue::rules::Rules;
-use crate::model::queue::settings::{Allowance, Settings, Tripping};
+use crate::model::queue::settings::{Allowance, SourceSettings, Tripping};
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::local_time::HOURS;
 use crate::model::rate::profile::Profile;
@@ -38,7 +38,7 @@ pub fn unknown(name: &str) -> Error {
 pub struct Source {
     pub id: i32,
     pub name: String,
-    pub settings: Settings,
+    pub settings: SourceSettings,
     costs: Vec<(String, f64)>,
     pub zone: TimeZone,
     pub group_pattern: Option<String>,
@@ -147,7 +147,7 @@ impl Source {
             min_calls: row.get::<i32>("breaker_min_calls")?.into(),
             cooldown: row.get("breaker_cooldown")?,
         };
-        let settings = Settings {
+        let settings = SourceSettings {
             allowance,
             tripping,
             max_interval,

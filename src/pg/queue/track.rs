@@ -2,7 +2,7 @@
 
 use pgrx::pg_extern;
 
-use super::gate::Report;
+use super::gate::GateReport;
 use super::source::{self, Source};
 use crate::model::error::{Kind, Result, invalid, required, show};
 use crate::model::names::check_length;
@@ -71,7 +71,7 @@ fn track(source: Text, keys: AnyArg, field_class: Text, weight: Option<f64>, at:
     let insert = Query::volatile(INSERT_ITEMS).bind(source.id).bind(class_id).bind(keys).bind(weight).bind(at);
     let items = insert.bind((allowance.burst / cost).floor()).bind(cost / allowance.per_second).run() as i64;
     if items > 0 {
-        Report { items, ..Report::new(at) }.file(source.id, class_id)?;
+        GateReport { items, ..GateReport::new(at) }.file(source.id, class_id)?;
     }
     Ok(items)
 }
@@ -110,7 +110,7 @@ fn untrack(source: Text, keys: AnyArg, field_class: Text) -> SqlResult<i64> {
     let delete = Query::volatile(DELETE_ITEMS).bind(source.id).bind(class.id).bind(keys);
     let items: i64 = delete.first(|row| row.get(0))?.unwrap_or(0);
     if items > 0 {
-        Report { items: -items, ..Report::new(write_time(None)?) }.file(source.id, class.id)?;
+        GateReport { items: -items, ..GateReport::new(write_time(None)?) }.file(source.id, class.id)?;
     }
     Ok(items)
 }

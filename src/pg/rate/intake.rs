@@ -10,8 +10,8 @@ use super::store::{BucketId, RateReader, RateWriter};
 use crate::model::error::Result;
 use crate::model::rate::learner::activity::Burst;
 use crate::model::rate::learner::evidence::Event;
-use crate::model::rate::learner::fold::{Input, Subject, Write, fold};
-use crate::model::rate::learner::record::{Gaps, Record};
+use crate::model::rate::learner::fold::{FoldInput, StoreAction, Subject, fold};
+use crate::model::rate::learner::record::{GapSums, ItemRecord};
 use crate::model::rate::learner::run::Run;
 use crate::model::rate::learner::stored;
 use crate::model::time::{Span, Timestamp};
@@ -33,11 +33,11 @@ pub struct Standing {
     pub as_of: Option<Timestamp>,
     pub is_live: bool,
     /// What to start it from, if it has no record.
-    pub past: Option<Gaps>,
+    pub past: Option<GapSums>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Message {
+enum SortEntry {
     Burst(u32, Burst),
     Item(Standing),
     /// With whether an earlier run has read it.
@@ -56,7 +56,7 @@ pub struct Intake {
     sorter: Sorter,
     bursts: HashMap<(i64, u32, i64), Burst>,
     /// The next message, with its slot and its item's hash.
-    ahead: Option<(i64, i64, Message)>,
+    ahead: Option<(i64, i64, SortEntry)>,
     scratch: Scratch,
 }
 
@@ -67,7 +67,7 @@ impl Intake {
     }
 
     pub fn add_item(&mut self, slot: i64, key_hash: i64, item: Standing) {
-        self.push(slot, key_hash, i64::MIN, &Message::Item(item));
+        self.push(slot, key_hash, i64::MIN, &SortEntry::Item(item));
     }
 
     /// An event that `was_read` by an earlier run counts only if that run missed it.
@@ -79,7 +79,7 @@ impl Intake {
             Event::Changed(_) | Event::Unwatched(..) => 3,
         };
         let order = event.at().0.clamp(i64::MIN / 4, i64::MAX / 4) * 4 + rank;
-        self.push(slot, key_hash, order, &Message::Event(event, was_read));
+        self.push(slot, key_hash, order, &SortEntry::Event(event, was_read));
     }
 
     /// Counts a change toward the activity of one of the buckets that a slot is for.
@@ -104,7 +104,7 @@ impl Intake {
     /// Gives each hour's changes in a slot to `visit`, with their bucket.
     pub fn take_activity(&mut self, slot: i64, mut visit: impl FnMut(usize, Burst)) -> Result<()> {
         while let Some((_, message)) = self.next_in(slot)? {
-            if let Message::Burst(bucket, burst) = message {
+            if let SortEntry::Burst(bucket, burst) = message {
                 visit(bucket as usize, burst);
             }
         }
@@ -120,27 +120,28 @@ impl Intake {
         let next = || loop {
             let bound = self.ahead.as_ref().filter(|ahead| ahead.0 == slot).map(|ahead| ahead.1);
             let is_item =
-                matches!(self.ahead, Some((_, hash, Message::Item(_))) if open.is_none_or(|(open, _)| open != hash));
+                matches!(self.ahead, Some((_, hash, SortEntry::Item(_))) if open.is_none_or(|(open, _)| open != hash));
             let stored = if is_item || bound.is_none() { reader.next_up_to(bound.unwrap_or(i64::MAX))? } else { None };
             if let Some(gone) = stored.as_ref().filter(|stored| Some(stored.key_hash) != bound) {
                 let key = Filing { key_hash: gone.key_hash, key: None };
                 let subject = Subject { key, record: None, outlook: None, as_of: None, is_live: false };
-                return Ok(Some(Input::Item(Box::new(subject))));
+                return Ok(Some(FoldInput::Item(Box::new(subject))));
             }
             match self.next_in(slot)? {
                 None => return Ok(None),
-                Some((key_hash, Message::Item(Standing { key, as_of, is_live, past }))) if is_item => {
+                Some((key_hash, SortEntry::Item(Standing { key, as_of, is_live, past }))) if is_item => {
                     let key = Filing { key_hash, key: stored.is_none().then_some(key) };
                     let (record, outlook) = stored.map_or((None, None), |stored| (stored.record, stored.outlook));
                     open = Some((key_hash, record.is_some()));
-                    let record = record.or_else(|| past.zip(as_of).map(|(past, as_of)| Record::from_gaps(past, as_of)));
-                    return Ok(Some(Input::Item(Box::new(Subject { key, record, outlook, as_of, is_live }))));
+                    let record =
+                        record.or_else(|| past.zip(as_of).map(|(past, as_of)| ItemRecord::from_gaps(past, as_of)));
+                    return Ok(Some(FoldInput::Item(Box::new(Subject { key, record, outlook, as_of, is_live }))));
                 }
                 // Those of a key that has no row are dropped.
-                Some((hash, Message::Event(event, was_read)))
+                Some((hash, SortEntry::Event(event, was_read)))
                     if open == Some((hash, true)) || open == Some((hash, false)) && !was_read =>
                 {
-                    return Ok(Some(Input::Event(event)));
+                    return Ok(Some(FoldInput::Event(event)));
                 }
                 Some(_) => {}
             }
@@ -149,17 +150,17 @@ impl Intake {
         fold(run, zone, next, |run, Subject { key: Filing { key_hash, key }, is_live, .. }, write| {
             live += i64::from(*is_live);
             scratch.run(|memory| match write {
-                Write::Store(record, outlook) => {
+                StoreAction::Store(record, outlook) => {
                     writer.store(memory, (*key_hash, key.as_deref()), record, outlook.zip(run.prior()))
                 }
-                Write::Delete if key.is_none() => writer.delete(memory, *key_hash),
-                Write::Delete | Write::Nothing => Ok(()),
+                StoreAction::Delete if key.is_none() => writer.delete(memory, *key_hash),
+                StoreAction::Delete | StoreAction::Nothing => Ok(()),
             })
         })?;
         Ok(live)
     }
 
-    fn push(&mut self, slot: i64, key_hash: i64, order: i64, message: &Message) {
+    fn push(&mut self, slot: i64, key_hash: i64, order: i64, message: &SortEntry) {
         // The sort is quick only if its first column settles most comparisons.
         let lead = if slot < 1 << 23 { slot << 40 | ((key_hash >> 24) + (1 << 39)) } else { i64::MAX };
         let bytes = stored::encode(message);
@@ -171,19 +172,19 @@ impl Intake {
 
     fn push_bursts(&mut self) {
         for ((slot, bucket, hour), burst) in std::mem::take(&mut self.bursts) {
-            self.push(slot, hour, 0, &Message::Burst(bucket, burst));
+            self.push(slot, hour, 0, &SortEntry::Burst(bucket, burst));
         }
     }
 
     /// The next message of a slot, and its item's hash.
-    fn next_in(&mut self, slot: i64) -> Result<Option<(i64, Message)>> {
+    fn next_in(&mut self, slot: i64) -> Result<Option<(i64, SortEntry)>> {
         if self.ahead.as_ref().is_none_or(|ahead| ahead.0 != slot) {
             return Ok(None);
         }
         Ok(self.advance()?.map(|(_, key_hash, message)| (key_hash, message)))
     }
 
-    fn advance(&mut self) -> Result<Option<(i64, i64, Message)>> {
+    fn advance(&mut self) -> Result<Option<(i64, i64, SortEntry)>> {
         check_for_interrupts();
         let next = self.scratch.run(|memory| -> Result<_> {
             let Some(row) = self.sorter.peek(memory) else { return Ok(None) };

@@ -6,7 +6,7 @@ use pgrx::pg_extern;
 
 use super::history::{self, Bookmark};
 use super::intake::Intake;
-use super::store::{BucketId, Label};
+use super::store::{BucketId, BucketLabel};
 use crate::model::error::{Kind, Result};
 use crate::model::rate::learner::activity::Activity;
 use crate::model::rate::learner::bucket::Bucket;
@@ -163,7 +163,7 @@ impl TableLearner<'_> {
             let items = self.intake.learn(bookmark.slot + 1 + class as i64, id, &mut run, &zone)?;
             let (learnt, totals) = (run.finish(&zone), &mut self.classes[class]);
             let read_until = Some(bookmark.newest).max(bookmark.read_until);
-            id.save(&Label { source, field_class, time_zone: &zone.name(), items, read_until }, &learnt);
+            id.save(&BucketLabel { source, field_class, time_zone: &zone.name(), items, read_until }, &learnt);
             self.buckets.insert(id.bucket);
             totals.items += items;
             match learnt.bucket.prior() {

@@ -4,7 +4,7 @@ use crate::model::error::Result;
 use crate::model::rate::learner::bucket::Bucket;
 use crate::model::rate::learner::fit::Learnt;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
-use crate::model::rate::learner::record::Record;
+use crate::model::rate::learner::record::ItemRecord;
 use crate::model::rate::prior::Gamma;
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
@@ -37,7 +37,7 @@ pub struct BucketId {
 }
 
 /// What a run leaves of a bucket, beside what it learnt.
-pub struct Label<'a> {
+pub struct BucketLabel<'a> {
     pub source: &'a str,
     pub field_class: &'a str,
     pub time_zone: &'a str,
@@ -64,7 +64,7 @@ impl BucketId {
         Table::own("learnt_bucket")?.cursor("learnt_bucket_pkey", 2)?.first(&[&self.guard_id, &self.bucket], read)
     }
 
-    pub fn save(self, label: &Label<'_>, learnt: &Learnt) {
+    pub fn save(self, label: &BucketLabel<'_>, learnt: &Learnt) {
         let newcomer = learnt.bucket.prior().map(|prior| newcomer(prior, learnt.pace));
         let (forecast, state) = (learnt.forecast.as_ref().map(Forecast::encode), learnt.bucket.encode());
         let query = Query::volatile(SAVE_BUCKET).bind(self.guard_id).bind(self.bucket);
@@ -136,7 +136,7 @@ impl BucketId {
 
 /// The rate of an item with no history, and its bounds.
 fn newcomer(prior: Gamma, pace: f64) -> [f64; 3] {
-    let (low, high, _) = Record::new(Timestamp(0)).bounds(prior);
+    let (low, high, _) = ItemRecord::new(Timestamp(0)).bounds(prior);
     [prior.mean, low, high].map(|rate| rate * pace)
 }
 
@@ -151,14 +151,14 @@ pub fn outlook_in(row: Row<'_>) -> Result<Option<Outlook>> {
 }
 
 /// Of a row of `learnt_rate`.
-pub fn record_in(row: Row<'_>) -> Result<Option<Record>> {
-    row.get::<Option<&[u8]>>("record")?.map(Record::decode).transpose()
+pub fn record_in(row: Row<'_>) -> Result<Option<ItemRecord>> {
+    row.get::<Option<&[u8]>>("record")?.map(ItemRecord::decode).transpose()
 }
 
 /// An item's row, as it was before a run.
 pub struct StoredRate {
     pub key_hash: i64,
-    pub record: Option<Record>,
+    pub record: Option<ItemRecord>,
     pub outlook: Option<Outlook>,
 }
 
@@ -209,7 +209,7 @@ impl<'a> RateWriter<'a> {
         &mut self,
         memory: Memory<'_>,
         (key_hash, key): (i64, Option<&str>),
-        record: &Record,
+        record: &ItemRecord,
         learnt: Option<(Outlook, Gamma)>,
     ) -> Result<()> {
         let figures = learnt.map(|(outlook, prior)| {

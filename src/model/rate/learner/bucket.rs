@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::activity::Activity;
 use super::clock::Clock;
 use super::minute::Minutes;
-use super::series::Series;
+use super::series::HourlySeries;
 use super::spell::{Count, Counts};
 use super::stored;
 use crate::model::error::Result;
@@ -18,8 +18,8 @@ pub struct Bucket {
     pub activity: Activity,
     /// Its sums have faded up to here.
     pub(super) until: Timestamp,
-    pub(super) series: Series,
-    pub(super) sums: Sums,
+    pub(super) series: HourlySeries,
+    pub(super) sums: BucketSums,
     /// The mean and the shape of its items' rates; `None` until one has been watched.
     pub(super) prior: Option<(f64, f64)>,
     /// The mean weight of its clock. Items' rates are for a clock whose mean is 1.
@@ -29,7 +29,7 @@ pub struct Bucket {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Sums {
+pub(super) struct BucketSums {
     pub spells: Counts,
     pub minutes: Minutes,
     /// The hours in the changed gaps, against their number.
@@ -41,7 +41,7 @@ pub(super) struct Sums {
     pub uncorrected: Count,
 }
 
-impl Sums {
+impl BucketSums {
     /// Keeps part of each sum, and adds others to them. The check has a shorter memory than the rest.
     pub fn fade(&mut self, kept: f64, check_kept: f64, more: &Self) {
         let cells = self.spells.iter_mut().flatten().zip(more.spells.iter().flatten());
@@ -61,8 +61,8 @@ impl Bucket {
         Self {
             activity: Activity::default(),
             until: Timestamp::NEG_INFINITY,
-            series: Series::new(start),
-            sums: Sums::default(),
+            series: HourlySeries::new(start),
+            sums: BucketSums::default(),
             prior: None,
             level: 1.0,
             promised: None,
@@ -74,7 +74,8 @@ impl Bucket {
         let mut bucket = Self::new(at, zone);
         let week = Span(HOURS as i64 * Span::HOUR.0);
         let hours = (0..2 * HOURS as i64).map(|hour| clock.weight(bucket.series.start + Span(hour * Span::HOUR.0)));
-        bucket.series = Series::of(bucket.series.start - week - week, hours.map(|weight| [changes * weight, changes]));
+        bucket.series =
+            HourlySeries::of(bucket.series.start - week - week, hours.map(|weight| [changes * weight, changes]));
         bucket
     }
 

@@ -1,6 +1,6 @@
 //! The learner's check of itself. Every look is an audit: a forecast was made, and then the outcome was seen.
 
-use super::bucket::Sums;
+use super::bucket::BucketSums;
 use super::clock::{Clock, hour_of};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
 use super::spell::{self, Count, Factors};
@@ -51,7 +51,7 @@ impl Check {
     }
 
     /// Scores a gap of an item that had this outlook.
-    pub fn score(&self, sums: &mut Sums, outlook: Outlook, gap: Window, changed: bool) {
+    pub fn score(&self, sums: &mut BucketSums, outlook: Outlook, gap: Window, changed: bool) {
         let (clock, since) = (&self.promised, gap.start.max(self.promised.start()));
         if gap.end < since || changed && since > gap.start {
             return;
@@ -72,12 +72,12 @@ impl Check {
 }
 
 /// What the next forecast multiplies every rate by.
-pub fn correction(sums: &Sums) -> f64 {
+pub fn correction(sums: &BucketSums) -> f64 {
     sums.uncorrected.ratio(1.0, CHECK_DOUBT).clamp(LEAST_CORRECTION, 10.0) * MARGIN
 }
 
 /// The changes that were found, over those that the forecasts allowed for; `None` while there are few of either.
-pub fn wrong_over_promised(sums: &Sums) -> Option<f64> {
+pub fn wrong_over_promised(sums: &BucketSums) -> Option<f64> {
     (sums.checked.seen + sums.checked.expected >= FEWEST_SCORED).then(|| sums.checked.ratio(1.0, 0.5))
 }
 

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Gaps;
+use super::record::GapSums;
 use crate::model::time::Timestamp;
 
 /// One thing that happened to an item.
@@ -13,7 +13,7 @@ pub enum Event {
     /// It has been watched since then: it was first seen, or revived.
     Appeared(Timestamp),
     /// All that is known of it up to then is replaced by these gaps.
-    Restarted(Timestamp, Gaps),
+    Restarted(Timestamp, GapSums),
     /// It was quiet until the first time, and nothing is known of it from then until the second.
     Unwatched(Timestamp, Timestamp),
     Changed(Change),

@@ -1,11 +1,11 @@
 //! From a bucket's sums to its forecast.
 
-use super::bucket::{Bucket, Sums};
+use super::bucket::{Bucket, BucketSums};
 use super::check;
 use super::clock::{Clock, HOUR, hour_of};
 use super::forecast::Forecast;
 use super::pace::Pace;
-use super::series::Series;
+use super::series::HourlySeries;
 use super::spell::{Count, Factors};
 use super::timetable::Timetable;
 use crate::model::rate::local_time::{HOURS, Zone};
@@ -31,8 +31,8 @@ pub struct Learnt {
 /// The forecast is made at the end of the `past` hours that it lists. The series and the sums hold what is deferred too.
 pub(super) fn fit(
     mut bucket: Bucket,
-    series: &Series,
-    sums: &Sums,
+    series: &HourlySeries,
+    sums: &BucketSums,
     past: Window,
     half_life: Span,
     zone: &impl Zone,

@@ -2,8 +2,8 @@
 
 use super::evidence::Event;
 use super::forecast::Outlook;
-use super::record::Record;
-use super::run::{Progress, Run};
+use super::record::ItemRecord;
+use super::run::{OpenItem, Run};
 use crate::model::error::Result;
 use crate::model::rate::local_time::Zone;
 use crate::model::time::Timestamp;
@@ -15,7 +15,7 @@ const SAMPLE_EVENTS: usize = 200_000;
 /// An item, as a run begins it. `K` is whatever its caller files it under.
 pub struct Subject<K> {
     pub key: K,
-    pub record: Option<Record>,
+    pub record: Option<ItemRecord>,
     pub outlook: Option<Outlook>,
     /// When its value was last seen.
     pub as_of: Option<Timestamp>,
@@ -23,42 +23,42 @@ pub struct Subject<K> {
 }
 
 /// Each item comes before its events, and those come in the order of their times.
-pub enum Input<K> {
+pub enum FoldInput<K> {
     Item(Box<Subject<K>>),
     Event(Event),
 }
 
 /// What must be done to the store for one item.
-pub enum Write<'a> {
+pub enum StoreAction<'a> {
     Nothing,
     Delete,
     /// It has no outlook if nothing in its bucket has been watched.
-    Store(&'a Record, Option<Outlook>),
+    Store(&'a ItemRecord, Option<Outlook>),
 }
 
 /// Takes all the inputs, and calls `write` once for each item.
 pub fn fold<K>(
     run: &mut Run,
     zone: &impl Zone,
-    mut next: impl FnMut() -> Result<Option<Input<K>>>,
-    mut write: impl FnMut(&Run, &Subject<K>, Write<'_>) -> Result<()>,
+    mut next: impl FnMut() -> Result<Option<FoldInput<K>>>,
+    mut write: impl FnMut(&Run, &Subject<K>, StoreAction<'_>) -> Result<()>,
 ) -> Result<()> {
     let (mut sample, mut items, mut is_whole) = (Vec::new(), 0, false);
     while run.needs_rehearsal() && items < SAMPLE_ITEMS && sample.len() - items < SAMPLE_EVENTS && !is_whole {
         let input = next()?;
-        items += usize::from(matches!(input, Some(Input::Item(_))));
+        items += usize::from(matches!(input, Some(FoldInput::Item(_))));
         is_whole = input.is_none();
         sample.extend(input);
     }
     run.rehearse(zone, |trial| {
-        let mut open: Option<(&Subject<K>, Progress)> = None;
+        let mut open: Option<(&Subject<K>, OpenItem)> = None;
         for input in &sample {
             match (input, &mut open) {
-                (Input::Item(subject), _) => {
+                (FoldInput::Item(subject), _) => {
                     let next = (&**subject, trial.begin(subject.record.clone(), subject.outlook));
                     open.replace(next).map(|(subject, mut item)| end(trial, subject, &mut item)).transpose()?;
                 }
-                (&Input::Event(event), Some((_, item))) => trial.add(item, event),
+                (&FoldInput::Event(event), Some((_, item))) => trial.add(item, event),
                 _ => {}
             }
         }
@@ -70,7 +70,7 @@ pub fn fold<K>(
         }
     })?;
 
-    let (mut sample, mut open) = (sample.into_iter(), None::<(Box<Subject<K>>, Progress)>);
+    let (mut sample, mut open) = (sample.into_iter(), None::<(Box<Subject<K>>, OpenItem)>);
     loop {
         let input = if let Some(input) = sample.next() {
             Some(input)
@@ -80,18 +80,18 @@ pub fn fold<K>(
             next()?
         };
         let begun = match input {
-            Some(Input::Event(event)) => {
+            Some(FoldInput::Event(event)) => {
                 open.iter_mut().for_each(|(_, item)| run.add(item, event));
                 continue;
             }
-            Some(Input::Item(mut subject)) => Some((run.begin(subject.record.take(), subject.outlook), subject)),
+            Some(FoldInput::Item(mut subject)) => Some((run.begin(subject.record.take(), subject.outlook), subject)),
             None => None,
         };
         if let Some((subject, mut item)) = open.take() {
             let action = match end(run, &subject, &mut item)? {
-                None => Write::Delete,
-                Some(outlook) if item.is_changed => Write::Store(&item.record, run.prior().and(Some(outlook))),
-                Some(_) => Write::Nothing,
+                None => StoreAction::Delete,
+                Some(outlook) if item.is_changed => StoreAction::Store(&item.record, run.prior().and(Some(outlook))),
+                Some(_) => StoreAction::Nothing,
             };
             write(run, &subject, action)?;
         }
@@ -101,6 +101,6 @@ pub fn fold<K>(
 }
 
 /// `None` for an item that has gone.
-fn end<K>(run: &mut Run, subject: &Subject<K>, item: &mut Progress) -> Result<Option<Outlook>> {
+fn end<K>(run: &mut Run, subject: &Subject<K>, item: &mut OpenItem) -> Result<Option<Outlook>> {
     subject.is_live.then(|| run.end(item, subject.as_of)).transpose()
 }

@@ -19,20 +19,20 @@ const WOKEN: f64 = 2.0;
 
 /// Gaps, with the changed ones taken to be of one length. Lengths are exposures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Gaps {
+pub struct GapSums {
     changes: f32,
     changed: f32,
     quiet: f32,
 }
 
-impl From<&Evidence> for Gaps {
+impl From<&Evidence> for GapSums {
     fn from(evidence: &Evidence) -> Self {
         let changed = (evidence.exposure() - evidence.quiet).max(0.0);
         Self::new([evidence.changes(), changed, evidence.quiet].map(|sum| sum as f32))
     }
 }
 
-impl Gaps {
+impl GapSums {
     /// From the changes, the exposure of the changed gaps, and that of the rest. Nonsense counts as nothing.
     pub fn new(sums: [f32; 3]) -> Self {
         let [changes, changed, quiet] = sums.map(|sum| if (1e-20..1e20).contains(&sum) { sum } else { 0.0 });
@@ -87,13 +87,13 @@ impl DatedChange {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct ItemRecord {
     /// The evidence up to here has been counted.
     pub until: Timestamp,
     /// The last change that was counted.
     pub changed_at: Timestamp,
-    long_run: Gaps,
-    recent: Gaps,
+    long_run: GapSums,
+    recent: GapSums,
     /// The exposure since it last changed, or was first watched.
     pub(super) spell: f32,
     pub(super) tier: u8,
@@ -105,14 +105,14 @@ pub struct Record {
     pub last_changes: Vec<DatedChange>,
 }
 
-impl Record {
+impl ItemRecord {
     /// For an item that is watched from `since` on.
     pub fn new(since: Timestamp) -> Self {
         Self {
             until: since,
             changed_at: Timestamp::NEG_INFINITY,
-            long_run: Gaps::default(),
-            recent: Gaps::default(),
+            long_run: GapSums::default(),
+            recent: GapSums::default(),
             spell: 0.0,
             tier: 0,
             former_value: 0,
@@ -122,8 +122,8 @@ impl Record {
     }
 
     /// For an item of which this much was known at `until`, with no times of day.
-    pub fn from_gaps(gaps: Gaps, until: Timestamp) -> Self {
-        let long_run = Gaps::new(gaps.sums());
+    pub fn from_gaps(gaps: GapSums, until: Timestamp) -> Self {
+        let long_run = GapSums::new(gaps.sums());
         Self { long_run, spell: (long_run.changed + long_run.quiet) / (long_run.changes + 1.0), ..Self::new(until) }
     }
 
@@ -144,14 +144,14 @@ impl Record {
         let is_outlier = unexplained > 3.0 * f64::from(self.long_run.changes).max(1.0).sqrt();
         let long_run = if is_outlier { self.long_run.rate(prior.weakened()) } else { long_run };
         // Nor is one that has just woken held to its past. What chance could explain of its recent changes is let go.
-        let Gaps { changes, changed, quiet } = self.recent;
+        let GapSums { changes, changed, quiet } = self.recent;
         let exposure = f64::from(quiet + changed / 2.0) + HOUR;
         long_run.max((f64::from(changes) - 1.0 - WOKEN * (long_run * exposure).sqrt()) / exposure)
     }
 
     /// The long run, as the likelihood takes it.
     pub fn evidence(&self) -> Evidence {
-        let Gaps { changes, changed, quiet } = self.long_run;
+        let GapSums { changes, changed, quiet } = self.long_run;
         let mut evidence = Evidence { quiet: quiet.into(), ..Evidence::default() };
         if changes > 0.0 {
             evidence.add_changed(changes.into(), f64::from(changed) / f64::from(changes));

@@ -3,13 +3,13 @@
 //! A quiet item's record is not rewritten at every run. Its latest quiet time is *deferred*: it counts toward this
 //! run's forecast, but enters the stored sums only when the record takes it in.
 
-use super::bucket::{Bucket, Sums};
+use super::bucket::{Bucket, BucketSums};
 use super::check::{CHECK_HALF_LIFE, Check};
 use super::clock::{Clock, HOUR};
 use super::evidence::{Change, Event};
 use super::fit::{Learnt, fit};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
-use super::record::Record;
+use super::record::ItemRecord;
 use super::scope::{Scope, Watch};
 use super::series::{Additions, LONGEST};
 use super::spell::{self, Count, Factors};
@@ -36,8 +36,8 @@ const RESTLESS: f64 = 3.0;
 
 /// An item, on its way through a run.
 #[derive(Clone, Debug)]
-pub struct Progress {
-    pub record: Record,
+pub struct OpenItem {
+    pub record: ItemRecord,
     /// What verdicts have gone by since the last run.
     promised: Option<Outlook>,
     /// Whether the record must be stored.
@@ -51,7 +51,7 @@ pub struct Progress {
 #[derive(Clone)]
 struct Gathered {
     hours: Additions,
-    sums: Sums,
+    sums: BucketSums,
 }
 
 #[derive(Clone)]
@@ -79,7 +79,7 @@ impl Run {
         if until > bucket.until {
             let passed = (until - bucket.until).as_seconds();
             let kept = (-passed / scope.half_life.as_seconds()).exp2();
-            bucket.sums.fade(kept, (-passed / CHECK_HALF_LIFE.as_seconds()).exp2(), &Sums::default());
+            bucket.sums.fade(kept, (-passed / CHECK_HALF_LIFE.as_seconds()).exp2(), &BucketSums::default());
             bucket.until = until;
         }
         let check = last.as_ref().map(|last| Check::new(bucket.promised.as_ref(), last, scope.window.end));
@@ -88,7 +88,7 @@ impl Run {
         let is_rushed = last.as_ref().is_some_and(|last| {
             last.likeliest.exposure(last.made_at, until) > 2.0 * bucket.level * (until - last.made_at).as_seconds()
         });
-        let empty = Gathered { hours: Additions::to(&bucket.series), sums: Sums::default() };
+        let empty = Gathered { hours: Additions::to(&bucket.series), sums: BucketSums::default() };
         let last = last.unwrap_or_else(|| Forecast::plain(until, 0.0, Clock::steady(bucket.series.start)));
         Self {
             scope,
@@ -126,17 +126,17 @@ impl Run {
     }
 
     /// Begins an item, from what is stored of it. One with no record is new if its first event says so.
-    pub fn begin(&self, record: Option<Record>, promised: Option<Outlook>) -> Progress {
+    pub fn begin(&self, record: Option<ItemRecord>, promised: Option<Outlook>) -> OpenItem {
         let counted = record.as_ref().map(|record| record.changed_at);
-        let record = record.unwrap_or_else(|| Record::new(self.scope.watched_since));
-        Progress { record, promised, is_changed: counted.is_none(), is_live: true, counted }
+        let record = record.unwrap_or_else(|| ItemRecord::new(self.scope.watched_since));
+        OpenItem { record, promised, is_changed: counted.is_none(), is_live: true, counted }
     }
 
     /// Counts an item's next event. One that an earlier run has counted is passed over.
-    pub fn add(&mut self, item: &mut Progress, event: Event) {
+    pub fn add(&mut self, item: &mut OpenItem, event: Event) {
         match event {
             Event::Restarted(at, gaps) => {
-                *item = Progress { is_changed: true, ..self.begin(Some(Record::from_gaps(gaps, at)), None) };
+                *item = OpenItem { is_changed: true, ..self.begin(Some(ItemRecord::from_gaps(gaps, at)), None) };
             }
             _ if Some(event.at()) <= item.counted || event.at() > self.scope.window.end => {}
             Event::Appeared(at) if item.counted.is_none() || at > item.record.until || !item.is_live => {
@@ -159,7 +159,7 @@ impl Run {
     }
 
     /// Ends an item whose value was last seen at `as_of`, and gives its outlook.
-    pub fn end(&mut self, item: &mut Progress, as_of: Option<Timestamp>) -> Result<Outlook> {
+    pub fn end(&mut self, item: &mut OpenItem, as_of: Option<Timestamp>) -> Result<Outlook> {
         let until = as_of.map_or(Timestamp::NEG_INFINITY, |as_of| self.watch.watched_until(&item.record, as_of));
         let since = item.record.until;
         if item.is_live && until > since {
@@ -177,7 +177,7 @@ impl Run {
     }
 
     /// Counts an item toward the distribution of the bucket's rates.
-    pub(super) fn count_rate(&mut self, record: &Record) -> Result<()> {
+    pub(super) fn count_rate(&mut self, record: &ItemRecord) -> Result<()> {
         self.rates.add(&record.evidence())
     }
 
@@ -188,7 +188,7 @@ impl Run {
 
     /// A look finds no change if the value has come back meanwhile, which is likelier the more often it changes in
     /// a gap, and the more of the feed's changes are undone. For a random walk this is about exact.
-    fn outlook(&self, record: &Record) -> Outlook {
+    fn outlook(&self, record: &ItemRecord) -> Outlook {
         let rate = record.rate(self.prior().unwrap_or(NO_PRIOR));
         let undone = self.bucket.sums.undone.faded(1.0, self.settled.sums.undone);
         let (undone, gap) = (undone.seen / (undone.expected + 5.0), record.changed_gap());
@@ -200,14 +200,14 @@ impl Run {
     }
 
     /// Counts the time up to `until` as quiet.
-    fn add_quiet(&mut self, item: &mut Progress, until: Timestamp) {
+    fn add_quiet(&mut self, item: &mut OpenItem, until: Timestamp) {
         for part in self.watch.parts(item.record.until, until) {
             self.add_gap(item, part, false);
         }
         item.record.until = item.record.until.max(until);
     }
 
-    fn add_change(&mut self, item: &mut Progress, Change { at, last_seen, values }: Change) {
+    fn add_change(&mut self, item: &mut OpenItem, Change { at, last_seen, values }: Change) {
         item.is_changed = true;
         let since = last_seen.unwrap_or(at).min(at);
         // Time before a change in a silent feed, such as an edit by hand, is no better known than the rest.
@@ -230,7 +230,7 @@ impl Run {
 
     /// Counts a gap, in the record and in the bucket. A changed one counts only for as long as the first change is
     /// expected to have taken.
-    fn add_gap(&mut self, item: &mut Progress, gap: Window, changed: bool) {
+    fn add_gap(&mut self, item: &mut OpenItem, gap: Window, changed: bool) {
         let (prior, clock, factors) = (self.prior().unwrap_or(NO_PRIOR), &self.clock, &self.factors);
         let gathered = if item.is_changed { &mut self.settled } else { &mut self.deferred };
         if let Some((check, promised)) = self.check.as_ref().zip(item.promised) {

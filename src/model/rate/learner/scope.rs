@@ -1,7 +1,7 @@
 //! The time in which an item counts as watched. Silence outside it is no evidence.
 
 use super::activity::{Activity, Alive};
-use super::record::Record;
+use super::record::ItemRecord;
 use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 
@@ -58,7 +58,7 @@ impl Watch {
 
     /// A polled item is watched until its last look, and a pushed one for as long as its stream is; but neither past
     /// the feed's last sign of life.
-    pub(super) fn watched_until(&self, record: &Record, as_of: Timestamp) -> Timestamp {
+    pub(super) fn watched_until(&self, record: &ItemRecord, as_of: Timestamp) -> Timestamp {
         let guess = match (&self.alive, record.pushed.unwrap_or(self.pushed)) {
             (Some(alive), true) if self.pushed || self.has_stream => alive.until,
             (None, true) => Timestamp::NEG_INFINITY,

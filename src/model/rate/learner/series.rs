@@ -11,12 +11,12 @@ use crate::model::time::{Span, Timestamp};
 pub const LONGEST: Span = Span::seconds(8 * 7 * 86_400);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Series {
+pub struct HourlySeries {
     pub start: Timestamp,
     hours: Vec<[f32; 2]>,
 }
 
-impl Series {
+impl HourlySeries {
     pub fn new(start: Timestamp) -> Self {
         Self { start, hours: Vec::new() }
     }
@@ -94,7 +94,7 @@ struct Addition {
 }
 
 impl Additions {
-    pub fn to(series: &Series) -> Self {
+    pub fn to(series: &HourlySeries) -> Self {
         Self(vec![Addition::default(); series.len() + 1])
     }
 

@@ -3,9 +3,9 @@
 use super::activity::Burst;
 use super::bucket::Bucket;
 use super::evidence::{Change, Event};
-use super::fold::{Input, Subject, Write, fold};
+use super::fold::{FoldInput, StoreAction, Subject, fold};
 use super::forecast::{Forecast, Outlook};
-use super::record::Record;
+use super::record::ItemRecord;
 use super::run::Run;
 use super::scope::Scope;
 use crate::model::queue::spread::Draws;
@@ -114,13 +114,13 @@ impl Feed {
         };
         let mut run = Run::new(bucket, self.stored.as_ref().map(|_| self.forecast()), scope);
         let mut inputs = self.items.clone().into_iter().zip(events).enumerate().flat_map(|(key, (stored, events))| {
-            let record = stored.as_ref().map(|stored| Record::decode(&stored.0).unwrap());
+            let record = stored.as_ref().map(|stored| ItemRecord::decode(&stored.0).unwrap());
             let outlook = stored.and_then(|stored| stored.1).map(Outlook::from_bits);
             let subject = Subject { key, record, outlook, as_of: Some(time(day)), is_live: true };
-            std::iter::once(Input::Item(Box::new(subject))).chain(events.into_iter().map(Input::Event))
+            std::iter::once(FoldInput::Item(Box::new(subject))).chain(events.into_iter().map(FoldInput::Event))
         });
-        let write = |_: &Run, subject: &Subject<usize>, write: Write<'_>| {
-            if let Write::Store(record, outlook) = write {
+        let write = |_: &Run, subject: &Subject<usize>, write: StoreAction<'_>| {
+            if let StoreAction::Store(record, outlook) = write {
                 self.items[subject.key] = Some((record.encode(), outlook.map(Outlook::to_bits)));
                 self.writes += 1;
             }

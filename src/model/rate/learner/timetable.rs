@@ -1,6 +1,6 @@
 //! What repeats in a feed: its rhythm through the local week, and any timetable that is longer than a week.
 
-use super::series::Series;
+use super::series::HourlySeries;
 use super::spell::Count;
 use crate::model::rate::local_time::{HOURS, Zone, position};
 use crate::model::rate::weights::{self, CELLS, Cell};
@@ -30,7 +30,7 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    pub fn fit(series: &Series, half_life: Span, zone: &impl Zone) -> Self {
+    pub fn fit(series: &HourlySeries, half_life: Span, zone: &impl Zone) -> Self {
         let places: Vec<_> = (0..series.len()).map(|hour| place(series.time(hour), zone)).collect();
         let (first_day, mut days) = (place(series.start, zone).1, Vec::new());
         for (count, &(_, day)) in series.counts().zip(&places).filter(|(count, _)| count.expected > 0.0) {
