@@ -62,10 +62,14 @@ BEGIN ATOMIC
                  ORDER BY a.attnum),
            ARRAY(SELECT DISTINCT a.name FROM part JOIN pg_constraint c ON c.confrelid = part.oid
                  JOIN named a ON a.attrelid = c.confrelid AND a.attnum = ANY (c.confkey)),
+           -- A generated column counts as those that it is made from. A whole row leaves no trace in pg_depend.
            (SELECT ARRAY(SELECT DISTINCT a.name FROM pg_policy p
-                         JOIN pg_depend d ON (d.classid, d.objid) = ('pg_policy'::regclass, p.oid)
-                         JOIN named a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
-                         WHERE p.polrelid = target AND p.polcmd IN ('*', 'r') AND a.attrelid = target)
+                         JOIN named a ON a.attrelid = target
+                         LEFT JOIN pg_depend d ON (d.classid, d.objid, d.refobjid) = ('pg_policy'::regclass, p.oid, target)
+                         LEFT JOIN pg_attrdef g ON (g.adrelid, g.adnum) = (target, d.refobjsubid)
+                         LEFT JOIN pg_depend base ON (base.classid, base.objid, base.refobjid) = ('pg_attrdef'::regclass, g.oid, target)
+                         WHERE p.polrelid = target AND p.polcmd IN ('*', 'r')
+                           AND (a.attnum IN (d.refobjsubid, base.refobjsubid) OR p.polqual::text LIKE '%:varattno 0 %'))
             FROM pg_class c WHERE c.oid = target AND c.relrowsecurity);
 END;
 COMMENT ON FUNCTION freshness_internal.guard_constraints IS 'internal: a table''s other unique indexes, foreign keys and policies, as they bear on its guard';

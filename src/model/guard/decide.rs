@@ -108,7 +108,10 @@ enum Turn {
 impl Write {
     /// A source may date a row by its last change, or by the day, so a look also counts from when it was made.
     fn turn(self, stored: Stored, date: Timestamp) -> Turn {
-        let seen = stored.dates.observed_at.map_or(date, |observed_at| observed_at.max(date));
+        let seen = match stored.presence {
+            Presence::Live => stored.dates.observed_at.unwrap_or(date),
+            _ => stored.dates.observed_at.map_or(date, |observed_at| observed_at.max(date)),
+        };
         match (self.date, self.origin) {
             (Some(own), _) if own > date => Turn::Later,
             (_, Origin::Look(made)) if made >= seen => Turn::Later,
@@ -217,6 +220,8 @@ pub fn confirm(date: Timestamp, stored: Stored) -> Decision {
     match date.cmp(&stored.dates.stored()) {
         Ordering::Greater => Decision::new(Outcome::Confirmed, Doubt::Settled),
         Ordering::Equal => Decision::new(Outcome::Duplicate, Doubt::Settled),
+        // The source's clock is a little fast.
+        Ordering::Less if stored.dates.as_of() <= Some(date) => Decision::new(Outcome::Duplicate, Doubt::Settled),
         Ordering::Less => Decision::new(Outcome::Duplicate, Doubt::Unchanged),
     }
 }

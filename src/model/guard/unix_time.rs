@@ -15,6 +15,11 @@ pub fn read(text: &str, is_number: bool) -> Result<Option<Timestamp>, Doubtful> 
     let unsigned = text.strip_prefix('-').filter(|_| is_number).unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    if (9..=11).contains(&whole.bytes().take_while(u8::is_ascii_digit).count())
+        && !(is_digits(whole) && is_digits(fraction))
+    {
+        return Err("Send Unix seconds with nothing after them, or spell the time in ISO 8601.");
+    }
     if whole.is_empty() || !is_digits(whole) || !is_digits(fraction) || !is_number && whole.len() <= 8 {
         return Ok(None);
     }
@@ -26,6 +31,11 @@ pub fn read(text: &str, is_number: bool) -> Result<Option<Timestamp>, Doubtful> 
     }
     let micros: i64 = format!("{whole}{fraction:0<6.6}").parse().unwrap_or_default();
     Ok(Some(Timestamp::UNIX_EPOCH + Span(if unsigned.len() < text.len() { -micros } else { micros })))
+}
+
+/// Whether a time is past the year 10000, where only Unix seconds or milliseconds that were misread land.
+pub fn is_misread(time: Timestamp) -> bool {
+    time.is_finite() && time > Timestamp(Span::DAY.0 * 366 * 8_000)
 }
 
 /// Whether the digits are YYYYMMDDHH in this century.

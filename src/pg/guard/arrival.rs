@@ -6,6 +6,7 @@ use super::writer::Writer;
 use crate::model::error::{Kind, Result};
 use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{Origin, Write};
+use crate::model::guard::unix_time;
 use crate::model::time::Timestamp;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory;
@@ -46,6 +47,13 @@ impl Writer {
         let mut future = self.is_future(dates.observed_at) || dates.is_absurd(self.now());
         for column in guard.ordering_columns() {
             future |= self.check_version(draft, column)?;
+        }
+
+        if let Some(column) = &guard.valid_until
+            && draft.time(Some(column))?.is_some_and(unix_time::is_misread)
+        {
+            let error = Kind::DatetimeOverflow.error(format!("column \"{}\" is after the year 10000", column.name));
+            return Err(error.hint("Convert Unix seconds with to_timestamp(). For no expiry, use null."));
         }
 
         let mut date = dates.of_write(self.look());

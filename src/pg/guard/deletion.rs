@@ -3,6 +3,8 @@
 //! Such a delete takes whatever version is stored, so a put of that version may be its replayed past or its future.
 //! In the DELETE's own transaction the put takes it back: that is how many loaders merge.
 
+use super::column::Columns;
+use super::writer::Writer;
 use super::{current, pending};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
@@ -15,6 +17,17 @@ pub struct Deletion {
     /// The row's times before the DELETE.
     pub dates: Dates,
     pub valid_until: Option<Timestamp>,
+}
+
+impl Writer {
+    /// The DELETE with no version that made this tombstone, if one did.
+    pub fn deletion_of<'a>(&self, tombstone: &impl Columns<'a>) -> Result<Option<Deletion>> {
+        let guard = &self.guard;
+        if !self.any_deletion.get_or_ask(|| Deletion::any(guard.id()))? {
+            return Ok(None);
+        }
+        Deletion::find(guard.id(), &guard.key_text(tombstone)?, guard.dates(tombstone)?.stored())
+    }
 }
 
 impl Deletion {

@@ -8,7 +8,7 @@ use crate::model::time::Timestamp;
 use crate::pg::sys::datum::{IntoDatum, Value};
 use crate::pg::sys::error;
 use crate::pg::sys::jsonb::{Container, Json};
-use crate::pg::sys::memory::Memory;
+use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::types::{Family, Input, Type};
@@ -44,8 +44,15 @@ impl Given<'_> {
             Self::Json(Json::String(text)) => text.trim_ascii().is_empty(),
             Self::Json(_) => false,
             Self::Staged(value, kind) => {
+                let is_spaces = |text: &str| text.trim_ascii().is_empty();
                 value.is_null()
-                    || kind.family() == Family::Text && value.get().is_ok_and(|text: &str| text.trim_ascii().is_empty())
+                    || match kind.family() {
+                        Family::Text => value.get().is_ok_and(is_spaces),
+                        Family::PaddedText => memory::with_current(|memory| {
+                            kind.output(memory, value).is_ok_and(|text| text.is_some_and(is_spaces))
+                        }),
+                        _ => false,
+                    }
             }
         }
     }
@@ -162,7 +169,18 @@ impl Field {
 
     /// A JSON array or object as the text of an SQL array or composite.
     fn container_text(&self, memory: Memory<'_>, number: i64, json: Json<'_>) -> Result<Option<String>> {
-        let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {})", self.column.kind.name());
+        let name = self.column.kind.name();
+        let is_unix_time = |(_, member): (&str, Json<'_>)| {
+            member.unquoted().is_some_and(|text| unix_time::read(&text, false) != Ok(None))
+        };
+        if let Json::Array(array) = json
+            && (name.starts_with("timestamp") || name == "date[]")
+            && array.members().any(is_unix_time)
+        {
+            let message = format!("{}: not an array of times", self.place(number, Some(&json.text())));
+            return Err(Kind::DatetimeOverflow.error(message).hint("Spell the times in an array in ISO 8601."));
+        }
+        let sql = format!("SELECT v FROM pg_catalog.jsonb_to_record($1) r(v {name})");
         let query = Query::volatile(&sql).bind(Json::object(memory, [("v", json)]));
         let text =
             error::catch(|| query.first(|row| Ok(self.column.kind.output(memory, row.value(0))?.map(str::to_owned))));

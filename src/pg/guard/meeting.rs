@@ -2,7 +2,6 @@
 
 use super::arrival::{Arrival, Bookkeeping};
 use super::column::{Column, Columns};
-use super::deletion::Deletion;
 use super::draft::Draft;
 use super::layout::Guard;
 use super::writer::{Offer, Writer};
@@ -11,6 +10,7 @@ use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{Decision, Doubt, Presence, Stored};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
+use crate::pg::sys::backend::transaction_time;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::trigger::Trigger;
 
@@ -29,8 +29,9 @@ pub struct Meeting<'w, 'a> {
     /// Those that were taken from the row that an upsert offered.
     taken: Vec<usize>,
     undeleted: bool,
-    /// The row's dates before a DELETE with no version made it a tombstone.
-    before_delete: Dates,
+    is_offered: bool,
+    /// The row's dates and expiry before a DELETE with no version made it a tombstone.
+    pub before_delete: (Dates, Option<Timestamp>),
 }
 
 impl<'w, 'a> Meeting<'w, 'a> {
@@ -57,7 +58,8 @@ impl<'w, 'a> Meeting<'w, 'a> {
             assigned,
             taken: Vec::new(),
             undeleted: false,
-            before_delete: Dates::default(),
+            is_offered: false,
+            before_delete: Default::default(),
         })
     }
 
@@ -78,21 +80,35 @@ impl<'w, 'a> Meeting<'w, 'a> {
         self.assigned[column.index] || self.taken.contains(&column.index) || self.changes(column)
     }
 
+    /// Whether the write brings a column, and does not merely leave it as it was, as an upsert may where it offered null.
+    #[inline]
+    pub fn sends(&self, column: &Column) -> bool {
+        let withholds = || {
+            (self.writer.coalesces(column) || !self.changes(column) && !self.old.get(column).is_null())
+                && self.writer.offered_row.borrow().read(self.trigger).get(column).is_null()
+        };
+        match self.writer.item() {
+            Some(item) => !item.keeps.contains(&column.index),
+            None => self.assigns(column) && !(self.is_offered && withholds()),
+        }
+    }
+
     /// A write that carries a version.
     #[inline]
     pub fn versioned(&mut self, offer: Option<Offer>) -> Result<bool> {
         let (writer, guard) = (self.writer, self.guard);
+        self.is_offered = offer.is_some();
         let (said, valid_until) = self.bookkeeping(offer.as_ref())?;
         let arrival = writer.arrival(&mut self.draft, said, offer.as_ref().map(|offer| &offer.arrival))?;
+        self.stored.write_version = guard.compare_versions(&self.draft, &self.old);
+        if self.stored.presence == Presence::Tombstone {
+            self.meet_tombstone(arrival)?;
+        }
         if arrival.future {
             return self.drop_write(Outcome::Future);
         }
-        self.stored.write_version = guard.compare_versions(&self.draft, &self.old);
         if let Some(item) = writer.item() {
             self.draft.copy(&self.old, guard.values.iter().filter(|column| item.keeps.contains(&column.index)));
-        }
-        if self.stored.presence == Presence::Tombstone {
-            self.meet_tombstone(arrival)?;
         }
         let same_values = || guard.same_values(&self.old, &self.draft);
         let decision = writer.decide(arrival.write, &self.draft, Some(self.stored), same_values)?;
@@ -114,12 +130,18 @@ impl<'w, 'a> Meeting<'w, 'a> {
         let (writer, guard) = (self.writer, self.guard);
         let offered = offer.map(|offer| offer.arrival);
         let is_dead = self.stored.presence == Presence::Tombstone;
-        if offered.is_some_and(|offered| is_dead || !offered.write.live) && writer.batch().is_none() {
-            // With no guard a deleted key would have no row, and the upsert would insert all that it offered.
+        let omits_version =
+            || !guard.version_is_observed_at() && !guard.ordering_columns().any(|own| self.assigns(own));
+        if let Some(offered) = offered.filter(|_| writer.batch().is_none())
+            && (is_dead || !offered.write.live || omits_version())
+        {
             let row = writer.offered_row.borrow().read(self.trigger);
+            let version = guard.ordering_columns().filter(|_| is_dead || omits_version());
+            let tombstone = guard.tombstone.iter().filter(|_| is_dead || !offered.write.live);
+            // With no guard a deleted key would have no row, and the upsert would insert all that it offered.
             let brought = |column: &&Column| guard.patches.is_none() || writer.brings(self.trigger, &row, column);
-            let whole = guard.ordering_columns().chain(guard.values.iter().filter(brought)).filter(|_| is_dead);
-            let taken: Vec<&Column> = whole.chain(&guard.tombstone).filter(|column| !self.assigns(column)).collect();
+            let values = guard.values.iter().filter(|_| is_dead && offered.write.live).filter(brought);
+            let taken: Vec<&Column> = version.chain(tombstone).filter(|own| !self.assigns(own)).chain(values).collect();
             self.draft.copy(&row, taken.iter().copied());
             self.taken.extend(taken.iter().map(|column| column.index));
         }
@@ -128,10 +150,18 @@ impl<'w, 'a> Meeting<'w, 'a> {
             _ => Ok(offered),
         };
         let dates = offered.map(|offered| offered.dates).unwrap_or_default();
-        let dates = Dates {
+        let mut dates = Dates {
             observed_at: time(Some(&guard.observed_at), dates.observed_at)?,
             source_as_of: time(guard.source_as_of.as_ref(), dates.source_as_of)?,
         };
+        // `now()` stands still, so a look that it dates comes after whatever its own transaction has stamped.
+        if writer.look()
+            && dates.observed_at < self.stored.dates.observed_at
+            && dates.observed_at == Some(transaction_time())
+            && self.trigger.row_is_own()
+        {
+            dates.observed_at = self.stored.dates.observed_at;
+        }
         let valid_until = time(guard.valid_until.as_ref(), offer.and_then(|offer| offer.valid_until))?;
         let live = guard.is_live(&self.draft)? || !guard.tombstone.as_ref().is_some_and(|column| self.assigns(column));
         let observed = dates.observed_at.is_some() || self.assigns(&guard.observed_at);
@@ -144,25 +174,21 @@ impl<'w, 'a> Meeting<'w, 'a> {
     /// Finds out whether a DELETE with no version made the tombstone. A write takes back its own transaction's.
     fn meet_tombstone(&mut self, arrival: Arrival) -> Result<()> {
         let (writer, guard) = (self.writer, self.guard);
-        if !writer.any_deletion.get_or_ask(|| Deletion::any(guard.id()))? {
-            return Ok(());
-        }
-        let key = guard.key_text(&self.old)?;
-        let Some(deletion) = Deletion::find(guard.id(), &key, self.stored.dates.stored())? else { return Ok(()) };
+        let Some(deletion) = writer.deletion_of(&self.old)? else { return Ok(()) };
         self.undeleted = deletion.is_own;
         if self.undeleted {
             self.old.set_presence(guard, None)?;
             self.old.set_dates(guard, deletion.dates);
             self.old.set_time(guard.valid_until.as_ref(), deletion.valid_until);
             self.stored = Stored::new(Presence::Live, deletion.dates, guard.compare_versions(&self.draft, &self.old));
-            return writer.unlog_deletion(&self.old, key);
+            return writer.unlog_deletion(&self.old, guard.key_text(&self.old)?);
         }
         // Where the version is the time, the DELETE has given itself one, and a replay of the put has the old one.
         if guard.version_is_observed_at() && arrival.dates.observed_at >= deletion.dates.observed_at {
             self.stored.write_version = self.stored.write_version.max(std::cmp::Ordering::Equal);
         }
         self.stored.unversioned = true;
-        self.before_delete = deletion.dates;
+        self.before_delete = (deletion.dates, deletion.valid_until);
         Ok(())
     }
 
@@ -191,7 +217,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     fn raise_doubt(&mut self, arrival: Arrival, decision: Decision) -> Result<()> {
         let (writer, guard) = (self.writer, self.guard);
         let revives = decision.outcome == Outcome::Revived;
-        let known = if self.stored.unversioned { self.before_delete } else { self.stored.dates };
+        let known = if self.stored.unversioned { self.before_delete.0 } else { self.stored.dates };
         if !revives || self.stored.unversioned && arrival.write.date.is_none() {
             self.draft.set_dates(guard, decision.dates(known, arrival.write, arrival.dates));
         }
@@ -250,7 +276,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     #[inline]
     fn drop_stale(&mut self) -> Result<bool> {
         let guard = self.guard;
-        if !guard.classes.iter().flat_map(|(_, columns)| columns).all(|column| self.assigns(column)) {
+        if !guard.classes.iter().flat_map(|(_, columns)| columns).all(|column| self.sends(column)) {
             let lost: Vec<&Column> = guard.values.iter().filter(|column| !self.old.same(&self.draft, column)).collect();
             self.writer.dispute(&self.old, &lost, |_| false)?;
         }

@@ -36,6 +36,7 @@ mod replace;
 mod rowless;
 mod sequence;
 mod snapshot;
+mod stored;
 mod triggers;
 mod upsert;
 mod writer;

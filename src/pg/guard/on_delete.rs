@@ -8,6 +8,7 @@ use super::current::{self, concurrent_write};
 use super::draft::Draft;
 use super::intent::{self, Intent};
 use super::layout::Guard;
+use super::meeting::violation;
 use super::rowless::Rowless;
 use super::writer::Writer;
 use crate::model::error::Result;
@@ -17,7 +18,7 @@ use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::role::as_table_owner;
+use crate::pg::sys::role::{as_extension_owner, as_table_owner};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::trigger::{Reply, Trigger};
 
@@ -42,10 +43,16 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         // Swallowing a CASCADE would leave orphans.
     } else if let Some(tombstone) = &guard.tombstone {
         if guard.is_live(&row)? {
+            refuse_blind_sweep(writer, trigger)?;
+            if writer.plan.as_ref().is_some_and(|plan| plan.returning && plan.has_other_write) {
+                let message = "cannot move rows with DELETE ... RETURNING, which returns none".to_owned();
+                return Err(violation(trigger, message, "Use UPDATE ... RETURNING to set the tombstone."));
+            }
             update_row(guard, trigger, &[(tombstone, tombstone.presence(Some(writer.now())))], true)?;
         }
         return Ok(Reply::SKIP);
     } else {
+        refuse_blind_sweep(writer, trigger)?;
         let mut gone = Draft::new(row);
         gone.set_dates(guard, Dates { observed_at: Some(writer.now()), source_as_of: None });
         writer.log_applied(Outcome::Deleted, Some(&row), &gone)?;
@@ -56,6 +63,22 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     writer.dispute(&row, &[], |_| true)?;
     writer.note_handover(&row, None::<&Cells<'_>>)?;
     Ok(trigger.proceed(&[]))
+}
+
+/// A repeated message does not move `observed_at`, so to delete by that column would take rows that were just sent.
+pub fn refuse_blind_sweep(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
+    let (guard, column) = (&writer.guard, &writer.guard.observed_at.name);
+    let sweeps = writer.plan.as_ref().is_some_and(|plan| !plan.returning && plan.read.contains(column));
+    let repeats = || {
+        let sql = "SELECT FROM freshness.write_count WHERE guard_id = $1 AND duplicate > 0 LIMIT 1";
+        Ok(as_extension_owner(|| Query::volatile(sql).bind(guard.id()).run()) > 0)
+    };
+    if !sweeps || guard.settings.polled || !writer.any_duplicate.get_or_ask(repeats)? {
+        return Ok(());
+    }
+    let hint = "If each write is a fresh reading of the source, guard the table with polled => true. To go by first \
+                arrival all the same, choose the keys in a subquery.";
+    Err(violation(trigger, format!("cannot delete by \"{column}\", which repeated writes have not moved"), hint))
 }
 
 /// Writes a row-less tombstone onto the trigger's row.

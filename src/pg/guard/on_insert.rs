@@ -8,12 +8,12 @@ use super::arrival::{Arrival, Bookkeeping};
 use super::class_versions::version_of;
 use super::column::{Column, Columns};
 use super::current::concurrent_write;
-use super::deletion::Deletion;
 use super::draft::Draft;
 use super::intent::{self, Action, Intent};
 use super::layout::Guard;
 use super::meeting::violation;
 use super::rowless::Rowless;
+use super::stored::{stored_row, stored_tuple};
 use super::writer::{Offer, Writer};
 use super::{on_delete, patch, replace};
 use crate::model::error::{Kind, Result};
@@ -21,7 +21,6 @@ use crate::model::guard::decide::{Decision, Doubt, Origin, Write};
 use crate::model::guard::outcome::Outcome;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction;
@@ -87,22 +86,20 @@ pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
 
 /// Takes a row whose key has a tombstone in the table, unless ON CONFLICT will bring it to `on_update`.
 ///
-/// The usual WHERE clause of an upsert would keep from it a put of the version that an unversioned DELETE took.
+/// The usual WHERE clause of an upsert compares with the stored row, and could keep from it a put that revives the key.
 #[inline]
 fn meet_tombstone<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Option<Reply<'t>>> {
     let (guard, table, row) = (&*writer.guard, trigger.table(), trigger.row());
     let is_upsert = writer.is_upsert() || writer.met_conflict.get();
     let is_filtered = writer.plan.as_ref().is_some_and(|plan| plan.filtered);
-    if guard.tombstone.is_none()
-        || is_upsert && !(is_filtered && writer.any_deletion.get_or_ask(|| Deletion::any(guard.id()))?)
-    {
+    if guard.tombstone.is_none() || is_upsert && !is_filtered {
         return Ok(None);
     }
     let mut last_place = None;
     while let Some(found) = stored_tuple(guard, trigger, &row)? {
         let stored = Cells::from(found);
-        let is_unversioned = || Deletion::find(guard.id(), &guard.key_text(&row)?, guard.dates(&stored)?.stored());
-        if guard.is_live(&stored)? || is_upsert && is_unversioned()?.is_none() {
+        let may_revive = || guard.is_live(&row).map(|live| live && guard.compare_versions(&row, &stored).is_ge());
+        if guard.is_live(&stored)? || is_upsert && !may_revive()? && writer.deletion_of(&stored)?.is_none() {
             break;
         }
         if replace::lock(table, found) {
@@ -121,7 +118,11 @@ fn meet_tombstone<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Option<R
 fn require_absent_columns<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<()> {
     let Some(item) = writer.item().filter(|item| !item.absent.is_empty()) else { return Ok(()) };
     let (guard, mut stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
-    if stored.as_ref().map(|row| guard.is_live(row)).transpose()? == Some(false) {
+    // A loader that deletes and reloads has not begun a new row.
+    if let Some(row) = stored
+        && !guard.is_live(&row)?
+        && writer.deletion_of(&row)?.is_none()
+    {
         stored = None;
     }
     let would_lose = |column: &&Column| match stored {
@@ -315,10 +316,11 @@ fn meet_stored_row<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, mut draft:
     Ok(draft.proceed(trigger))
 }
 
-/// A write from the future. If the client waits for a row, it goes on to meet the stored one, and is dropped there.
+/// A write from the future. If the client waits for a row, or has just deleted it, it is dropped on meeting that row.
 fn drop_future<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
     let (guard, stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
-    if stored.is_some() && writer.returns() {
+    let takes_back = |row: &Cells<'_>| Ok(writer.is_upsert() && writer.deletion_of(row)?.is_some_and(|one| one.is_own));
+    if stored.as_ref().map_or(Ok(false), |row| if writer.returns() { Ok(true) } else { takes_back(row) })? {
         return Ok(draft.proceed(trigger));
     }
     let stored = stored.filter(|_| !is_under_policies(writer, trigger));
@@ -346,16 +348,6 @@ fn drop_write<'a, 't>(
     }
     writer.report(outcome, false, || Ok(stored_version))?;
     Ok(Reply::SKIP)
-}
-
-fn stored_tuple<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Row<'a>>> {
-    let value = |&index: &usize| guard.key.iter().find(|column| column.index == index).map(|column| row.get(column));
-    let key: Vec<_> = guard.index.columns().iter().filter_map(value).collect();
-    trigger.table().find_current(trigger.call().memory(), &guard.index, &key)
-}
-
-fn stored_row<'a>(guard: &Guard, trigger: &'a Trigger<'_>, row: &impl Columns<'a>) -> Result<Option<Cells<'a>>> {
-    Ok(stored_tuple(guard, trigger, row)?.map(Cells::from))
 }
 
 #[inline]

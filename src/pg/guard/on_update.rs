@@ -6,6 +6,7 @@ use super::column::{Column, Columns};
 use super::current::concurrent_write;
 use super::intent::Action;
 use super::meeting::{Meeting, violation};
+use super::on_delete::refuse_blind_sweep;
 use super::writer::{Offer, Writer};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
@@ -42,7 +43,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
             meeting.stored.write_version = Ordering::Equal;
             meeting.unversioned()
         }
-        Action::Write if meeting.carries_version(offer.is_some()) => meeting.versioned(offer),
+        Action::Write if meeting.carries_version(offer.as_ref()) => meeting.versioned(offer),
         Action::Write => meeting.unversioned(),
     }?;
     if !keep && !meeting.is_awaited(offer.is_some()) {
@@ -89,14 +90,21 @@ impl Meeting<'_, '_> {
             && !guard.values.iter().chain(&guard.tombstone).chain(&guard.epoch).any(|column| self.assigns(column))
     }
 
-    /// An upsert offers a version whatever it assigns. That counts for a deleted key, and where the version is the time.
+    /// An upsert offers a version whatever it assigns. That counts for a delete, a deleted key or a late write, and
+    /// where the version is the time.
     #[inline]
-    fn carries_version(&self, offered: bool) -> bool {
+    fn carries_version(&self, offer: Option<&Offer>) -> bool {
         let guard = self.guard;
         let polls = || guard.version_is_observed_at() && guard.values.iter().any(|column| self.assigns(column));
+        let is_late = || {
+            !guard.version_is_observed_at()
+                && guard.written().any(|column| self.assigns(column))
+                && guard.compare_versions(&self.writer.offered_row.borrow().read(self.trigger), &self.old).is_lt()
+        };
+        let is_live = |offer: &Offer| offer.arrival.write.live && self.stored.presence == Presence::Live;
         self.stored.write_version.is_ne()
             || guard.ordering_columns().any(|column| self.assigns(column))
-            || offered && (self.stored.presence == Presence::Tombstone || polls())
+            || offer.is_some_and(|offer| !is_live(offer) || polls() || is_late())
     }
 
     /// Whether the client counts on hearing of this row, though nothing in it changes. That costs a new row version.
@@ -133,6 +141,7 @@ impl Meeting<'_, '_> {
 
     /// Tombstones the row at its stored version, as of now unless the statement says when.
     fn tombstone(&mut self, dates: Dates) -> Result<bool> {
+        refuse_blind_sweep(self.writer, self.trigger)?;
         let given = dates.observed_at.filter(|_| dates.observed_at != self.stored.dates.observed_at);
         if self.writer.is_future(given) {
             return self.drop_write(Outcome::Future);

@@ -5,6 +5,7 @@ use super::class_versions::Patches;
 use super::column::{Column, Columns};
 use super::draft::Draft;
 use super::meeting::Meeting;
+use super::stored::stored_row;
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::decide::{Decision, Doubt, Presence};
@@ -25,10 +26,20 @@ pub fn first<'a>(
     let (version, mut versions) = (writer.guard.comparable_version(draft)?, patches.empty());
     let patch = Patch { write: arrival.write, version: &version, dates: arrival.dates };
     versions.deleted = deleted;
-    for (part, column) in patches.parts.iter().enumerate() {
-        if arrival.write.live && arrival.dates.observed_at.is_some() && writer.brings(trigger, draft, column) {
-            versions.accept(&patches.class_of, part, patch, Decision::new(Outcome::Inserted, Doubt::Settled));
+    let mut unsure = Vec::new();
+    let parts = patches.parts.iter().enumerate().filter(|_| arrival.write.live && arrival.dates.observed_at.is_some());
+    for (part, column) in parts {
+        if !writer.brings(trigger, draft, column) {
+            // With no list of columns, a value that equals the default may have been sent. It counts, but is in doubt.
+            if writer.plan.is_some() || writer.item().is_some() || draft.get(column).is_null() {
+                continue;
+            }
+            unsure.push(column);
         }
+        versions.accept(&patches.class_of, part, patch, Decision::new(Outcome::Inserted, Doubt::Settled));
+    }
+    if !unsure.is_empty() && stored_row(&writer.guard, trigger, draft)?.is_none() {
+        writer.dispute(draft, &unsure, |_| false)?;
     }
     draft.set(Some(&patches.column), patches.write(trigger.call().memory(), &versions));
     Ok(())
@@ -67,11 +78,6 @@ impl<'w, 'a> Meeting<'w, 'a> {
             (false, Outcome::Stale) if is_live => self.delete_older(patches).map(Some),
             _ => Ok(None),
         }
-    }
-
-    /// Whether the write brings a column, and does not merely leave it as it was.
-    fn sends(&self, column: &Column) -> bool {
-        self.writer.item().map_or_else(|| self.assigns(column), |item| !item.keeps.contains(&column.index))
     }
 
     fn patch_live_row(
@@ -154,7 +160,9 @@ impl<'w, 'a> Meeting<'w, 'a> {
             }
             Ok(())
         })?;
-        self.apply(arrival, row, until)
+        let keeps_expiry =
+            self.stored.write_version.is_eq() && !self.guard.valid_until.iter().any(|own| self.sends(own));
+        self.apply(arrival, row, if keeps_expiry { self.before_delete.1 } else { until })
     }
 
     /// A late delete is stale for the row, but it ended the life that any older columns are from.

@@ -32,10 +32,11 @@ pub struct Writer {
     pub repair: Option<String>,
     /// What the statement does, if it is a foreign key's CASCADE or SET NULL.
     pub foreign_key_action: Option<Operation>,
-    /// Whether the guard has any row-less tombstones, disputes or unversioned deletes. Most have none.
+    /// Whether the guard has any row-less tombstones, disputes, unversioned deletes or repeated writes.
     pub any_rowless: Asked,
     pub any_dispute: Asked,
     pub any_deletion: Asked,
+    pub any_duplicate: Asked,
     /// What the first half of INSERT … ON CONFLICT tells the second.
     pub offer: Cell<Option<Offer>>,
     pub offered_row: RefCell<KeptRow>,
@@ -109,6 +110,7 @@ impl Writer {
             any_rowless: Asked::default(),
             any_dispute: Asked::default(),
             any_deletion: Asked::default(),
+            any_duplicate: Asked::default(),
             offer: Cell::new(None),
             offered_row: RefCell::default(),
             met_conflict: Cell::new(false),

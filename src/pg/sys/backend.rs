@@ -19,6 +19,12 @@ pub fn statement_time() -> Timestamp {
     Timestamp(unsafe { GetCurrentStatementStartTimestamp() })
 }
 
+/// `now()`.
+pub fn transaction_time() -> Timestamp {
+    // SAFETY: it reads a global.
+    Timestamp(unsafe { pg_sys::GetCurrentTransactionStartTimestamp() })
+}
+
 /// `clock_timestamp()`, the default `at` of a write.
 #[inline]
 pub fn wall_time() -> Timestamp {

@@ -11,16 +11,23 @@ use pgrx::pg_sys::{self, CmdType, ModifyTable, NodeTag, OnConflictAction, Planne
 use super::composite::nodes;
 use super::datum::Oid;
 use super::text;
-use super::trigger::Trigger;
+use super::trigger::{Operation, Trigger};
 
 /// What a statement does to one table.
+#[derive(Default)]
 pub struct WritePlan {
     /// It has ON CONFLICT DO UPDATE, and that has a WHERE clause.
     pub upsert: bool,
     pub filtered: bool,
     pub returning: bool,
-    /// The columns that an INSERT names, if they were asked for.
+    /// The statement has another write, which may take the rows that this one returns.
+    pub has_other_write: bool,
+    /// The columns that an INSERT or COPY names, if they were asked for.
     pub inserted: Option<Vec<String>>,
+    /// The columns that an UPDATE or DELETE reads.
+    pub read: Vec<String>,
+    /// The columns that ON CONFLICT sets to a COALESCE.
+    pub coalesced: Vec<String>,
     /// The columns that each UPDATE action of a MERGE assigns.
     pub merge_updates: Vec<Vec<String>>,
 }
@@ -78,52 +85,71 @@ unsafe fn plan_in(context: pg_sys::MemoryContext) -> Option<*mut PlannedStmt> {
 }
 
 impl WritePlan {
-    /// The plan that writes the trigger's table, by its own name or as `parent`. `None` for COPY, for a statement that
-    /// writes it twice, and for one inside a function if that very statement loaded the library.
+    /// The plan that writes the trigger's table, by its own name or as `parent`. `None` for a statement that writes it
+    /// twice, and inside a function for COPY and for the very statement that loaded the library.
     pub fn of(trigger: &Trigger<'_>, parent: Oid, with_inserted: bool) -> Option<Self> {
         // SAFETY: each node is cast as its tag or its list says, and range table indexes count from 1.
         unsafe {
             let plan = &*plan_in((*(*trigger.call().info).flinfo).fn_mcxt)?;
+            if let Some(copy) = plan.utilityStmt.as_ref().filter(|node| node.type_ == NodeTag::T_CopyStmt) {
+                let (list, shape) =
+                    ((*std::ptr::from_ref(copy).cast::<pg_sys::CopyStmt>()).attlist, trigger.table().shape());
+                let named = nodes(list).map(|name| text::from_c((*name.cast::<pg_sys::String>()).sval));
+                let all = shape.columns().filter(|_| list.is_null()).map(|column| shape.name(column).to_owned());
+                return Some(Self { inserted: Some(named.chain(all).collect()), ..Self::default() });
+            }
             let entry =
                 |index: usize| nodes(plan.rtable).nth(index - 1).map(|node| node.cast::<pg_sys::RangeTblEntry>());
+            let deletes = trigger.operation() == Operation::Delete;
             let is_ours = |node: &&ModifyTable| {
-                entry(node.nominalRelation as usize)
-                    .is_some_and(|of| [trigger.table().oid(), parent].contains(&(*of).relid))
+                (node.operation == CmdType::CMD_MERGE || deletes == (node.operation == CmdType::CMD_DELETE))
+                    && entry(node.nominalRelation as usize)
+                        .is_some_and(|of| [trigger.table().oid(), parent].contains(&(*of).relid))
             };
-            let mut writes = (nodes(plan.subplans).chain([plan.planTree.cast()]))
-                .filter(|node| node.as_ref().is_some_and(|node| node.type_ == NodeTag::T_ModifyTable))
-                .map(|node| &*node.cast::<ModifyTable>())
-                .filter(is_ours);
-            let node = writes.next().filter(|_| writes.next().is_none())?;
+            let writes = || {
+                (nodes(plan.subplans).chain([plan.planTree.cast()]))
+                    .filter(|node| node.as_ref().is_some_and(|node| node.type_ == NodeTag::T_ModifyTable))
+                    .map(|node| &*node.cast::<ModifyTable>())
+            };
+            let mut ours = writes().filter(is_ours);
+            let node = ours.next().filter(|_| ours.next().is_none())?;
 
             // Column numbers are those of the first result table, which may be a partition.
             let first = entry((*(*node.resultRelations).elements).int_value as usize)?;
             let name = |number: c_int| text::from_c(pg_sys::get_attname((*first).relid, number as i16, false));
-            let assigned = |action: &pg_sys::MergeAction| {
-                let numbers = action.updateColnos.as_ref();
-                let numbers =
-                    numbers.map_or(&[][..], |list| std::slice::from_raw_parts(list.elements, list.length as usize));
-                numbers.iter().map(|cell| name(cell.int_value)).collect()
+            let names = |list: *mut pg_sys::List| {
+                let cells = list.as_ref().map(|list| std::slice::from_raw_parts(list.elements, list.length as usize));
+                cells.unwrap_or_default().iter().map(|cell| name(cell.int_value))
             };
             let actions = nodes(node.mergeActionLists).take(1).flat_map(|list| nodes(list.cast()));
             let actions = actions.map(|action| &*action.cast::<pg_sys::MergeAction>());
-            let inserted = || {
-                #[cfg(feature = "pg15")]
-                let set = (*first).insertedCols;
-                #[cfg(not(feature = "pg15"))]
-                let set = (*pg_sys::getRTEPermissionInfo(plan.permInfos, first)).insertedCols;
+            let named = entry(node.nominalRelation as usize)?;
+            #[cfg(feature = "pg15")]
+            let rights = named;
+            #[cfg(not(feature = "pg15"))]
+            let rights = pg_sys::getRTEPermissionInfo(plan.permInfos, named);
+            let members = |set: *mut pg_sys::Bitmapset| {
                 let next = |&last: &c_int| Some(pg_sys::bms_next_member(set, last)).filter(|&member| member >= 0);
-                let members = std::iter::successors(next(&-1), next);
-                members.map(|member| name(member + pg_sys::FirstLowInvalidHeapAttributeNumber)).collect()
+                let numbers = std::iter::successors(next(&-1), next)
+                    .map(|member| member + pg_sys::FirstLowInvalidHeapAttributeNumber);
+                let name = |number| text::from_c(pg_sys::get_attname((*named).relid, number as i16, false));
+                numbers.filter(|&number| number > 0).map(name).collect()
             };
+            let is_coalesce =
+                |set: *mut c_void| (*(*set.cast::<pg_sys::TargetEntry>()).expr).type_ == NodeTag::T_CoalesceExpr;
+            let sets = nodes(node.onConflictSet).zip(names(node.onConflictCols)).filter(|_| with_inserted);
+            let inserts = node.operation == CmdType::CMD_INSERT;
             Some(Self {
                 upsert: node.onConflictAction == OnConflictAction::ONCONFLICT_UPDATE,
                 filtered: !node.onConflictWhere.is_null(),
                 returning: !node.returningLists.is_null(),
-                inserted: (with_inserted && node.operation == CmdType::CMD_INSERT).then(inserted),
+                has_other_write: writes().count() > 1,
+                inserted: (with_inserted && inserts).then(|| members((*rights).insertedCols)),
+                read: if inserts { Vec::new() } else { members((*rights).selectedCols) },
+                coalesced: sets.filter(|&(set, _)| is_coalesce(set.cast())).map(|(_, name)| name).collect(),
                 merge_updates: actions
                     .filter(|action| action.commandType == CmdType::CMD_UPDATE)
-                    .map(assigned)
+                    .map(|action| names(action.updateColnos).collect())
                     .collect(),
             })
         }

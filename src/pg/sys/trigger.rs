@@ -109,6 +109,15 @@ impl<'a> Trigger<'a> {
         unsafe { Cells::from_slot(self.data.tg_newslot, self.call.memory()) }
     }
 
+    /// Whether the running transaction wrote the stored row of an UPDATE.
+    pub fn row_is_own(&self) -> bool {
+        // SAFETY: a row trigger's tuple outlives the call, and a stored one has a heap header.
+        self.operation() == Operation::Update
+            && unsafe { self.data.tg_trigtuple.as_ref() }.is_some_and(|tuple| unsafe {
+                pg_sys::TransactionIdIsCurrentTransactionId((*tuple.t_data).t_choice.t_heap.t_xmin)
+            })
+    }
+
     /// The `ctid` of `row`.
     pub fn row_id(&self) -> Value<'a> {
         assert!(!self.data.tg_trigtuple.is_null());
