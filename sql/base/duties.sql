@@ -12,8 +12,7 @@ FROM freshness_internal.duty_object d
 LEFT JOIN pg_catalog.pg_class c
     ON c.relnamespace = 'freshness'::regnamespace AND d.object = 'TABLE freshness.' || c.relname
 LEFT JOIN pg_catalog.pg_proc p
-    ON p.pronamespace IN ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
-    AND d.object = pg_catalog.format('FUNCTION %s.%s', p.pronamespace::regnamespace, p.proname),
+    ON p.pronamespace = 'freshness'::regnamespace AND d.object = 'FUNCTION freshness.' || p.proname,
 pg_catalog.aclexplode(coalesce(c.relacl, p.proacl)) a
 WHERE a.privilege_type IN ('SELECT', 'EXECUTE') AND a.grantee NOT IN (0, a.grantor)
 GROUP BY d.duty, a.grantee
@@ -52,8 +51,10 @@ BEGIN
             USING ERRCODE = 'undefined_object', HINT = 'Name the role that is to have the duty.';
     END IF;
     RETURN QUERY
-        SELECT CASE WHEN d.object LIKE 'TABLE %' THEN 'SELECT ON ' ELSE 'EXECUTE ON ' END || d.object
-        FROM freshness_internal.duty_object d WHERE d.duty = lower(duty_privileges.duty);
+        SELECT coalesce('EXECUTE ON FUNCTION ' || p.oid::regprocedure, 'SELECT ON ' || d.object)
+        FROM freshness_internal.duty_object d LEFT JOIN pg_proc p
+            ON p.pronamespace = 'freshness'::regnamespace AND d.object = 'FUNCTION freshness.' || p.proname AND p.proacl IS NOT NULL
+        WHERE d.duty = lower(duty_privileges.duty);
     IF NOT FOUND THEN
         RAISE EXCEPTION 'unknown duty "%"', duty USING ERRCODE = 'invalid_parameter_value',
             HINT = (SELECT format('Use one of: %s.', string_agg(DISTINCT d.duty, ', ')) FROM freshness_internal.duty_object d);

@@ -20,7 +20,7 @@ $$;
 GRANT USAGE ON SCHEMA freshness TO PUBLIC;
 COMMENT ON SCHEMA freshness IS 'the pg_freshness extension, and what it stores';
 
--- Tables and trigger functions stay in freshness, since users' dumps name them.
+-- Tables, trigger functions and whatever a duty grants stay in freshness, since users' dumps name them.
 CREATE SCHEMA freshness_internal;
 GRANT USAGE ON SCHEMA freshness_internal TO PUBLIC;
 COMMENT ON SCHEMA freshness_internal IS 'the workings of pg_freshness, which any release may change';

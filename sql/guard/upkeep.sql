@@ -73,6 +73,7 @@ BEGIN
         DELETE FROM freshness.unversioned_delete WHERE guard_id = id;
         DELETE FROM freshness.dispute WHERE guard_id = id;
         DELETE FROM freshness.handover WHERE guard_id = id;
+        DELETE FROM freshness.watermark WHERE guard_id = id;
         DELETE FROM freshness.stamp WHERE guard_id = id;
         DELETE FROM freshness.snapshot_horizon WHERE guard_id = id;
     END IF;

@@ -18,9 +18,11 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
      'Check that the workers call complete and commit. If the source is slow, claim fewer items or ask for a longer lease.'),
     ('maintenance', 'critical', 'database',
      'Run SELECT * FROM freshness.maintain() every five minutes from cron or pg_cron, and read what it returns.'),
+    ('watermark_stalled', 'critical', 'pipeline',
+     'Check that the consumer is running and calls set_watermark. If the feed is retired, call forget_feed.'),
     ('budget_violations', 'warning', 'pipeline',
      'Refresh what is read more often: check the workers and the allowance. Or loosen the budget.'),
-    ('open_gap', 'warning', 'pipeline', 'Replay the ranges in freshness.stream_gaps, or load a snapshot and call forget_stream.'),
+    ('open_gap', 'warning', 'pipeline', 'Replay the ranges in freshness.stream_gaps, or load a snapshot. If no watermark names the stream, then call forget_stream.'),
     ('pipeline_lag', 'warning', 'pipeline', 'Look for a backlog between the source and the table; add consumers.'),
     ('stale_writes', 'warning', 'pipeline',
      'Look for a consumer that lags or replays, or for a version reset. See freshness.write_stats and rejected_writes.'),
@@ -37,6 +39,12 @@ CREATE FUNCTION freshness_internal.check_stream(opened_at timestamptz[], first_m
 RETURNS TABLE (alarm text, since timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'check_stream_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_stream IS 'internal: a stream''s gaps, if they have been open too long';
+
+CREATE FUNCTION freshness_internal.check_watermark(as_of timestamptz, advanced_at timestamptz, longest_pause interval, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'check_watermark_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_watermark IS 'internal: a feed''s watermark, if it has stopped advancing';
+REVOKE ALL ON FUNCTION freshness_internal.check_watermark FROM PUBLIC;
 
 CREATE FUNCTION freshness_internal.check_maintenance(needed_since timestamptz, last_run timestamptz, failures text[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
@@ -58,6 +66,9 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
     FROM (SELECT freshness_internal.source_key(stream), array_agg(opened_at), array_agg(first_missing), array_agg(last_missing)
           FROM freshness.stream_gap GROUP BY 1) s (stream, opened_at, first_missing, last_missing),
     LATERAL freshness_internal.check_stream(s.opened_at, s.first_missing, s.last_missing, at) c
+    UNION ALL
+    SELECT c.alarm, w.guard_id, freshness_internal.source_key(w.source), '', c.since, c.problem
+    FROM freshness.watermark w, LATERAL freshness_internal.check_watermark(w.as_of, w.advanced_at, w.longest_pause, at) c
     UNION ALL
     SELECT 'unwatched', guard_id, '', '', least(since, at), 'No alarm judges the feeds of a table that Citus distributes.'
     FROM freshness.guards WHERE freshness_internal.is_distributed(target)

@@ -134,9 +134,9 @@ CREATE FUNCTION freshness_internal.audit_forecast(p_wrong float8, tolerance floa
 AS 'MODULE_PATHNAME', 'audit_forecast_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION freshness_internal.audit_forecast IS 'internal: the chance of being wrong that an audit sample is held to';
 
-CREATE FUNCTION freshness_internal.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
+CREATE FUNCTION freshness.store_audit(target regclass, samples jsonb, at timestamptz) RETURNS void
 AS 'MODULE_PATHNAME', 'store_audit_wrapper' LANGUAGE c STRICT COST 10000;
-COMMENT ON FUNCTION freshness_internal.store_audit IS 'internal: keeps record_audit''s findings, for a caller who may read the table';
+COMMENT ON FUNCTION freshness.store_audit IS 'internal: keeps record_audit''s findings, for a caller who may read the table';
 
 CREATE FUNCTION freshness.record_audit(
     target regclass, rows jsonb, decision text DEFAULT 'listing', high_water text DEFAULT NULL, at timestamptz DEFAULT NULL)
@@ -205,11 +205,11 @@ BEGIN
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
           (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing')));
 
-    PERFORM freshness_internal.store_audit(target, samples, at);
+    PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)
         s (key jsonb, field_class text, finding freshness.finding, in_budget boolean, served jsonb, actual jsonb);
 END
 $$;
 COMMENT ON FUNCTION freshness.record_audit IS 'compares fresh readings with what is being served, and records each finding';
 
-SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.audit_sample', 'FUNCTION freshness.record_audit', 'FUNCTION freshness_internal.store_audit');
+SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.audit_sample', 'FUNCTION freshness.record_audit', 'FUNCTION freshness.store_audit');

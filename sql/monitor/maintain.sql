@@ -153,6 +153,7 @@ DECLARE
 BEGIN
     LOCK freshness.maintenance_lock IN EXCLUSIVE MODE;
     PERFORM freshness_internal.roll_up_writes();
+    DELETE FROM freshness.watermark w WHERE (w.guard_id, w.source) = (guard, coalesce(forget_feed.source, ''));
     DELETE FROM freshness.feed_slot s WHERE (s.guard_id, s.source) = (guard, name);
     UPDATE freshness.alarm_episode e SET cleared_at = e.raised_at
     WHERE (e.guard_id, e.source) = (guard, name) AND e.cleared_at = 'infinity';

@@ -20,6 +20,8 @@ WITH thing (alarms, guard_id, source, part) AS (
     UNION ALL
     SELECT '{open_gap}', NULL, freshness_internal.source_key(stream), '' FROM freshness.stream
     UNION ALL
+    SELECT '{watermark_stalled}', guard_id, freshness_internal.source_key(source), '' FROM freshness.watermark
+    UNION ALL
     SELECT '{broken_guard,unwatched}', guard_id, '', '' FROM freshness.guards
     UNION ALL
     SELECT '{maintenance}', NULL, '', 'maintain'

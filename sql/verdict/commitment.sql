@@ -23,7 +23,13 @@ BEGIN
             USING ERRCODE = 'null_value_not_allowed', HINT = 'Name the table of commitments, then the guarded table.';
     END IF;
     PERFORM freshness_internal.require_undistributed(part, 'check commitments') FROM unnest(ARRAY[target, offers]) part;
-    PERFORM freshness.budget(field_class, decision);  -- refuses a name that the policy lacks
+    -- Each refuses a name that the policy lacks. A class that has been learnt need not be in it.
+    IF EXISTS (SELECT FROM freshness.bucket_rates b
+               WHERE b.target = offers AND b.field_class = freshness_internal.fold_name(guard_commitment.field_class)) THEN
+        EXECUTE format('SELECT freshness.evaluate_row(o.*, $1, $2) FROM %s o LIMIT 1', offers) USING field_class, decision;
+    ELSE
+        PERFORM freshness.budget(field_class, decision);
+    END IF;
     IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = offers AND t.tgfoid = 'freshness.guard_row'::regproc) THEN
         RAISE EXCEPTION 'table % is not guarded', offers
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Call freshness.guard() on it first.';

@@ -11,7 +11,8 @@ CREATE TYPE freshness.assessment AS (
     budget          interval,
     budget_violated boolean,
     p_wrong         float8,
-    label           text
+    label           text,
+    origin          text
 );
 COMMENT ON TYPE freshness.assessment IS 'a verdict with the facts behind it';
 

@@ -60,3 +60,11 @@ SELECT freshness_internal.reserve('policy',
     'FUNCTION freshness.set_field_class', 'FUNCTION freshness.set_decision', 'FUNCTION freshness.set_tier',
     'FUNCTION freshness.set_budget', 'FUNCTION freshness.set_surge', 'FUNCTION freshness.drop_field_class',
     'FUNCTION freshness.drop_decision', 'FUNCTION freshness.drop_tier', 'FUNCTION freshness.drop_surge');
+
+-- Dumps grant the policy duty by the first signature, so that one stays, and this one asks for the right to run it.
+-- A varchar loses to text, so a call that leaves learn out is not ambiguous.
+CREATE FUNCTION freshness.set_field_class(
+    name varchar, ten_percent_age interval DEFAULT NULL, rate float8 DEFAULT NULL, learn boolean DEFAULT true)
+RETURNS void AS 'MODULE_PATHNAME', 'set_field_class_learn_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness.set_field_class(varchar, interval, float8, boolean) IS
+    'defines or changes a field class, and says whether learnt rates take the place of its own';

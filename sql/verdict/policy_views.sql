@@ -1,11 +1,11 @@
 -- The policy as verdicts see it. Anyone may read it, as anyone may evaluate.
 
-CREATE FUNCTION freshness_internal.list_field_classes()
-RETURNS TABLE (name text, ten_percent_age interval, rate float8, shipped boolean)
-AS 'MODULE_PATHNAME', 'list_field_classes_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
-COMMENT ON FUNCTION freshness_internal.list_field_classes IS 'internal: the rows of field_classes';
+CREATE FUNCTION freshness_internal.field_class_list()
+RETURNS TABLE (name text, ten_percent_age interval, rate float8, shipped boolean, learn boolean)
+AS 'MODULE_PATHNAME', 'field_class_list_wrapper' LANGUAGE c STABLE PARALLEL SAFE ROWS 10;
+COMMENT ON FUNCTION freshness_internal.field_class_list IS 'internal: the rows of field_classes';
 
-CREATE VIEW freshness.field_classes AS SELECT * FROM freshness_internal.list_field_classes();
+CREATE VIEW freshness.field_classes AS SELECT * FROM freshness_internal.field_class_list();
 COMMENT ON VIEW freshness.field_classes IS 'the field classes, and how fast each changes';
 
 CREATE FUNCTION freshness_internal.list_decisions()

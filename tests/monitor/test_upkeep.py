@@ -217,7 +217,7 @@ def test_roles(offers):
         watcher.run(query)
     for query in [
         *audits,
-        "select freshness_internal.store_audit('offer', '[]', now())",
+        "select freshness.store_audit('offer', '[]', now())",
         *(f"select freshness.{call}" for call in upkeep),
     ]:
         watcher.fails("42501", query)

@@ -20,7 +20,7 @@ DECLARE
         promoted_snapshots, prune, queue_check, queue_symptoms, read_symptoms, readings, rename_keys,
         require_coordinator, require_undistributed, required_capacity_final, required_capacity_step, reserve,
         roll_up_reads, roll_up_writes, row_support, run_on, samples_final, samples_step, sharding_problem, slot_of,
-        slots_of, snapshot_symptoms, source_key, spell, standing_symptoms, store_audit, subject, symptoms,
+        slots_of, snapshot_symptoms, source_key, spell, standing_symptoms, subject, symptoms,
         take_claim, unclaimed_since, unreferenced_condition, upkeep_symptoms, uses_inheritance, vouch,
         with_partitions}';
     views name[] := '{
@@ -36,9 +36,6 @@ BEGIN
     LOOP
         EXECUTE command || ' SET SCHEMA freshness_internal';
     END LOOP;
-    SELECT string_agg(format('(%L, %L)', duty, moved), ', ' ORDER BY duty COLLATE "C", moved COLLATE "C") INTO command
-    FROM freshness_internal.duty_object, replace(object, 'freshness.store_audit', 'freshness_internal.store_audit') moved;
-    EXECUTE 'CREATE OR REPLACE VIEW freshness_internal.duty_object (duty, object) AS VALUES ' || command;
 END
 $$;
 ALTER TYPE freshness.symptom SET SCHEMA freshness_internal;

@@ -1,6 +1,6 @@
 //! A verdict with the facts behind it.
 
-use super::budget::Case;
+use super::budget::{Case, Origin};
 use super::label::Label;
 use super::rule::{Condition, Observation, Verdict};
 use crate::model::error::{Error, Kind, Result};
@@ -13,6 +13,7 @@ pub struct Assessment {
     /// `None` where it is unknown, or too great to write down.
     pub age: Option<Span>,
     pub budget: Span,
+    pub origin: Origin,
     /// An unknown age counts as a violation.
     pub budget_violated: bool,
     pub p_wrong: Option<f64>,
@@ -28,6 +29,7 @@ impl Assessment {
             condition,
             age: age.filter(|age| age.is_finite()),
             budget: terms.budget,
+            origin: case.origin(terms.budget),
             budget_violated: !age.is_some_and(|age| terms.covers(age)),
             p_wrong: age.and(observation.as_of()).map(|as_of| case.p_wrong(as_of, at)).transpose()?,
         })

@@ -4,9 +4,40 @@ use super::policy::{DEFAULT_TIER, Decision, FieldClass, Policy};
 use super::rhythm::{Rhythm, Steady};
 use super::rule::Terms;
 use crate::model::error::{Result, check_not_negative};
+use crate::model::rate::learner::forecast::{Forecast, Outlook};
 use crate::model::rate::profile::HORIZON;
 use crate::model::rate::risk::p_changed;
 use crate::model::time::{Span, Timestamp};
+
+/// What the database has learnt of a value.
+#[derive(Clone, Copy, Default)]
+pub enum Learnt<'a> {
+    #[default]
+    Nothing,
+    /// Its table is learnt, but there is nothing current of its own source and class.
+    Elsewhere,
+    Item(&'a Forecast, Outlook),
+}
+
+/// What a budget rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Pinned,
+    Given,
+    Learnt,
+    Class,
+}
+
+impl Origin {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pinned => "pinned",
+            Self::Given => "given",
+            Self::Learnt => "learnt",
+            Self::Class => "class",
+        }
+    }
+}
 
 /// A field class and a decision, with whatever is known of the item itself.
 #[derive(Clone, Copy)]
@@ -18,13 +49,15 @@ pub struct Case<'a> {
     /// The item's own.
     rate: Option<f64>,
     rhythm: Option<&'a dyn Rhythm>,
+    /// Unless the caller gives a rate, or the class is not to be learnt.
+    learnt: Option<(&'a Forecast, Outlook)>,
 }
 
 impl<'a> Case<'a> {
     /// An item with no tier, rate or rhythm.
     #[inline(always)]
     pub fn new(field_class: &'a FieldClass, decision: &'a Decision) -> Self {
-        Self { field_class, decision, multiplier: 1.0, rate: None, rhythm: None }
+        Self { field_class, decision, multiplier: 1.0, rate: None, rhythm: None, learnt: None }
     }
 
     /// Looks up the names. The default tier changes nothing if it was dropped.
@@ -35,8 +68,17 @@ impl<'a> Case<'a> {
         decision: &str,
         tier: Option<&str>,
         rate: Option<f64>,
+        learnt: Learnt<'a>,
     ) -> Result<Self> {
-        let case = Self::new(policy.field_classes.get(field_class)?, policy.decisions.get(decision)?);
+        let field_class = match learnt {
+            Learnt::Nothing => policy.field_classes.get(field_class)?,
+            _ => policy.field_classes.find_any_case(field_class).unwrap_or(&policy.unlisted_class),
+        };
+        let learnt = match learnt {
+            Learnt::Item(forecast, outlook) if field_class.learn && rate.is_none() => Some((forecast, outlook)),
+            _ => None,
+        };
+        let case = Self::new(field_class, policy.decisions.get(decision)?);
         let tier = tier.unwrap_or(DEFAULT_TIER);
         let multiplier = match policy.tiers.find(tier) {
             Some(tier) => tier.multiplier,
@@ -45,7 +87,7 @@ impl<'a> Case<'a> {
         };
         // -0 passes, and abs() keeps it from giving a negative budget.
         rate.map(|rate| check_not_negative("rate", rate)).transpose()?;
-        Ok(Self { multiplier, rate: rate.map(f64::abs), ..case })
+        Ok(Self { multiplier, rate: rate.map(f64::abs), learnt, ..case })
     }
 
     #[inline(always)]
@@ -65,16 +107,32 @@ impl<'a> Case<'a> {
     /// through, surges and busy hours included, makes it too likely to be wrong.
     #[inline(always)]
     pub fn budget(&self, at: Timestamp) -> Span {
-        if self.rhythm.is_none() && self.field_class.surges.list().is_empty() {
-            return self.steady_budget();
+        match self.learnt {
+            _ if self.rhythm.is_some() || !self.field_class.surges.list().is_empty() => self.varying_budget(at),
+            Some((forecast, _)) => self.budget_by(|exposure| forecast.clock.look_back(at, exposure)),
+            None => self.steady_budget(),
         }
-        self.varying_budget(at)
     }
 
     /// Out of line, to keep the common path short.
     #[inline(never)]
     fn varying_budget(self, at: Timestamp) -> Span {
-        self.budget_by(|exposure| self.field_class.surges.look_back(self.rhythm.unwrap_or(&Steady), at, exposure))
+        self.budget_by(|exposure| self.field_class.surges.look_back(self.rhythm(), at, exposure))
+    }
+
+    fn rhythm(&self) -> &'a dyn Rhythm {
+        self.rhythm.or(self.learnt.map(|(forecast, _)| &forecast.clock as _)).unwrap_or(&Steady)
+    }
+
+    /// What this budget rests on.
+    pub fn origin(&self, budget: Span) -> Origin {
+        match (self.field_class.pin(self.decision), self.rate, self.learnt) {
+            (Some(pin), ..) if budget >= pin => Origin::Pinned,
+            (_, Some(_), _) => Origin::Given,
+            (.., Some(_)) => Origin::Learnt,
+            (Some(_), ..) => Origin::Pinned,
+            _ => Origin::Class,
+        }
     }
 
     #[inline(always)]
@@ -84,17 +142,24 @@ impl<'a> Case<'a> {
 
     /// The chance that a value has changed between two instants. Tiers and pins move budgets, not this.
     pub fn p_wrong(&self, since: Timestamp, until: Timestamp) -> Result<f64> {
-        let exposure = self.field_class.surges.exposure(self.rhythm.unwrap_or(&Steady), since, until);
-        p_changed(self.rate.unwrap_or(self.field_class.rate), exposure)
+        let exposure = self.field_class.surges.exposure(self.rhythm(), since, until);
+        match self.learnt {
+            Some((forecast, outlook)) if exposure.is_finite() => p_changed(1.0, forecast.changes(outlook, exposure)),
+            _ => p_changed(self.rate.unwrap_or(self.field_class.rate), exposure),
+        }
     }
 
     /// The budget, given how to turn the exposure that is allowed into an age.
     #[inline(always)]
     fn budget_by(&self, age_of: impl FnOnce(f64) -> Span) -> Span {
         let pin = self.field_class.pin(self.decision);
-        let exposure = match self.rate {
-            Some(rate) => self.decision.changes / rate,
-            None => {
+        let exposure = match (self.rate, self.learnt) {
+            (Some(rate), _) => self.decision.changes / rate,
+            // A tier is a guess at an item's rate, so it may shorten a learnt budget but not stretch it.
+            (_, Some((forecast, outlook))) => {
+                forecast.exposure_for(outlook, self.decision.changes) * self.multiplier.min(1.0)
+            }
+            _ => {
                 let most = if self.decision.risk.binding { 1.0 } else { f64::INFINITY };
                 pin.map_or(self.decision.changes * self.field_class.mean_gap, Span::as_seconds)
                     * self.multiplier.min(most)

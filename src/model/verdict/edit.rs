@@ -17,11 +17,31 @@ const MAX_NAME_BYTES: usize = 255;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Edit {
-    FieldClass { name: String, rate: Option<f64> },
-    Decision { name: String, risk: Option<Risk> },
-    Tier { name: String, multiplier: Option<f64> },
-    Pin { field_class: String, decision: String, max_age: Option<i64> },
-    Surge { field_class: String, since: i64, until: i64, factor: Option<f64> },
+    FieldClass {
+        name: String,
+        rate: Option<f64>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        fixed: bool,
+    },
+    Decision {
+        name: String,
+        risk: Option<Risk>,
+    },
+    Tier {
+        name: String,
+        multiplier: Option<f64>,
+    },
+    Pin {
+        field_class: String,
+        decision: String,
+        max_age: Option<i64>,
+    },
+    Surge {
+        field_class: String,
+        since: i64,
+        until: i64,
+        factor: Option<f64>,
+    },
 }
 
 /// What a decision can bear.
@@ -65,7 +85,12 @@ pub fn class_rate(ten_percent_age: Option<Span>, rate: Option<f64>) -> Result<f6
 
 impl Edit {
     pub fn field_class(name: &str, rate: Option<f64>) -> Self {
-        Self::FieldClass { name: fold(name), rate }
+        Self::FieldClass { name: fold(name), rate, fixed: false }
+    }
+
+    /// A field class that is judged by this rate whatever is learnt.
+    pub fn fixed_class(name: &str, rate: f64) -> Self {
+        Self::FieldClass { name: fold(name), rate: Some(rate), fixed: true }
     }
 
     pub fn decision(name: &str, risk: Option<Risk>) -> Self {
@@ -110,7 +135,7 @@ impl Edit {
     /// Refuses nonsense.
     pub fn check(&self) -> Result<()> {
         match self {
-            Self::FieldClass { name, rate: Some(rate) } => check_name(name).and(check_positive("rate", *rate)),
+            Self::FieldClass { name, rate: Some(rate), .. } => check_name(name).and(check_positive("rate", *rate)),
             Self::Decision { name, risk: Some(risk) } => {
                 check_name(name).and(check_tolerance(risk.tolerance)).and(check_cliff(risk.cliff()).map(drop))
             }

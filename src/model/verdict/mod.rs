@@ -10,3 +10,4 @@ pub mod publication;
 pub mod rhythm;
 pub mod rule;
 pub mod surge;
+pub mod watermark;

@@ -40,6 +40,12 @@ impl<T> NameMap<T> {
         self.find_short(name).or_else(|| self.search(name))
     }
 
+    /// Finds a name in any case.
+    #[inline(always)]
+    pub fn find_any_case(&self, name: &str) -> Option<&T> {
+        self.find(name).or_else(|| name.chars().any(char::is_uppercase).then(|| self.find(&fold(name)))?)
+    }
+
     /// Finds a name in any case, or raises an error that lists the right ones.
     #[inline(always)]
     pub fn get(&self, name: &str) -> Result<&T> {

@@ -41,6 +41,8 @@ pub struct FieldClass {
     pub rate: f64,
     /// Its reciprocal, which saves each row a division.
     pub mean_gap: f64,
+    /// Whether a learnt rate takes its place.
+    pub learn: bool,
     pub surges: Surges,
     pub shipped: bool,
     /// By the decision's `id`, in its order.
@@ -48,6 +50,10 @@ pub struct FieldClass {
 }
 
 impl FieldClass {
+    fn new(rate: f64, learn: bool, shipped: bool) -> Self {
+        Self { rate, mean_gap: 1.0 / rate, learn, surges: Surges::default(), shipped, pins: Vec::new() }
+    }
+
     #[inline]
     pub fn pin(&self, decision: &Decision) -> Option<Span> {
         self.pins.binary_search_by_key(&decision.id, |&(id, _)| id).ok().map(|index| self.pins[index].1)
@@ -79,6 +85,8 @@ pub struct Policy {
     pub field_classes: NameMap<FieldClass>,
     pub decisions: NameMap<Decision>,
     pub tiers: NameMap<Tier>,
+    /// For a class that only learning knows. Where that has nothing to say, it has no budget at all.
+    pub unlisted_class: FieldClass,
     edits: Vec<Edit>,
 }
 
@@ -100,6 +108,7 @@ impl Policy {
             field_classes: NameMap::new("field class", draft.field_classes),
             decisions: NameMap::new("decision", draft.decisions),
             tiers: NameMap::new("tier", draft.tiers),
+            unlisted_class: FieldClass::new(f64::MAX, true, false),
             edits,
         })
     }
@@ -175,15 +184,8 @@ impl Draft {
     /// Applies an edit of a field class, decision or tier.
     fn define(&mut self, edit: &Edit, id: usize, shipped: bool) {
         match edit {
-            Edit::FieldClass { name, rate } => {
-                let class = |rate| FieldClass {
-                    rate,
-                    mean_gap: 1.0 / rate,
-                    surges: Surges::default(),
-                    shipped,
-                    pins: Vec::new(),
-                };
-                set(&mut self.field_classes, name, rate.map(class));
+            Edit::FieldClass { name, rate, fixed } => {
+                set(&mut self.field_classes, name, rate.map(|rate| FieldClass::new(rate, !fixed, shipped)));
             }
             Edit::Decision { name, risk } => {
                 let decision = |risk: Risk| Decision { risk, changes: changes_for(risk.tolerance), shipped, id };

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::local_time::{WEEK, Zone};
 use crate::model::rate::profile::{HORIZON, Profile};
 use crate::model::time::{Span, Timestamp};
@@ -36,6 +37,16 @@ impl Rhythm for Steady {
 
     fn look_back(&self, _: Timestamp, exposure: f64) -> Span {
         Self::age(exposure)
+    }
+}
+
+impl Rhythm for Clock {
+    fn exposure(&self, since: Timestamp, until: Timestamp) -> f64 {
+        self.exposure(since, until)
+    }
+
+    fn look_back(&self, until: Timestamp, exposure: f64) -> Span {
+        self.look_back(until, exposure)
     }
 }
 

@@ -134,6 +134,22 @@ impl ReadRights {
         self.may_read_if(id, key, |_, _| Ok(true))
     }
 
+    /// Whether the current user may read the table at all, if only the rows that its policies let through.
+    pub fn has_grants(&mut self, id: i64) -> Result<bool> {
+        Ok(!matches!(self.of(id)?, Visibility::Nothing))
+    }
+
+    fn of(&mut self, id: i64) -> Result<&Visibility> {
+        let asked = Some((current_user(), statement_time()));
+        if std::mem::replace(&mut self.asked, asked) != asked {
+            self.of_guard.clear();
+        }
+        Ok(match self.of_guard.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(visibility(id)?),
+        })
+    }
+
     /// `also` must hold of a row that row-level security lets through.
     fn may_read_if(
         &mut self,
@@ -141,15 +157,7 @@ impl ReadRights {
         key: Option<Json<'_>>,
         also: impl FnOnce(&Guard, &Found<'_, '_>) -> Result<bool>,
     ) -> Result<bool> {
-        let asked = Some((current_user(), statement_time()));
-        if std::mem::replace(&mut self.asked, asked) != asked {
-            self.of_guard.clear();
-        }
-        let visibility = match self.of_guard.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(visibility(id)?),
-        };
-        match (&*visibility, key) {
+        match (self.of(id)?, key) {
             (Visibility::Everything, _) => Ok(true),
             (Visibility::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
                 let mut query = Query::stable(sql);

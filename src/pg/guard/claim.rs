@@ -34,6 +34,15 @@ pub fn check(table: &Table, guard: &Guard) -> Result<Oid> {
     Ok(target)
 }
 
+/// Refuses a partition, for what speaks of a whole source.
+pub fn require_whole(table: &Table, guard: &Guard) -> Result<()> {
+    if check(table, guard)? == table.oid() {
+        return Ok(());
+    }
+    let error = Kind::WrongObjectType.error(format!("\"{}\" is a partition of a guarded table", table.name()));
+    Err(error.hint("Name the guarded table itself."))
+}
+
 /// A claim can be lost without any change to the shard, so the answer is not remembered.
 fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
     let query = Query::volatile("SELECT WHERE freshness_internal.admit_shard($1, $2, $3)")

@@ -11,6 +11,7 @@ use pgrx::pg_extern;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
+use crate::model::verdict::watermark::Check;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::dirty::KeyProbe;
@@ -44,13 +45,21 @@ pub struct Mode {
     pub at: Timestamp,
     pub look: bool,
     pub snapshot: Option<Timestamp>,
+    /// What a snapshot can hold against its feed's watermark.
+    pub watermark: Option<Check>,
     /// Whether anyone will read `Report::stored_version`.
     pub reports_versions: bool,
 }
 
 impl Mode {
     pub fn new(look: Option<bool>, at: Option<Timestamp>) -> Result<Self> {
-        Ok(Self { at: write_time(at)?, look: look.unwrap_or(false), snapshot: None, reports_versions: false })
+        Ok(Self {
+            at: write_time(at)?,
+            look: look.unwrap_or(false),
+            snapshot: None,
+            watermark: None,
+            reports_versions: false,
+        })
     }
 }
 

@@ -136,7 +136,8 @@ impl Guard {
             required,
         };
         let times = [&guard.source_as_of, &guard.valid_until, &guard.tombstone, &guard.source].into_iter().flatten();
-        let mut judged: Vec<Column> = guard.key.iter().chain([&guard.observed_at]).chain(times).cloned().collect();
+        let mut judged: Vec<Column> =
+            guard.key.iter().chain([&guard.observed_at, &guard.version]).chain(times).cloned().collect();
         judged.extend(guard.patches.as_ref().map(|patches| patches.column.clone()));
         // By name, so that a table and its partitions agree.
         judged.sort_by(|left, right| left.name.cmp(&right.name));

@@ -4,6 +4,7 @@ use super::column::{Column, Columns, object_of};
 use super::deletion::Deletion;
 use super::intent::Intent;
 use super::pending::{self, Counts, DeletionEntry, Pending};
+use super::watermark;
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
@@ -43,6 +44,10 @@ impl Writer {
     ) -> Result<()> {
         if matches!(outcome, Outcome::Conflict | Outcome::Future) {
             self.reject(outcome, write, stored_version()?)?;
+        }
+        // Its consumer will go on to say that it has applied this change.
+        if outcome == Outcome::Future && watermark::any(&self.guard)? {
+            self.dispute(write, &self.guard.whole_row(), |_| false)?;
         }
         self.count(write, |counts| counts.outcomes.add(outcome))
     }
@@ -149,6 +154,9 @@ impl Writer {
             counts.lagged += i64::from(lag.is_some());
             counts.lag += lag.map_or(0.0, |lag| lag.as_seconds().max(0.0));
         })?;
+        if let Some(check) = self.batch().and_then(|batch| batch.mode.watermark).filter(|_| changed) {
+            self.note_losses(check, live_old, new, live)?;
+        }
         if changed && guard.settings.log_changes {
             memory::with_current(|memory| self.log_change(memory, outcome, old, new))?;
         }

@@ -54,6 +54,8 @@ pub struct Pending {
     deletions: Vec<DeletionEntry>,
     /// The keys whose unversioned DELETE no longer counts, and whether it is to be taken out of the log too.
     pub ended_deletions: Vec<(String, bool)>,
+    /// What a snapshot found lost, as JSON.
+    pub losses: Vec<String>,
     pub handovers: Vec<(String, Timestamp)>,
 }
 
@@ -169,6 +171,7 @@ impl Pending {
             + self.deletions.len()
             + self.ended_deletions.len()
             + self.handovers.len()
+            + self.losses.len()
             + (self.counts.len() + self.erased.len()) / 256;
         waiting >= MOST_WAITING
     }
@@ -226,6 +229,9 @@ impl Pending {
             let disputes = serde_json::json!(std::mem::take(&mut self.disputes)).to_string();
             let query = Query::volatile("SELECT freshness_internal.set_disputes($1, $2::jsonb)");
             as_extension_owner(|| query.bind(self.guard).bind(disputes).run());
+        }
+        if !self.losses.is_empty() {
+            super::loss::store(self.guard, self.at.unwrap_or_else(wall_time), std::mem::take(&mut self.losses));
         }
         if !self.handovers.is_empty() {
             let sql =

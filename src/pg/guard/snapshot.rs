@@ -13,7 +13,7 @@ use super::intent::{Action, Mode};
 use super::layout::Guard;
 use super::upsert::{Done, STORED};
 use super::writer::repair_reason;
-use super::{claim, horizon, lookup};
+use super::{claim, horizon, lookup, watermark};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::snapshot::{self, Effect};
@@ -22,7 +22,7 @@ use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{Oid, Value};
-use crate::pg::sys::error::{self, SqlResult, raise};
+use crate::pg::sys::error::{self, SqlResult};
 use crate::pg::sys::memory::Memory;
 use crate::pg::sys::role::{as_extension_owner, as_table_owner};
 use crate::pg::sys::rows::Rows;
@@ -65,12 +65,10 @@ fn promote_snapshot<'a>(
     snapshot::check(as_of, max_change, mode.at, wall_time())?;
     let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
-    if claim::check(&table, &guard)? != target.0 {
-        let error = Kind::WrongObjectType.error(format!("\"{}\" is a partition of a guarded table", table.name()));
-        raise(error.hint("Promote the snapshot into the guarded table itself."));
-    }
+    claim::require_whole(&table, &guard)?;
     require_triggers(&table)?;
     let (source, source_name) = read_source(call.memory(), &guard, source.as_deref())?;
+    let mode = Mode { watermark: watermark::check(&guard, &source_name, as_of)?, ..mode };
     let snapshot = Snapshot { table: &table, guard: &guard, mode, as_of, source, source_name };
 
     let keep = |trial: &Result<Trial>| !dry_run && trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
@@ -88,7 +86,7 @@ fn promote_snapshot<'a>(
 }
 
 /// The `source` argument as a value of the source column, and as it is recorded.
-fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> Result<(Option<Value<'a>>, String)> {
+pub fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> Result<(Option<Value<'a>>, String)> {
     match (&guard.source, source) {
         (Some(column), Some(_)) => {
             let value =
@@ -97,11 +95,11 @@ fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) -> R
         }
         (Some(column), None) => Err(Kind::NullValue
             .error("source must not be null")
-            .hint(format!("Pass the \"{}\" whose snapshot this is.", column.name))),
+            .hint(format!("Pass the \"{}\" that this is about.", column.name))),
         (None, Some(source)) => {
             let error = Kind::InvalidParameter
                 .error(format!("source \"{source}\" was given, but the guard has no source_column"));
-            Err(error.hint("Leave source out for a snapshot of the whole table, or guard it with a source_column."))
+            Err(error.hint("Leave source out to speak of the whole table, or guard it with a source_column."))
         }
         (None, None) => Ok((None, String::new())),
     }
@@ -178,6 +176,22 @@ impl Snapshot<'_> {
         let query = query.bind(trial.effect.held).bind(trial.effect.live_before).bind(trial.refusal.as_deref());
         horizon::announce();
         as_extension_owner(|| query.run());
+        if self.mode.watermark.is_some() && trial.refusal.is_none() {
+            self.end_check(trial);
+        }
+    }
+
+    /// A snapshot closes the gaps before it. Its rows that were right count as one audit, which may end a `loss` alarm.
+    fn end_check(&self, trial: &Trial) {
+        let (id, source) = (self.guard.id(), self.source_name.as_str());
+        let sql = "INSERT INTO freshness.audit_entry (guard_id, at, copy, weight, finding, in_budget, source, field_class, stratum)
+                   SELECT $1, $3, hashtextextended($3 || $2, 0), greatest($4, 1), 'correct', false,
+                          freshness_internal.source_key($2), class, 'snapshot' FROM unnest($5) class";
+        let classes: Vec<String> = self.guard.field_names().into_keys().collect();
+        as_extension_owner(|| {
+            Query::volatile("SELECT freshness_internal.close_gaps($1, $2)").bind(id).bind(source).run();
+            Query::volatile(sql).bind(id).bind(source).bind(self.mode.at).bind(trial.effect.held).bind(classes).run()
+        });
     }
 }
 

@@ -8,9 +8,9 @@ use crate::model::monitor::alarms::audits::{self, AuditCounts};
 use crate::model::monitor::alarms::levels::Level;
 use crate::model::monitor::alarms::queue::{self, Backlog, Outage};
 use crate::model::monitor::alarms::snapshots::{self, Delay};
-use crate::model::monitor::alarms::{self, Symptom, maintenance, stream};
+use crate::model::monitor::alarms::{self, Symptom, maintenance, stream, watermark};
 use crate::model::monitor::drift::Drift;
-use crate::model::time::Timestamp;
+use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::array::Elements;
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::call::{Call, Encoded, NotNull, Text};
@@ -160,6 +160,18 @@ fn check_stream(
     at: Timestamp,
 ) -> SqlResult<Rows<'_>> {
     Ok(symptom_rows(call, stream::check(&triples(opened_at.0, first_missing.0, last_missing.0), at))?)
+}
+
+/// One feed's watermark.
+#[pg_extern(sql = false)]
+fn check_watermark(
+    call: Call<'_>,
+    as_of: Timestamp,
+    advanced_at: Timestamp,
+    longest_pause: Span,
+    at: Timestamp,
+) -> SqlResult<Rows<'_>> {
+    Ok(symptom_rows(call, watermark::check(as_of, advanced_at, longest_pause, at))?)
 }
 
 /// The last run of `maintain`, if there was one.

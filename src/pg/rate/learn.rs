@@ -20,6 +20,7 @@ use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
+use crate::pg::guard::watermark::vouched;
 use crate::pg::sys::backend::{random_id, wall_time};
 use crate::pg::sys::call::{NotNull, Text};
 use crate::pg::sys::datum::Oid;
@@ -97,8 +98,8 @@ fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZo
 }
 
 /// The time in which every change of a source is known to have been applied.
-fn watermark(_guard: &Guard, _source: &str) -> Result<Option<Window>> {
-    Ok(None)
+fn watermark(guard: &Guard, source: &str) -> Result<Option<Window>> {
+    Ok(vouched(guard, source)?.map(|vouched| Window { start: vouched.since, end: vouched.until }))
 }
 
 /// One field class, over all the sources.

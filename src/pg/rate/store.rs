@@ -96,7 +96,6 @@ impl BucketId {
 }
 
 /// What a STABLE function may ask, under its statement's snapshot: on a standby and in a parallel worker too.
-#[allow(dead_code, reason = "verdicts do not call these yet")]
 impl BucketId {
     /// A number that changes whenever any of the guard's buckets does; `None` if it has never been learnt.
     pub fn stable_run(guard_id: i64) -> Result<Option<i64>> {
@@ -104,12 +103,11 @@ impl BucketId {
         table.stable_cursor("learning_pkey", 1)?.first(&[&guard_id], |row| row.get("run")).map(Option::flatten)
     }
 
-    pub fn stable_forecast(self) -> Result<Option<Forecast>> {
+    /// Its forecast, and how many items it has.
+    pub fn stable_forecast(self) -> Result<Option<(Forecast, usize)>> {
         let table = Table::own("learnt_bucket")?;
-        table
-            .stable_cursor("learnt_bucket_pkey", 2)?
-            .first(&[&self.guard_id, &self.bucket], forecast_in)
-            .map(Option::flatten)
+        let read = |row: Row<'_>| Ok(forecast_in(row)?.zip(row.get::<i64>("items")?.try_into().ok()));
+        table.stable_cursor("learnt_bucket_pkey", 2)?.first(&[&self.guard_id, &self.bucket], read).map(Option::flatten)
     }
 
     /// `None` for a newcomer.

@@ -128,8 +128,10 @@ impl<'a> RowCall<'a> {
         unsafe { text::from_c(pg_sys::get_func_name((*self.call).funcid)) }
     }
 
-    /// A call of the extension's function `name` with the other arguments, then `table`, then these columns of the row.
-    pub fn replace(self, name: &str, table: Option<Oid>, columns: &[usize]) -> Replacement<'a> {
+    /// A call of the extension's function `name` with the other arguments, then a table, then these columns of the row.
+    /// `origin` is that table, and where it has them.
+    pub fn replace(self, name: &str, origin: Option<(Oid, &[usize])>, columns: &[usize]) -> Replacement<'a> {
+        let (table, in_table) = (origin.map(|origin| origin.0), origin.map_or(&[][..], |origin| origin.1));
         // SAFETY: every node is new, or is used once, and has the type that the function declares.
         self.memory.enter(|| unsafe {
             let (regclass, oid) = (pg_sys::REGCLASSOID, table.unwrap_or_default().into());
@@ -147,18 +149,24 @@ impl<'a> RowCall<'a> {
             assert!(pg_sys::get_func_rettype(function) == (*self.call).funcresulttype);
 
             // The choice of columns rests on the row's table, which the query itself need not read.
-            if let Some(table) = table::of_row_type(self.row_type) {
+            for table in table::of_row_type(self.row_type).into_iter().chain(table) {
                 let global = (*self.planner).glob;
                 (*global).relationOids = pg_sys::lappend_oid((*global).relationOids, table);
             }
             let pg_sys::FuncExpr { funcresulttype, funccollid, inputcollid, .. } = *self.call;
-            let is_table = |alias: &pg_sys::Var| {
-                let entry = nodes((*(*self.planner).parse).rtable).nth(alias.varno as usize - 1);
-                entry.is_some_and(|entry| {
-                    (*entry.cast::<pg_sys::RangeTblEntry>()).rtekind == pg_sys::RTEKind::RTE_RELATION
-                })
+            // All from one scan of the table, as an alias gives them, or a view that the planner has opened up.
+            let scan_of = |node: *mut Node| {
+                let column =
+                    node.as_ref().filter(|node| node.type_ == NodeTag::T_Var).map(|_| &*node.cast::<pg_sys::Var>())?;
+                let entry = nodes((*(*self.planner).parse).rtable).nth(column.varno as usize - 1)?;
+                let is_table = column.varlevelsup == 0 && Some((*entry.cast::<pg_sys::RangeTblEntry>()).relid) == table;
+                is_table.then_some((column.varno, column.varattno as usize - 1))
             };
-            let from_table = (*self.row).type_ == NodeTag::T_Var && is_table(&*self.row.cast());
+            let scans: Vec<_> = nodes(arguments).skip(types.len() - 1).map(scan_of).collect();
+            let from_table = scans
+                .iter()
+                .zip(in_table)
+                .all(|(&scan, &own)| scan.is_some() && scan == scans[0].map(|first| (first.0, own)));
             let form = if from_table { super::call::FROM_TABLE } else { pg_sys::CoercionForm::COERCE_EXPLICIT_CALL };
             let call = pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form);
             Replacement(call.cast::<Node>().as_mut())

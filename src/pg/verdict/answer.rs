@@ -37,7 +37,7 @@ fn answer<'a>(
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     let (memory, value, field_class) = (call.memory(), value.value(), fold(&field_class));
     let (kind, judged) = call.with_site(|(judge, kind): &mut (Judge, Option<Type>)| {
-        (*kind.get_or_insert_with(|| Type::bare(value.type_oid())), judge.assess(&seen, question))
+        (*kind.get_or_insert_with(|| Type::bare(value.type_oid())), judge.assess(seen.into(), question))
     });
     let (assessment, words) = judged?;
     let known = !assessment.condition.is_unknown();

@@ -1,13 +1,16 @@
 //! The trigger that `guard_commitment` installs.
 
+use std::rc::Rc;
+
 use pgrx::pg_extern;
 
+use super::knowledge::Knowledge;
 use super::layout::Layout;
-use super::reader::Reader;
+use super::reader::{Reader, Reading};
 use super::store;
 use crate::model::error::{Kind, Result};
 use crate::model::verdict::assessment::Assessment;
-use crate::model::verdict::budget::Case;
+use crate::model::verdict::budget::{Case, Learnt};
 use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::Verdict;
 use crate::pg::shards;
@@ -31,7 +34,7 @@ struct Reference {
     key: ForeignKey,
     /// Finds the columns that the offer's layout picks.
     query: String,
-    layout: Layout,
+    layout: Rc<Layout>,
 }
 
 /// Refuses a row that newly points at an offer whose verdict is not `serve`.
@@ -70,9 +73,9 @@ impl Reference {
                 .error(format!("table \"{}\" no longer has a foreign key to \"{}\"", target.name(), offers.name()))
                 .hint("Add it again, or remove the commitment check with freshness.unguard()."));
         }
-        let layout = Layout::of(offers.row_type(), offers.shape())?;
+        let layout = Rc::new(Layout::of(offers.row_type(), offers.shape())?);
         let columns: Vec<String> =
-            layout.places().into_iter().map(|column| quote_identifier(offers.shape().name(column))).collect();
+            layout.places.iter().map(|&column| quote_identifier(offers.shape().name(column))).collect();
         let select = format!("SELECT {} FROM {}", columns.join(", "), offers.sql_name_as_referenced());
         Ok(keys
             .into_iter()
@@ -91,14 +94,26 @@ impl Reference {
     /// Locks the offer and judges it. The clock and the policy are read after any wait for the lock.
     fn check(&self, offers: &Table, row: Cells<'_>, field_class: &str, decision: &str) -> Result<()> {
         let locking = format!("{} FOR SHARE", self.query);
-        let read = |offer: Row<'_>| {
-            let mut reader = Reader::new(self.layout.clone(), true);
-            with_latest_snapshot(|| reader.read(|number| offer.value(number), Some(field_class)))
+        let assess = |Reading { seen, learnt }: Reading<'_>, at| {
+            Assessment::new(
+                &Case::find(&*store::latest()?, field_class, decision, None, None, learnt)?,
+                &seen,
+                false,
+                at,
+            )
         };
-        let seen = as_table_owner(offers, || self.query(&locking, row).first(read))?;
-        let policy = store::latest()?;
-        let case = Case::find(&policy, field_class, decision, None, None)?;
-        let assessment = Assessment::new(&case, &seen.unwrap_or_default(), false, wall_time())?;
+        // The row is locked, so even the latest watermark is not ahead of it.
+        let judge = |offer: Row<'_>| {
+            with_latest_snapshot(|| {
+                let (mut reader, at) =
+                    (Reader::new(&self.layout, true, |guard| Knowledge::read(guard).map(Rc::new))?, wall_time());
+                assess(reader.read(|number| offer.value(number), Some(field_class), at)?, at)
+            })
+        };
+        let assessment = match as_table_owner(offers, || self.query(&locking, row).first(judge))? {
+            Some(assessment) => assessment,
+            None => assess(Reading { learnt: Learnt::Elsewhere, ..Reading::default() }, wall_time())?,
+        };
         if assessment.verdict == Verdict::Serve {
             return Ok(());
         }

@@ -4,13 +4,14 @@
 
 use pgrx::pg_extern;
 
+use super::reader::Reading;
 use super::store::StatementPolicy;
 use super::times::words;
 use crate::model::error::Result;
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::assessment::Assessment;
-use crate::model::verdict::budget::Case;
+use crate::model::verdict::budget::{Case, Learnt};
 use crate::model::verdict::label::{Label, Style};
 use crate::model::verdict::rule::{DEFAULT_CLIFF, Observation, Terms, Verdict};
 use crate::pg::rate::profile::with_zone;
@@ -43,40 +44,50 @@ pub struct Judge {
 impl Judge {
     /// A value's verdict, as SQL has it.
     #[inline(always)]
-    pub fn evaluate(&mut self, seen: &Observation, question: Question<'_>) -> Result<EnumValue> {
-        let terms = self.with_case(question, |case| Ok(case.terms(question.at)))?;
-        Ok(self.verdict(terms.verdict(seen, question.upstream_down == Some(true), question.at)))
+    pub fn evaluate(&mut self, Reading { seen, learnt }: Reading<'_>, question: Question<'_>) -> Result<EnumValue> {
+        let terms = self.with_case(question, learnt, |case| Ok(case.terms(question.at)))?;
+        Ok(self.verdict(terms.verdict(&seen, question.upstream_down == Some(true), question.at)))
     }
 
     /// A value's assessment, and its age in words.
-    pub fn assess(&mut self, seen: &Observation, question: Question<'_>) -> Result<(Assessment, Label)> {
+    pub fn assess(
+        &mut self,
+        Reading { seen, learnt }: Reading<'_>,
+        question: Question<'_>,
+    ) -> Result<(Assessment, Label)> {
         let Question { upstream_down, at, .. } = question;
         let assessment =
-            self.with_case(question, |case| Assessment::new(&case, seen, upstream_down == Some(true), at))?;
+            self.with_case(question, learnt, |case| Assessment::new(&case, &seen, upstream_down == Some(true), at))?;
         Ok((assessment, words(seen.as_of(), Style::Relative, at, TimeZone::current())))
     }
 
     /// A value's assessment, as SQL has it.
-    pub fn record<'a>(&mut self, call: Call<'a>, seen: &Observation, question: Question<'_>) -> Result<Record<'a>> {
-        let (assessment, words) = self.assess(seen, question)?;
+    pub fn record<'a>(&mut self, call: Call<'a>, row: Reading<'_>, question: Question<'_>) -> Result<Record<'a>> {
+        let (assessment, words) = self.assess(row, question)?;
         Ok(call.record(&[
             &self.verdict(assessment.verdict),
             &assessment.condition.state(),
             &assessment.condition.reason(),
-            &seen.as_of(),
+            &row.seen.as_of(),
             &assessment.age,
             &assessment.budget,
             &assessment.budget_violated,
             &assessment.p_wrong,
             &words,
+            &assessment.origin.name(),
         ]))
     }
 
     /// Runs `body` on the case that the arguments describe.
     #[inline(always)]
-    fn with_case<R>(&mut self, question: Question<'_>, body: impl FnOnce(Case<'_>) -> Result<R>) -> Result<R> {
+    fn with_case<R>(
+        &mut self,
+        question: Question<'_>,
+        learnt: Learnt<'_>,
+        body: impl FnOnce(Case<'_>) -> Result<R>,
+    ) -> Result<R> {
         let Question { field_class, decision, tier, rate, profile, .. } = question;
-        let case = Case::find(self.policy.get()?, &field_class, &decision, tier.as_deref(), rate)?;
+        let case = Case::find(self.policy.get()?, &field_class, &decision, tier.as_deref(), rate, learnt)?;
         let rhythm = profile.map(with_zone).transpose()?;
         body(case.with_rhythm(rhythm.as_ref().map(|rhythm| rhythm as _)))
     }
@@ -123,7 +134,7 @@ fn evaluate(
 ) -> SqlResult<EnumValue> {
     let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
-    Ok(call.with_site(|judge: &mut Judge| judge.evaluate(&seen, question))?)
+    Ok(call.with_site(|judge: &mut Judge| judge.evaluate(seen.into(), question))?)
 }
 
 /// The verdict by the policy, with the facts behind it.
@@ -143,7 +154,7 @@ fn assess<'a>(
 ) -> SqlResult<Record<'a>> {
     let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
-    Ok(call.with_site(|judge: &mut Judge| judge.record(call, &seen, question))?)
+    Ok(call.with_site(|judge: &mut Judge| judge.record(call, seen.into(), question))?)
 }
 
 /// The budget that `evaluate` would apply.
@@ -158,5 +169,5 @@ fn budget(
     at: Timestamp,
 ) -> SqlResult<Span> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down: None, at };
-    Ok(call.with_site(|judge: &mut Judge| judge.with_case(question, |case| Ok(case.budget(at))))?)
+    Ok(call.with_site(|judge: &mut Judge| judge.with_case(question, Learnt::Nothing, |case| Ok(case.budget(at))))?)
 }

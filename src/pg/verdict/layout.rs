@@ -15,36 +15,50 @@ use crate::pg::sys::table::{Table, of_row_type};
 
 const USUAL_NAMES: [&str; 4] = ["observed_at", "source_as_of", "valid_until", "tombstoned"];
 
-#[derive(Clone)]
-pub enum Layout {
-    /// A row of this table, by its guard.
-    Guarded(Oid, Rc<Guard>),
-    /// Any other row, by the usual names: the places of its three times, its tombstone, and any `class_versions`.
-    Usual(Vec<usize>),
+pub struct Layout {
+    /// The guarded table that the row is of, or is a view of.
+    pub guard: Option<(Oid, Rc<Guard>)>,
+    /// The places of the columns that are read; to pass just these costs far less than to build the row. They are the
+    /// guard's `judged`, or else those of the usual names, and then any `class_versions`.
+    pub places: Vec<usize>,
 }
 
 impl Layout {
     pub fn of(row_type: Oid, shape: Shape<'_>) -> Result<Self> {
-        if let Some(layout) = of_row_type(row_type).map(Self::of_table).transpose()?.flatten() {
+        if let Some(table) = of_row_type(row_type).map(Table::open).transpose()?
+            && let Some(layout) = Self::of_table(&table)?.map_or_else(|| Self::of_view(&table), |own| Ok(Some(own)))?
+        {
             return Ok(layout);
         }
         let types = [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()];
         let usual = USUAL_NAMES.into_iter().zip(types).map(|(name, type_oid)| usual_column(shape, name, type_oid));
         let class_versions = shape.find(CLASS_VERSIONS).filter(|&column| shape.type_oid(column) == Json::type_oid());
-        usual.chain(class_versions.map(Ok)).collect::<Result<_>>().map(Self::Usual)
+        Ok(Self { guard: None, places: usual.chain(class_versions.map(Ok)).collect::<Result<_>>()? })
     }
 
     /// `None` if it has no guard.
-    pub fn of_table(table: Oid) -> Result<Option<Self>> {
-        Ok(guard_of(&Table::open(table)?)?.map(|guard| Self::Guarded(table, guard)))
+    pub fn of_table(table: &Table) -> Result<Option<Self>> {
+        let layout = |guard: Rc<Guard>| Self {
+            places: guard.judged.iter().map(|column| column.index).collect(),
+            guard: Some((table.oid(), guard)),
+        };
+        Ok(guard_of(table)?.map(layout))
     }
 
-    /// The places of the columns that are read. To pass just these costs far less than to build the row.
-    pub fn places(&self) -> Vec<usize> {
-        match self {
-            Self::Guarded(_, guard) => guard.judged.iter().map(|column| column.index).collect(),
-            Self::Usual(places) => places.clone(),
-        }
+    /// `None` unless it shows, as they are, all the columns that matter of the table that its `observed_at` is from.
+    fn of_view(view: &Table) -> Result<Option<Self>> {
+        let origins = view.origins()?;
+        let observed_at = view.shape().find(USUAL_NAMES[0]);
+        let tables = origins.iter().enumerate().filter(|&(place, _)| observed_at.is_none_or(|own| own == place));
+        let mut tables: Vec<Oid> = tables.filter_map(|(_, origin)| Some((*origin)?.0)).collect();
+        tables.dedup();
+        let &[table] = &tables[..] else { return Ok(None) };
+        let Some(Self { guard, places }) = Self::of_table(&Table::open(table)?)? else { return Ok(None) };
+        let shown = |column| {
+            let mut shown = (0..origins.len()).filter(|&place| origins[place] == Some((table, column)));
+            shown.next().filter(|_| shown.next().is_none())
+        };
+        Ok(places.into_iter().map(shown).collect::<Option<_>>().map(|places| Self { guard, places }))
     }
 }
 

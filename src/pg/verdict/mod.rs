@@ -4,6 +4,8 @@ mod answer;
 mod commitment;
 mod disputes;
 mod evaluate;
+mod key_hash;
+mod knowledge;
 mod layout;
 mod policy;
 mod reader;

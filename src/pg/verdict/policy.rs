@@ -4,22 +4,44 @@ use pgrx::datum::{Range, RangeBound, TimestampWithTimeZone};
 use pgrx::pg_extern;
 
 use super::store;
-use crate::model::error::Result;
-use crate::model::error::required;
+use crate::model::error::{Kind, Result, required};
 use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::budget::Case;
 use crate::model::verdict::edit::{Edit, Risk, class_rate};
+use crate::model::verdict::policy::Policy;
 use crate::model::verdict::rule::DEFAULT_CLIFF;
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::call::{Call, NotNull, Text};
-use crate::pg::sys::error::{SqlResult, notice};
+use crate::pg::sys::error::{SqlResult, notice, raise};
 use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::rows::Rows;
+use crate::pg::sys::spi::Query;
 
 /// Defines or changes a field class.
 #[pg_extern(sql = false)]
 fn set_field_class(name: Text, ten_percent_age: Option<Span>, rate: Option<f64>) -> SqlResult<()> {
     Ok(set(Edit::field_class(&name, Some(class_rate(ten_percent_age, rate)?)))?)
+}
+
+/// The same, saying whether it is to be learnt. With no rate, it keeps the one that it has.
+#[pg_extern(sql = false)]
+fn set_field_class_learn(name: Text, age: Option<Span>, rate: Option<f64>, learn: Option<bool>) -> SqlResult<()> {
+    let sql = "SELECT WHERE pg_catalog.has_function_privilege('freshness.set_field_class(pg_catalog.text, interval, pg_catalog.float8)', 'execute')";
+    if Query::stable(sql).run() == 0 {
+        let error = Kind::InsufficientPrivilege.error("permission denied for function set_field_class");
+        raise(error.hint("It takes the policy duty."));
+    }
+    let plan = |policy: &Policy| {
+        let known = policy.field_classes.find_any_case(&name).filter(|_| age.is_none()).map(|class| class.rate);
+        let rate = class_rate(age, rate.or(known))?;
+        policy.plan(if learn == Some(false) {
+            Edit::fixed_class(&name, rate)
+        } else {
+            Edit::field_class(&name, Some(rate))
+        })
+    };
+    Ok(as_extension_owner(|| store::edit(plan)).map(drop)?)
 }
 
 /// Defines or changes a decision.
@@ -96,10 +118,10 @@ fn remove(edit: Edit, what: &str, name: &str) -> Result<bool> {
 
 /// The rows of `field_classes`.
 #[pg_extern(sql = false)]
-fn list_field_classes(call: Call<'_>) -> SqlResult<Rows<'_>> {
+fn field_class_list(call: Call<'_>) -> SqlResult<Rows<'_>> {
     let mut rows = Rows::new(call);
     for (name, class) in store::current()?.field_classes.iter() {
-        rows.push(&[&name, &class.ten_percent_age(), &class.rate, &class.shipped]);
+        rows.push(&[&name, &class.ten_percent_age(), &class.rate, &class.shipped, &class.learn]);
     }
     Ok(rows)
 }

@@ -1,63 +1,101 @@
-//! Reads a row as an observation of one field class.
+//! Reads a row as an observation of one field class, with all that the database knows of it.
 
-use super::disputes::Disputes;
+use std::rc::Rc;
+
+use super::key_hash::KeyHash;
+use super::knowledge::{Bucket, Feed, Knowledge};
 use super::layout::{Layout, Picked};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
+use crate::model::time::Timestamp;
+use crate::model::verdict::budget::Learnt;
 use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::Observation;
 use crate::pg::guard::access::ReadRights;
-use crate::pg::guard::column::Columns;
+use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::{class_versions, dispute};
 use crate::pg::sys::datum::{Oid, Value};
-use crate::pg::sys::memory;
+use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
-/// What one statement knows of the rows of one layout.
-pub struct Reader {
-    pub layout: Layout,
-    /// Once they have been looked for.
-    disputes: Option<Option<Disputes>>,
-    /// Set unless the rows come straight from their table. Anyone can make up a row with a key that policies hide.
+/// A row, and what has been learnt of it.
+#[derive(Clone, Copy, Default)]
+pub struct Reading<'k> {
+    pub seen: Observation,
+    pub learnt: Learnt<'k>,
+}
+
+impl From<Observation> for Reading<'_> {
+    #[inline(always)]
+    fn from(seen: Observation) -> Self {
+        Self { seen, learnt: Learnt::Nothing }
+    }
+}
+
+/// Reads the rows of one layout, for one statement.
+pub enum Reader {
+    /// Whether the rows have `class_versions`.
+    Usual(bool),
+    Guarded(Box<Guarded>),
+}
+
+pub struct Guarded {
+    table: Oid,
+    guard: Rc<Guard>,
+    knowledge: Rc<Knowledge>,
+    /// Set unless the rows come straight from their table.
     rights: Option<ReadRights>,
     /// The last field class asked for, and its place among the guard's.
-    class: Option<(String, Option<usize>)>,
+    class: (String, Option<usize>),
+    /// The last few sources, each with its bucket of that class.
+    recent: Vec<(Rc<Feed>, Option<Rc<Bucket>>)>,
+    key_hash: Option<KeyHash>,
+}
+
+/// How a row that was handed over as a value stands to the table's.
+#[derive(PartialEq, Eq)]
+enum Standing {
+    Stored,
+    /// It was read earlier, or made up, so a watermark says nothing of it.
+    Outdated,
+    /// The current user may not read the table.
+    Unreadable,
+    /// Row-level security hides its key.
+    Hidden,
 }
 
 impl Reader {
-    pub fn new(layout: Layout, is_from_table: bool) -> Self {
-        Self { layout, disputes: None, rights: (!is_from_table).then(ReadRights::default), class: None }
+    /// `knowledge` is asked only for a guarded row.
+    pub fn new(layout: &Layout, is_from_table: bool, knowledge: fn(&Guard) -> Result<Rc<Knowledge>>) -> Result<Self> {
+        let Some((table, guard)) = layout.guard.clone() else { return Ok(Self::Usual(layout.places.len() > 4)) };
+        Ok(Self::Guarded(Box::new(Guarded {
+            table,
+            knowledge: knowledge(&guard)?,
+            guard,
+            rights: (!is_from_table).then(ReadRights::default),
+            class: (String::new(), None),
+            recent: Vec::new(),
+            key_hash: None,
+        })))
     }
 
     /// `pick` gives each of the layout's columns by its number among them. With no class, it is the oldest that counts.
     #[inline(always)]
-    pub fn read<'a>(&mut self, pick: impl Fn(usize) -> Value<'a>, field_class: Option<&str>) -> Result<Observation> {
-        let (table, guard) = match &self.layout {
-            Layout::Guarded(table, guard) => (*table, &**guard),
-            Layout::Usual(places) => return usual(pick, places.len() > 4, field_class),
-        };
-        let row = Picked(guard, pick);
-        let (mut dates, mut disputed) = (guard.dates(&row)?, false);
-        if guard.patches.is_some() {
-            dates = patch_dates(guard, &row, field_class.map(|name| place_of(&mut self.class, guard, name)))?;
+    pub fn read<'a>(
+        &mut self,
+        pick: impl Fn(usize) -> Value<'a>,
+        field_class: Option<&str>,
+        at: Timestamp,
+    ) -> Result<Reading<'_>> {
+        match self {
+            Self::Usual(has_classes) => usual(pick, *has_classes, field_class).map(Reading::from),
+            Self::Guarded(guarded) => guarded.read(pick, field_class, at),
         }
-        if let Some(name) = field_class {
-            if self.disputes.is_none() {
-                self.disputes = Some(Disputes::of(guard.id())?);
-            }
-            if let Some(Some(disputes)) = &mut self.disputes {
-                let class = place_of(&mut self.class, guard, name);
-                disputed = disputes.with(&guard.key_text(&row)?, |columns| dispute::touches(guard, columns, class))?
-                    && !is_hidden(&mut self.rights, table, guard, &row)?;
-            }
-        }
-        let (valid_until, tombstoned) = (row.time(guard.valid_until.as_ref())?, !guard.is_live(&row)?);
-        Ok(Observation { valid_until, tombstoned, disputed, ..Observation::of(dates) })
     }
 }
 
-/// A row that has no guard. It may be a view's, of a table that takes patches.
+/// A row that has no guard. It may be a subquery's, of a table that takes patches.
 #[inline(always)]
 fn usual<'a>(pick: impl Fn(usize) -> Value<'a>, has_classes: bool, field_class: Option<&str>) -> Result<Observation> {
     let mut dates = Dates { observed_at: pick(0).get()?, source_as_of: pick(1).get()? };
@@ -68,11 +106,79 @@ fn usual<'a>(pick: impl Fn(usize) -> Value<'a>, has_classes: bool, field_class: 
     Ok(Observation { valid_until: pick(2).get()?, tombstoned, ..Observation::of(dates) })
 }
 
-fn place_of(last: &mut Option<(String, Option<usize>)>, guard: &Guard, name: &str) -> Option<usize> {
-    match last {
-        Some((known, place)) if known == name => *place,
-        _ => last.insert((name.to_owned(), guard.classes.iter().position(|(class, _)| *class == fold(name)))).1,
+impl Guarded {
+    #[inline(always)]
+    fn read<'a>(
+        &mut self,
+        pick: impl Fn(usize) -> Value<'a>,
+        name: Option<&str>,
+        at: Timestamp,
+    ) -> Result<Reading<'_>> {
+        let knows_more = self.knowledge.has_feeds || self.knowledge.disputes.is_some();
+        if let Some(name) = name.filter(|&name| (knows_more || self.guard.patches.is_some()) && name != self.class.0) {
+            self.choose_class(name);
+        }
+        let (guard, class) = (&*self.guard, name.map(|_| self.class.1));
+        let row = Picked(guard, pick);
+        let dates = if guard.patches.is_some() { patch_dates(guard, &row, class)? } else { guard.dates(&row)? };
+        let (valid_until, tombstoned) = (row.time(guard.valid_until.as_ref())?, !guard.is_live(&row)?);
+        let mut seen = Observation { valid_until, tombstoned, ..Observation::of(dates) };
+        if !knows_more {
+            return Ok(seen.into());
+        }
+        let standing = match &mut self.rights {
+            Some(rights) => standing(rights, self.table, guard, &row)?,
+            None => Standing::Stored,
+        };
+        if let Some((disputes, class)) =
+            self.knowledge.disputes.as_ref().zip(class).filter(|_| standing != Standing::Hidden)
+        {
+            let touches = |columns: &[String]| dispute::touches(guard, columns, class);
+            seen.disputed = disputes.borrow_mut().with(&guard.key_text(&row)?, touches)?;
+        }
+        let unlearnt =
+            if self.knowledge.run.is_some() && class.flatten().is_some() { Learnt::Elsewhere } else { Learnt::Nothing };
+        if !self.knowledge.has_feeds || matches!(standing, Standing::Unreadable | Standing::Hidden) {
+            return Ok(Reading { seen, learnt: unlearnt });
+        }
+
+        let source = guard.source_of(&row)?;
+        let place = match self.recent.iter().position(|(feed, _)| feed.source == source) {
+            Some(place) => place,
+            None => remember(&mut self.recent, &self.knowledge, guard, &source, class.flatten())?,
+        };
+        let (feed, bucket) = &self.recent[place];
+        if let Some(vouched) = feed.vouched.filter(|_| standing == Standing::Stored) {
+            vouched.apply(&mut seen, at);
+        }
+        let is_current = |bucket: &&Bucket| seen.as_of().is_none_or(|as_of| bucket.forecast.is_current(as_of));
+        let Some(bucket) = bucket.as_deref().filter(is_current) else { return Ok(Reading { seen, learnt: unlearnt }) };
+        let key_hash = self.key_hash.get_or_insert_with(|| KeyHash::new(guard)).of(guard, &row)?;
+        Ok(Reading { seen, learnt: Learnt::Item(&bucket.forecast, bucket.outlook(key_hash)?) })
     }
+
+    #[inline(never)]
+    fn choose_class(&mut self, name: &str) {
+        let folded = fold(name);
+        self.class = (name.to_owned(), self.guard.classes.iter().position(|(class, _)| *class == folded));
+        self.recent.clear();
+    }
+}
+
+/// Adds a source to the recent ones, and returns its place.
+#[inline(never)]
+fn remember(
+    recent: &mut Vec<(Rc<Feed>, Option<Rc<Bucket>>)>,
+    knowledge: &Knowledge,
+    guard: &Guard,
+    source: &str,
+    class: Option<usize>,
+) -> Result<usize> {
+    let feed = knowledge.feed(guard, source)?;
+    let bucket = class.map(|class| knowledge.bucket(guard, &feed, &guard.classes[class].0)).transpose()?.flatten();
+    recent.truncate(7);
+    recent.push((feed, bucket));
+    Ok(recent.len() - 1)
 }
 
 /// A class that the guard does not have could mean any column, so it is as old as the oldest, sent or not.
@@ -85,10 +191,25 @@ fn patch_dates<'a>(guard: &Guard, row: &impl Columns<'a>, class: Option<Option<u
     Ok(counted.min_by_key(|dates| dates.as_of()).unwrap_or_default())
 }
 
-/// Whether row-level security hides the row of this key from the current user.
-#[cold]
-fn is_hidden<'a>(rights: &mut Option<ReadRights>, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<bool> {
-    let Some(rights) = rights else { return Ok(false) };
-    let may_read = || memory::with_current(|memory| rights.may_read(guard.id(), Some(guard.key_json(memory, row)?)));
-    Ok(Table::open(table)?.has_row_security() && !{ may_read }()?)
+/// Looks the row up as the current user. Anyone can make up a row with a key that they may not read.
+#[inline(never)]
+fn standing<'a>(rights: &mut ReadRights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Standing> {
+    if !rights.has_grants(guard.id())? {
+        return Ok(Standing::Unreadable);
+    }
+    let (table, names) = (Table::open(table)?, Vec::from_iter(guard.judged.iter().map(Column::sql_name)));
+    let sql = format!("SELECT {} FROM {} WHERE {}", names.join(", "), table.sql_name(), guard.key_condition());
+    let query = guard.key.iter().fold(Query::stable(&sql), |query, column| query.bind(row.get(column)));
+    let is_same = query.first(|stored| {
+        Ok(guard
+            .judged
+            .iter()
+            .enumerate()
+            .all(|(place, column)| column.kind.same(row.get(column), stored.value(place))))
+    })?;
+    Ok(match is_same {
+        Some(true) => Standing::Stored,
+        None if table.has_row_security() => Standing::Hidden,
+        _ => Standing::Outdated,
+    })
 }

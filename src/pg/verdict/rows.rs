@@ -5,14 +5,14 @@
 use pgrx::pg_extern;
 
 use super::evaluate::{Judge, Question};
+use super::knowledge::Knowledge;
 use super::layout::Layout;
-use super::reader::Reader;
+use super::reader::{Reader, Reading};
 use super::times::label;
 use crate::model::error::{Kind, Result};
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
 use crate::model::verdict::label::Label;
-use crate::model::verdict::rule::Observation;
 use crate::pg::sys::call::{AnyArg, ArgTypes, Call, Encoded, Text};
 use crate::pg::sys::composite::{Composite, Replacement, SupportRequest};
 use crate::pg::sys::datum::Oid;
@@ -21,6 +21,7 @@ use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::snapshot::Statement;
 use crate::pg::sys::summary::Stored;
+use crate::pg::sys::table::Table;
 
 /// The reader of the last whole row at a call site. The next statement may find its table altered or guarded anew.
 #[derive(Default)]
@@ -30,18 +31,19 @@ type RowType = (Oid, i32);
 
 impl WholeRows {
     /// A NULL row, such as an outer join's miss, was never observed.
-    fn read(&mut self, offer: Option<Composite<'_>>, field_class: Option<&str>) -> Result<Observation> {
-        let Some(offer) = offer else { return Ok(Observation::default()) };
-        let now = (Statement::current(), offer.row_type());
-        offer.read(|row| {
-            let (_, reader, places) = match &mut self.0 {
-                Some(known) if known.0 == now => known,
-                other => {
+    fn read(&mut self, offer: Option<Composite<'_>>, field_class: Option<&str>, at: Timestamp) -> Result<Reading<'_>> {
+        let Some(offer) = offer else { return Ok(Reading::default()) };
+        let (now, last) = ((Statement::current(), offer.row_type()), &mut self.0);
+        offer.read(move |row| {
+            last.take_if(|known| known.0 != now);
+            let (_, reader, places) = match last {
+                Some(known) => known,
+                None => {
                     let layout = Layout::of(now.1.0, row.shape())?;
-                    other.insert((now, Reader::new(layout.clone(), false), layout.places()))
+                    last.insert((now, Reader::new(&layout, false, Knowledge::of)?, layout.places))
                 }
             };
-            reader.read(|number| row.value(places[number]), field_class)
+            reader.read(|number| row.value(places[number]), field_class, at)
         })
     }
 }
@@ -52,32 +54,40 @@ struct PickedRows(Option<((Statement, Option<Oid>), Reader, ArgTypes)>);
 
 impl PickedRows {
     #[inline(always)]
-    fn read(&mut self, table: Option<Oid>, columns: AnyArg<'_>, field_class: Option<&str>) -> Result<Observation> {
+    fn read(
+        &mut self,
+        table: Option<Oid>,
+        columns: AnyArg<'_>,
+        class: Option<&str>,
+        at: Timestamp,
+    ) -> Result<Reading<'_>> {
         let now = (Statement::current(), table);
+        self.0.take_if(|known| known.0 != now);
         let (_, reader, types) = match &mut self.0 {
-            Some(known) if known.0 == now => known,
-            other => {
+            Some(known) => known,
+            none => {
                 let types = columns.types_from_here();
-                other.insert((now, Reader::new(Self::layout(table, types.oids())?, columns.is_from_table()), types))
+                none.insert((now, Self::reader(table, types.oids(), columns.is_from_table())?, types))
             }
         };
-        reader.read(|number| columns.nth(number, types), field_class)
+        reader.read(|number| columns.nth(number, types), class, at)
     }
 
     #[inline(never)]
-    fn layout(table: Option<Oid>, types: &[Oid]) -> Result<Layout> {
+    fn reader(table: Option<Oid>, types: &[Oid], is_from_table: bool) -> Result<Reader> {
         let layout = match table {
-            Some(table) => Layout::of_table(table)?,
-            None => Some(Layout::Usual((0..types.len()).collect())),
+            Some(table) => Layout::of_table(&Table::open(table)?)?,
+            None => Some(Layout { guard: None, places: (0..types.len()).collect() }),
         };
-        let fits = |layout: &Layout| match layout {
-            Layout::Guarded(_, guard) => guard.judged.iter().map(|column| column.kind.oid()).eq(types.iter().copied()),
-            Layout::Usual(places) => places.len() >= 4,
+        let fits = |layout: &Layout| match &layout.guard {
+            Some((_, guard)) => guard.judged.iter().map(|column| column.kind.oid()).eq(types.iter().copied()),
+            None => types.len() >= 4,
         };
-        layout.filter(fits).ok_or_else(|| {
+        let layout = layout.filter(fits).ok_or_else(|| {
             let error = Kind::InvalidParameter.error("these are not the columns of a row that can be judged");
             error.hint("Call evaluate_row, assess_row or label_row, with the row itself.")
-        })
+        })?;
+        Reader::new(&layout, is_from_table, Knowledge::of)
     }
 }
 
@@ -96,7 +106,7 @@ fn evaluate_row(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|(rows, judge): &mut (WholeRows, Judge)| {
-        judge.evaluate(&rows.read(offer, Some(&field_class))?, question)
+        judge.evaluate(rows.read(offer, Some(&field_class), at)?, question)
     })?)
 }
 
@@ -115,7 +125,7 @@ fn assess_row<'a>(
 ) -> SqlResult<Record<'a>> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|(rows, judge): &mut (WholeRows, Judge)| {
-        judge.record(call, &rows.read(offer, Some(&field_class))?, question)
+        judge.record(call, rows.read(offer, Some(&field_class), at)?, question)
     })?)
 }
 
@@ -128,7 +138,12 @@ fn label_row(
     at: Timestamp,
     time_zone: Option<Text>,
 ) -> SqlResult<Encoded<Label>> {
-    label(call.with_site(|rows: &mut WholeRows| rows.read(offer, None))?.as_of(), style, at, time_zone)
+    label(
+        call.with_site(|rows: &mut WholeRows| rows.read(offer, None, at).map(|row| row.seen.as_of()))?,
+        style,
+        at,
+        time_zone,
+    )
 }
 
 /// `evaluate_row` as the planner rewrites it.
@@ -148,7 +163,7 @@ fn evaluate_columns(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|(rows, judge): &mut (PickedRows, Judge)| {
-        judge.evaluate(&rows.read(table, columns, Some(&field_class))?, question)
+        judge.evaluate(rows.read(table, columns, Some(&field_class), at)?, question)
     })?)
 }
 
@@ -168,7 +183,7 @@ fn assess_columns<'a>(
 ) -> SqlResult<Record<'a>> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|(rows, judge): &mut (PickedRows, Judge)| {
-        judge.record(call, &rows.read(table, columns, Some(&field_class))?, question)
+        judge.record(call, rows.read(table, columns, Some(&field_class), at)?, question)
     })?)
 }
 
@@ -183,7 +198,12 @@ fn label_columns(
     table: Option<Oid>,
     columns: AnyArg,
 ) -> SqlResult<Encoded<Label>> {
-    label(call.with_site(|rows: &mut PickedRows| rows.read(table, columns, None))?.as_of(), style, at, time_zone)
+    label(
+        call.with_site(|rows: &mut PickedRows| rows.read(table, columns, None, at).map(|row| row.seen.as_of()))?,
+        style,
+        at,
+        time_zone,
+    )
 }
 
 /// Turns `f_row(o, …)` into `f_columns(…, 'offer', o.sku, o.observed_at, …)`.
@@ -192,6 +212,7 @@ fn row_support(request: SupportRequest<'_>) -> SqlResult<Replacement<'_>> {
     let Some(call) = request.row_call() else { return Ok(Replacement::default()) };
     let ((row_type, shape), twin) = (call.row_type(), call.function_name().replace("_row", "_columns"));
     let layout = Layout::of(row_type, shape)?;
-    let table = if let Layout::Guarded(table, _) = layout { Some(table) } else { None };
-    Ok(call.replace(&twin, table, &layout.places()))
+    let origin =
+        layout.guard.map(|(table, guard)| (table, Vec::from_iter(guard.judged.iter().map(|column| column.index))));
+    Ok(call.replace(&twin, origin.as_ref().map(|(table, places)| (*table, &places[..])), &layout.places))
 }

@@ -10,6 +10,7 @@ pub mod snapshots;
 pub mod stream;
 #[cfg(test)]
 mod tests;
+pub mod watermark;
 
 use std::ops::Range;
 

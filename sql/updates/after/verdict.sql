@@ -1,0 +1,1 @@
+DROP FUNCTION freshness_internal.list_field_classes;

@@ -1,0 +1,138 @@
+//! `set_watermark`, and what counts of a feed's watermark as a statement sees it.
+
+use pgrx::pg_extern;
+
+use super::layout::Guard;
+use super::snapshot::read_source;
+use super::{claim, lookup};
+use crate::model::error::{Kind, Result};
+use crate::model::names::check_length;
+use crate::model::time::Timestamp;
+use crate::model::verdict::watermark::{Check, Claim, Vouched, Watermark};
+use crate::pg::sys::backend::{wall_time, write_time};
+use crate::pg::sys::call::{Call, NotNull, Text};
+use crate::pg::sys::datum::{Oid, ToValue};
+use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::role::as_extension_owner;
+use crate::pg::sys::rows::Row;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+
+const LOCK: &str = "SELECT * FROM freshness.watermark WHERE guard_id = $1 AND source = $2 FOR UPDATE";
+const STORE: &str = "
+    INSERT INTO freshness.watermark VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (guard_id, source) DO UPDATE
+    SET (stream, since, as_of, advanced_at, longest_pause, mark_numbers, mark_times) = ($3, $4, $5, $6, $7, $8, $9)";
+
+#[pg_extern(sql = false)]
+fn set_watermark(
+    call: Call,
+    target: NotNull<Oid>,
+    as_of: Timestamp,
+    source: Option<Text>,
+    stream: Option<Text>,
+    since: Option<Timestamp>,
+    at: Option<Timestamp>,
+) -> SqlResult<()> {
+    let claim = Claim { as_of, since, high_water: i64::MIN, at: write_time(at)? }.check(wall_time())?;
+    let table = Table::open(target.0)?;
+    let guard = lookup::required(&table)?;
+    claim::require_whole(&table, &guard)?;
+    require_writer(&table)?;
+    let (_, source) = read_source(call.memory(), &guard, source.as_deref())?;
+    check_length("source", &source)?;
+    stream.map(|stream| check_length("stream", &stream)).transpose()?;
+    Ok(as_extension_owner(|| store(guard.id(), &source, stream.map(String::from), claim))?)
+}
+
+/// To vouch for rows is to confirm them. Policies cannot be asked of every row, so under them it takes the queue duty.
+fn require_writer(table: &Table) -> Result<()> {
+    let sql = "SELECT WHERE pg_catalog.has_table_privilege($1, 'update')
+               AND (NOT $2 OR pg_catalog.has_function_privilege('freshness.note_sequence(pg_catalog.text, bigint, pg_catalog.timestamptz)', 'execute'))";
+    if Query::stable(sql).bind(table.oid()).bind(table.has_row_security()).run() == 1 {
+        return Ok(());
+    }
+    Err(Kind::InsufficientPrivilege
+        .error(format!("permission denied to set a watermark on table \"{}\"", table.name()))
+        .hint("It takes the UPDATE privilege, and under row-level security the queue duty too."))
+}
+
+fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Claim) -> Result<()> {
+    let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
+    // A call that leaves the stream out must not slip past its gaps.
+    let stream = stream.or(known_stream.clone().flatten());
+    if let Some(known) = known.as_mut().filter(|_| known_stream.flatten() != stream) {
+        known.marks = vec![(i64::MIN, known.claimed.until)];
+    }
+    let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)
+               FROM freshness.stream WHERE stream = $1";
+    let seen = Query::volatile(sql).bind(stream.as_deref()).first(|row| Ok((row.get(0)?, row.get::<Vec<i64>>(1)?)))?;
+    let gaps;
+    (claim.high_water, gaps) = seen.unwrap_or((i64::MIN, Vec::new()));
+
+    let Watermark { claimed, marks, advanced_at, longest_pause } = Watermark::after(known, claim, &gaps);
+    let (numbers, times): (Vec<_>, Vec<_>) = marks.into_iter().unzip();
+    let query = Query::volatile(STORE).bind(guard).bind(source).bind(stream).bind(claimed.since).bind(claimed.until);
+    query.bind(advanced_at).bind(longest_pause).bind(numbers).bind(times).run();
+    Ok(())
+}
+
+/// A row of `watermark`, and its stream.
+fn read(row: Row<'_>) -> Result<(Watermark, Option<String>)> {
+    let (numbers, times): (Vec<i64>, Vec<Timestamp>) = (row.get("mark_numbers")?, row.get("mark_times")?);
+    let watermark = Watermark {
+        claimed: Vouched { since: row.get("since")?, until: row.get("as_of")? },
+        marks: numbers.into_iter().zip(times).collect(),
+        advanced_at: row.get("advanced_at")?,
+        longest_pause: row.get("longest_pause")?,
+    };
+    Ok((watermark, row.get("stream")?))
+}
+
+/// The rows of one of the extension's tables that have this key, under the statement's snapshot.
+fn rows<T>(table: &str, index: &str, key: &[&dyn ToValue], read: impl FnMut(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    Table::own(table)?.stable_cursor(index, key.len())?.map(key, read)
+}
+
+/// A feed's watermark, and the first missing number and the opening time of each gap that no snapshot has closed.
+fn find(guard: i64, source: &str) -> Result<Option<(Watermark, Vec<(i64, Timestamp)>)>> {
+    let Some((watermark, stream)) = rows("watermark", "watermark_pkey", &[&guard, &source], read)?.pop() else {
+        return Ok(None);
+    };
+    let gap = |row: Row<'_>| Ok((row.get("first_missing")?, row.get::<Timestamp>("opened_at")?));
+    let mut gaps = stream.map_or(Ok(Vec::new()), |stream| rows("stream_gap", "stream_gap_pkey", &[&stream], gap))?;
+    if !gaps.is_empty() {
+        let horizon =
+            rows("snapshot_horizon", "snapshot_horizon_pkey", &[&guard, &source], |row| row.get("as_of"))?.pop();
+        gaps.retain(|&(_, opened_at)| horizon.is_none_or(|horizon: Timestamp| horizon < opened_at));
+    }
+    Ok(Some((watermark, gaps)))
+}
+
+/// Whether any of a guard's feeds has one.
+pub fn any(guard: &Guard) -> Result<bool> {
+    Ok(Table::own("watermark")?.stable_cursor("watermark_pkey", 1)?.first(&[&guard.id()], |_| Ok(()))?.is_some())
+}
+
+/// What counts of a feed's watermark. It is read under the statement's snapshot, so it is never ahead of the rows.
+pub fn vouched(guard: &Guard, source: &str) -> Result<Option<Vouched>> {
+    let Some((watermark, gaps)) = find(guard.id(), source)? else { return Ok(None) };
+    // As `source_key` cuts it.
+    let subject: String = source.chars().take(500).collect();
+    for alarm in ["silence", "loss"] {
+        let key: [&dyn ToValue; 3] = [&alarm, &subject, &Timestamp::INFINITY];
+        if rows("alarm_episode", "alarm_episode_subject", &key, |row| row.get("guard_id"))?.contains(&Some(guard.id()))
+        {
+            return Ok(None);
+        }
+    }
+    Ok(watermark.held_back(gaps.first().map(|gap| gap.0)))
+}
+
+/// What a snapshot of this time can hold against the feed's watermark.
+pub fn check(guard: &Guard, source: &str, as_of: Timestamp) -> Result<Option<Check>> {
+    let check = |(watermark, gaps): (Watermark, Vec<(i64, Timestamp)>)| Check {
+        claimed: watermark.claimed,
+        closes_gap: gaps.iter().any(|&(_, opened_at)| opened_at <= as_of),
+    };
+    Ok(find(guard.id(), source)?.map(check))
+}
