@@ -1,6 +1,7 @@
 """Verdicts and labels against the SQL that they replace, in bulk and one row at a time."""
 
 import re
+from contextlib import closing
 from statistics import median
 
 from benches.harness import Bench
@@ -122,9 +123,9 @@ def others(bench: Bench) -> None:
         bench.report(f"{name} / bare scan", times[name] / times["bare scan"])
 
 
-def transactions_per_second(bench: Bench, columns: str, protocol: str, rows: int) -> float:
+def transactions_per_second(bench: Bench, columns: str, protocol: str, rows: int, table: str = "offer") -> float:
     """One pgbench client that reads a random row by its key."""
-    script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from offer o where id = :id;\n"
+    script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from {table} o where id = :id;\n"
     options = ["-n", "-M", protocol, "-t", "4000", "-f", "-", bench.db.dsn]
     found = re.search(r"tps = ([\d.]+)", bench.db.cluster.tool("pgbench", *options, stdin=script))
     assert found
@@ -179,8 +180,67 @@ def commitments(bench: Bench, rows: int) -> None:
     bench.report("commitments: guard_commitment / the foreign key alone", times["checked"] / times["unchecked"])
 
 
+LEARNT = """
+create table stock (id bigint primary key, price_cents integer not null, source_version bigint not null,
+    observed_at timestamptz not null, source_as_of timestamptz, valid_until timestamptz, tombstoned boolean not null);
+select freshness.guard('stock', fields => '{{"price": ["price_cents"]}}');
+insert into stock select id, 0, 0, now() - interval '8 days', null, null, false from generate_series(1, {rows}) id;
+do $$ begin for day in 1 .. 7 loop
+    update stock set price_cents = day, source_version = day, tombstoned = random() < 0.02,
+        observed_at = now() - (9 - day - random()) * interval '1 day' + interval '20 h'
+    where random() < 0.3 * (hashint8(id) % 100 / 100.0) ^ 2;
+end loop; end $$;
+select freshness.set_watermark('stock', now() - interval '4 h', since => now() - interval '9 days');
+"""
+
+
+def learnt(bench: Bench, rows: int) -> None:
+    """Rows with learnt rates and a watermark. The baseline is handed each item's budget, worked out for this instant."""
+    db = bench.db
+    db.run(LEARNT.format(rows=rows))
+    db.run("select freshness.learn('stock')")
+    at = f"timestamptz '{db.value('select now()::text')}'"
+    db.run(f"""create table item_budget as select id, a.budget, a.budget * 4 as cliff
+               from stock o, freshness.assess_row(o, 'price', 'listing', at => {at}) a where a.origin = 'learnt'""")
+    db.run("alter table item_budget add primary key (id); set work_mem = '256MB'")
+    db.run("vacuum (full, freeze, analyze) stock, item_budget")
+    mark = db.value("select as_of::text from freshness.watermark")
+    by_case = rule(at, "b.budget", "b.cliff", "false", "when tombstoned then 'refuse'").replace(
+        "least(observed_at, source_as_of)", f"greatest(least(observed_at, source_as_of), '{mark}')"
+    )
+    ours, joined = f"freshness.evaluate_row(o, 'price', 'listing', at => {at})", "stock o join item_budget b using (id)"
+    assert db.value(f"select count(*) filter (where {by_case} = {ours}) from {joined}") == rows
+    times = bench.times(
+        {
+            "bare scan": "select count(observed_at) from stock",
+            "evaluate_row, learnt": f"select count({ours}) from stock o",
+            "CASE joined to per-item budgets": f"select count({by_case}) from {joined}",
+        }
+    )
+    ratio = times["CASE joined to per-item budgets"] / times["evaluate_row, learnt"]
+    bench.report("CASE joined to per-item budgets / evaluate_row, learnt", ratio, at_least=2.0)
+    bench.report("evaluate_row, learnt / bare scan", times["evaluate_row, learnt"] / times["bare scan"])
+
+    db.run("reset work_mem")
+    verdict = "freshness.evaluate_row(o, 'price', 'listing')"
+    shares = [
+        transactions_per_second(bench, verdict, "prepared", rows, "stock")
+        / transactions_per_second(bench, "observed_at", "prepared", rows, "stock")
+        for _ in range(11)
+    ]
+    bench.report("pgbench, prepared: rate with a learnt evaluate_row / without", median(shares), at_least=0.9)
+    with closing(db.connect()) as new:
+        new.run(f"begin; select {verdict} from stock o where id = 1")
+        fetched = new.value("select pg_stat_get_xact_tuples_fetched('freshness.learnt_rate_pkey'::regclass)")
+    bench.report("learnt rates that a new connection's first verdict reads", fetched, at_most=1)
+
+
 def run(bench: Bench) -> None:
     rows = bench.rows(2_000_000)
+    if bench.wants("learnt"):
+        learnt(bench, rows // 2)
+    if bench.only == "learnt":
+        return
     bench.db.run(SETUP.format(rows=rows, lookup_rule=rule("at", "p.budget", "p.cliff", "p.binding")))
     bench.db.run("vacuum (freeze, analyze) offer, policy")
     if bench.wants("bulk"):

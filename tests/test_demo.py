@@ -15,7 +15,7 @@ def demo(db, tmp_path, *arguments):
 def test_the_tyre_feed(empty_db, tmp_path):
     done = demo(empty_db, tmp_path)
     assert done.returncode == 0, done.stderr
-    for shown in "stale", "revived", "two tables: 0", "serve", "revalidate_first", "7 minutes ago", "planned", "drift":
+    for shown in "stale", "revived", "two tables: 0", "serve", "revalidate_first", "7 minutes ago", "learnt", "drift":
         assert shown in done.stdout
     assert "<svg" in (tmp_path / "report.html").read_text()
 

@@ -59,23 +59,17 @@ select :rows_that_differ > 0 as diverged \gset
 \endif
 drop table offer_shuffled, shuffled, in_order;
 
--- Deltas are silent about values that did not change. A snapshot vouches for them.
-create function take_snapshot(of_supplier text, as_of timestamptz) returns void language plpgsql as $$
-begin
-  create temp table staging as
-  select sku, price, source_version from offer where supplier = of_supplier and not tombstoned;
-  perform freshness.promote_snapshot('offer', 'staging', as_of, of_supplier);
-  drop table staging;
-end $$;
-select count(take_snapshot(supplier, :'cut')) as snapshots from (select distinct supplier from message) s \gset
+-- Deltas are silent about values that did not change. The consumer has applied them all, and says so.
+select count(freshness.set_watermark('offer', :'cut', supplier, since => since)) as watermarks
+from (select supplier, min(source_as_of) as since from message group by supplier) s \gset
 
 \echo
 \echo '== 3. Learn how fast each price changes'
 
-select freshness.learn('offer') as learnt \gset
+select count(*) as steps from freshness.maintain() \gset
 create view item as
-select o.supplier, o.sku, o as offer, r.rate, r.profile
-from offer o, freshness.rate_row(o, 'price') r where not o.tombstoned;
+select o.supplier, o.sku, r.rate
+from offer o join freshness.rates r on r.target = 'offer'::regclass and r.key = freshness.row_key(o) where not o.tombstoned;
 
 select supplier, sku, round((rate * 86400)::numeric, 2) as changes_a_day,
        date_trunc('second', freshness.budget_for(rate, 0.10)) as "good for, at 10% risk",
@@ -85,10 +79,10 @@ where rank in (1, items / 2, items) order by rate;
 
 \echo '== 4. Judge one row for two decisions'
 
-select sku, (offer).price, decision, a.verdict, date_trunc('second', a.budget) as budget, a.label
-from (select * from item order by abs(rate - 1 / 86400.0), supplier, sku limit 1) i,
+select sku, price, decision, a.verdict, date_trunc('second', a.budget) as budget, a.origin, a.label
+from (select * from item order by abs(rate - 1 / 86400.0), supplier, sku limit 1) i join offer o using (supplier, sku),
      unnest(array['listing', 'reservation']) decision,
-     freshness.assess_row(offer, 'price', decision, rate => rate) a;
+     freshness.assess_row(o, 'price', decision) a;
 
 select date_trunc('second', age) as age, freshness.label(now() - age, at => now()) as relative,
        freshness.label(now() - age, 'within', now()) as within, freshness.label(now() - age, 'exact', now()) as exact
@@ -114,9 +108,8 @@ create table truth as select distinct on (supplier, sku) supplier, sku, price fr
 
 select freshness.samples(s) as samples, round((100 * freshness.drift_rate(s))::numeric, 1) as "drift, %",
        round((100 * (freshness.drift_bounds(s)).high)::numeric, 1) as "at most, %", 10 as "tolerance, %"
-from (select freshness.drift_agg((offer).price is distinct from t.price,
-                                 freshness.evaluate_row(offer, 'price', 'listing', rate => rate) = 'serve') as s
-      from item join truth t using (supplier, sku)) d;
+from (select freshness.drift_agg(o.price is distinct from t.price, freshness.evaluate_row(o, 'price', 'listing') = 'serve') as s
+      from offer o join truth t using (supplier, sku) where not o.tombstoned) d;
 
 -- The same check as a standing audit, with some reads to log, for the report.
 select count(*) as audited
@@ -126,8 +119,8 @@ from freshness.record_audit('offer', (
   join truth t on t.supplier = a.key ->> 'supplier' and t.sku = a.key ->> 'sku')) \gset
 
 select count(freshness.log_read('price', decision, (0.5 + 2 * random() ^ 3) * random() * a.age, a.budget, sample => 1)) as logged
-from (select * from item limit 1000) i, unnest(array['listing', 'reservation']) decision,
-     freshness.assess_row(offer, 'price', decision) a \gset
+from offer o, unnest(array['listing', 'reservation']) decision, freshness.assess_row(o, 'price', decision) a
+where not o.tombstoned \gset
 select count(*) as steps from freshness.maintain() \gset
 
 select freshness.report() \g (format=unaligned tuples_only) :report

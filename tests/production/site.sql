@@ -64,6 +64,7 @@ alter table staging add primary key (sku);
 select freshness.promote_snapshot('offer', 'staging', '2026-03-01 08:00', 'globex', at => '2026-03-01 08:01');
 select freshness.promote_snapshot('offer', 'staging', '2026-03-01 09:00', 'globex', at => '2026-03-01 09:01');
 select freshness.note_sequence('globex', n, '2026-03-01 09:00') from unnest('{1,2,7}'::bigint[]) n;
+select freshness.set_watermark('offer', '2026-03-01 09:00', 'acme', at => '2026-03-01 09:00');
 
 select freshness.set_field_class('fuel', '2 hours'), freshness.set_decision('quote', 0.02, true, 'Infinity'),
        freshness.set_tier('frozen', 8), freshness.set_budget('price', 'listing', '90 minutes'),

@@ -136,7 +136,7 @@ def test_at_is_the_statement_not_the_transaction(db):
 def test_assessment_in_full(db):
     row = db.row("select * from freshness.assess(%s, 'availability', 'listing', %s, at => %s)", AT, AT - 2 * BUDGET, AT)
     expected = ("serve_labelled", "stale", "over-budget", AT - 2 * BUDGET, 2 * BUDGET, BUDGET, True)
-    assert row == (*expected, pytest.approx(1 - 0.9**2), "40 minutes ago")
+    assert row == (*expected, pytest.approx(1 - 0.9**2), "40 minutes ago", "class")
 
 
 def test_no_observation_has_no_age(db):

@@ -1,0 +1,134 @@
+"""A watermark keeps unchanged rows fresh, for as long as nothing says that the stream has lost a message."""
+
+import pytest
+
+AS_OF = """select sku, extract(epoch from a.as_of - '2026-03-01Z')::int / 60
+           from t, freshness.assess_row(t, 'availability', 'listing', at => '2026-03-02Z') a order by sku"""
+
+
+def minute(number):
+    return f"timestamptz '2026-03-01Z' + interval '{number} min'"
+
+
+def put(db, sku, at, units=1, version=1, shop="a", dead=False):
+    db.run(f"""insert into t values ('{shop}', '{sku}', {units}, {version}, {minute(at)}, {dead}) on conflict (shop, sku)
+               do update set (units, source_version, observed_at) = (excluded.units, excluded.source_version, excluded.observed_at)""")
+
+
+def mark(db, at, more=""):
+    db.run(f"select freshness.set_watermark('t', {minute(at)}, 'a', at => {minute(at)}{more})")
+
+
+def note(db, number, at):
+    db.run(f"select freshness.note_sequence('s', {number}, {minute(at)})")
+
+
+def snapshot(db, at, units, version):
+    db.run(f"drop table if exists staging; create table staging as select 'k' sku, {units} units, {version} source_version")
+    db.run(f"select freshness.promote_snapshot('t', 'staging', {minute(at)}, 'a', 1, at => {minute(at)})")
+
+
+def alarms(db, at):
+    return db.column(f"select alarm from freshness.alarms_at({minute(at)})")
+
+
+@pytest.fixture
+def feed(db):
+    db.run("""create table t (shop text, sku text, units int, source_version bigint not null, observed_at timestamptz not null,
+              tombstoned boolean not null default false, primary key (shop, sku))""")
+    db.run("""select freshness.guard('t', source_column => 'shop', fields => '{"availability": ["units"]}')""")
+    put(db, "k", 10)
+    return db
+
+
+def test_it_vouches_for_live_rows_of_its_source_that_were_right_since_it_began(feed):
+    put(feed, "early", 5)
+    put(feed, "gone", 20, dead=True)
+    put(feed, "later", 70)
+    put(feed, "other", 20, shop="b")
+    versions = feed.rows("select xmin::text from t")
+    for at in 10, 60, 30:
+        mark(feed, at)
+    assert dict(feed.rows(AS_OF)) == {"early": 5, "gone": 20, "k": 60, "later": 70, "other": 20}
+    assert feed.rows("select xmin::text from t") == versions
+    label = f"select freshness.label_row(t, at => {minute(65)}) from t where sku = 'k'"
+    assert feed.value(label) == "5 minutes ago"
+    mark(feed, 61, f", since => {minute(0)}")
+    assert dict(feed.rows(AS_OF))["early"] == 61
+
+
+def test_a_commitment_goes_by_it(feed):
+    feed.run("create table booking (shop text, sku text, foreign key (shop, sku) references t)")
+    feed.run("select freshness.guard_commitment('booking', 't', 'availability', 'reservation')")
+    mark(feed, 10)
+    feed.fails("23R01", "insert into booking values ('a', 'k')")
+    feed.run("select freshness.set_watermark('t', now(), 'a')")
+    feed.run("insert into booking values ('a', 'k')")
+
+
+def test_a_copy_of_a_row_that_has_since_changed_gains_nothing(feed):
+    feed.run("create table kept as select t from t")
+    put(feed, "k", 20, units=0, version=2)
+    mark(feed, 60, f", since => {minute(0)}")
+    assert feed.value(f"select freshness.label_row(t, at => {minute(65)}) from kept") == "55 minutes ago"
+
+
+def test_a_reader_never_sees_it_ahead_of_the_rows(feed):
+    mark(feed, 10)
+    reader = feed.connect()
+    reader.run("begin isolation level repeatable read; select from t")
+    put(feed, "k", 20, units=0, version=2)
+    mark(feed, 60)
+    assert reader.rows(AS_OF) == [("k", 10)] and feed.rows(AS_OF) == [("k", 60)]
+
+
+@pytest.mark.parametrize("mend", ["message", "snapshot"])
+def test_a_gap_holds_it_back(feed, mend):
+    note(feed, 1, 10)
+    mark(feed, 10, ", stream => 's'")
+    mark(feed, 20)
+    note(feed, 3, 30)
+    mark(feed, 40)
+    assert feed.rows(AS_OF) == [("k", 20)]
+    if mend == "message":
+        note(feed, 2, 45)
+    else:
+        snapshot(feed, 45, 7, 2)
+        assert feed.column("select finding::text from freshness.audit_log") == ["loss"]
+        feed.run("delete from freshness.audit_entry")
+    mark(feed, 50)
+    assert feed.rows(AS_OF) == [("k", 50)] and feed.rows("table freshness.stream_gaps") == []
+
+
+def test_what_a_snapshot_had_to_mend_is_loss_and_suspends_it(feed):
+    mark(feed, 10)
+    mark(feed, 30)
+    snapshot(feed, 20, 1, 1)
+    assert "loss" not in alarms(feed, 31)
+    snapshot(feed, 25, 7, 2)
+    feed.run(f"select freshness.maintain({minute(31)})")
+    mark(feed, 40)
+    assert "loss" in alarms(feed, 31) and feed.rows(AS_OF) == [("k", 25)]
+
+
+def test_a_change_after_it_is_no_loss(feed):
+    mark(feed, 10)
+    snapshot(feed, 20, 7, 2)
+    assert feed.rows("table freshness.audit_log") == []
+
+
+def test_an_alarm_says_when_it_stops(feed):
+    for at in 10, 11, 12:
+        mark(feed, at)
+    assert "watermark_stalled" not in alarms(feed, 20) and "watermark_stalled" in alarms(feed, 30)
+    feed.run("select freshness.forget_feed('t', 'a')")
+    assert "watermark_stalled" not in alarms(feed, 30)
+
+
+def test_bad_claims_are_refused(feed):
+    for arguments in "now() + interval '5 min', 'a'", "'infinity', 'a'", "now(), 'a', since => now() + interval '1 s'":
+        feed.fails("22023", f"select freshness.set_watermark('t', {arguments})")
+    assert "source" in feed.fails("22023", "select freshness.set_watermark('t', now())").message_primary
+    role = f"reader_{feed.name}"
+    feed.run(f"create role {role}; grant select on t to {role}; set role {role}")
+    feed.fails("42501", "select freshness.set_watermark('t', now(), 'a')")
