@@ -1,7 +1,7 @@
 -- A stalled feed, start to finish, on made-up data. Run it in an empty database:  psql -f incident.sql
 --
 -- Two suppliers push stock changes and send a nightly snapshot. Yesterday demand tripled, and at 04:00 UTC the stream
--- from northgate stalled. Every row was confirmed at 02:00, so every row still looks fresh.
+-- from northgate stalled. Every row was confirmed at 02:00, and the class has a fixed rate, so every row still looks fresh.
 
 create extension if not exists pg_freshness;
 
@@ -76,7 +76,7 @@ do $$
 begin
     perform setseed(0.4);
     perform freshness.guard('supplier_offer', source_column => 'supplier_id', fields => '{"availability": ["available_units"]}');
-    perform freshness.set_field_class('availability', '12 hours');
+    perform freshness.set_field_class('availability', '12 hours', learn => false);
     call load_snapshots(yesterday(-21 * 24));
     call play(yesterday(-21 * 24), yesterday(0), watched => false);
     call play(yesterday(0), yesterday(4));

@@ -125,7 +125,11 @@ def test_a_look_beats_a_message_from_a_fast_clock(db):
 def test_a_replayed_delete_keeps_a_patched_rows_expiry(db):
     table(db, KEEP)
     db.run("insert into t (id, price, valid_until, source_version) values (1, 1, '2020-01-01', 3)")
-    for statement in "update t set units = 2, source_version = 4", "delete from t", "update t set units = 2, source_version = 4":
+    for statement in (
+        "update t set units = 2, source_version = 4",
+        "delete from t",
+        "update t set units = 2, source_version = 4",
+    ):
         db.run(statement)
     assert db.rows("select valid_until < now() from t where not tombstoned") == [(True,)]
 
@@ -161,7 +165,9 @@ def test_ten_digits_are_no_year(db):
     table(db)
     db.fails("22008", "insert into t (id, source_version, valid_until) values (1, 1, '1724651015')")
     db.run("insert into t (id, source_version, valid_until) values (1, 1, '9999-12-31 23:59-12')")
-    db.run("create table u (id int primary key, ends timestamptz[], last date, source_version int8, observed_at timestamptz, tombstoned bool)")
+    db.run(
+        "create table u (id int primary key, ends timestamptz[], last date, source_version int8, observed_at timestamptz, tombstoned bool)"
+    )
     db.run("select freshness.guard('u', absent => 'default')")
     for field in '"ends": [1724651015]', '"last": "1724651015Z"':
         db.fails("22008", f"""select freshness.ingest('u', '{{"id": 1, "source_version": 1, {field}}}')""")

@@ -24,7 +24,9 @@ def note(db, number, at):
 
 
 def snapshot(db, at, units, version):
-    db.run(f"drop table if exists staging; create table staging as select 'k' sku, {units} units, {version} source_version")
+    db.run(
+        f"drop table if exists staging; create table staging as select 'k' sku, {units} units, {version} source_version"
+    )
     db.run(f"select freshness.promote_snapshot('t', 'staging', {minute(at)}, 'a', 1, at => {minute(at)})")
 
 
@@ -128,7 +130,7 @@ def test_an_alarm_says_when_it_stops(feed):
 def test_bad_claims_are_refused(feed):
     for arguments in "now() + interval '5 min', 'a'", "'infinity', 'a'", "now(), 'a', since => now() + interval '1 s'":
         feed.fails("22023", f"select freshness.set_watermark('t', {arguments})")
-    assert "source" in feed.fails("22023", "select freshness.set_watermark('t', now())").message_primary
+    assert "source" in feed.fails("22004", "select freshness.set_watermark('t', now())").message_primary
     role = f"reader_{feed.name}"
     feed.run(f"create role {role}; grant select on t to {role}; set role {role}")
     feed.fails("42501", "select freshness.set_watermark('t', now(), 'a')")
