@@ -18,6 +18,7 @@ FITS = """
     select case rust when 'any' then true when 'anyenum' then typtype = 'e'
                      when 'record' then typtype = 'c' or typname = 'record'
                      when 'oid' then typname in ('oid', 'regclass', 'regrole')
+                     when 'text' then typname in ('text', 'varchar')
                      else t.oid = to_regtype(rust) end
     from pg_type t, lower(%s) rust where t.oid = %s
 """

@@ -119,7 +119,7 @@ COMMENT ON FUNCTION freshness.feed_health_at IS 'feed_health at any time';
 CREATE VIEW freshness_internal.feed_promises WITH (security_barrier) AS
 SELECT k.target, b.source, max(b.wrong_over_promised) AS wrong_over_promised
 FROM freshness.learnt_bucket b JOIN freshness.guard_claim k USING (guard_id)
-WHERE has_function_privilege('freshness.feed_health_at(timestamptz)', 'EXECUTE') GROUP BY 1, 2;
+WHERE has_function_privilege('freshness.feed_health_at(pg_catalog.timestamptz)', 'EXECUTE') GROUP BY 1, 2;
 COMMENT ON VIEW freshness_internal.feed_promises IS 'internal: how each feed''s worst field class has kept its promises';
 GRANT SELECT ON freshness_internal.feed_promises TO PUBLIC;
 

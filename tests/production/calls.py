@@ -41,6 +41,7 @@ BY_TYPE = {
     "interval": "1 hour",
     "regclass": "public.offer",
     "text": "acme",
+    "varchar": "acme",
     "timestamptz": EARLIER,
     "tstzrange": "[2026-12-24,2026-12-27)",
 }
@@ -51,6 +52,7 @@ SPECIAL = {
     "ingest_table": "'public.offer', 'public.single'",
     "promote_snapshot": f"'public.offer', 'public.staging', '{EARLIER}', 'globex', at => '{AT}'",
     "set_field_class": "'acme', '1 hour'",
+    "set_watermark": f"'public.offer', '{EARLIER}', 'acme', at => '{AT}'",
 }
 NEEDS_CITUS = {"prepare_citus"}
 FUNCTIONS = """

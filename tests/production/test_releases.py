@@ -10,7 +10,7 @@ import pytest
 from scripts.update_script import update_script
 from tests.production.calls import answers, calls, errors
 from tests.production.releases import RELEASED, SAMPLES, SCRIPTS, VERSION, built_script, script_name, stored_forms
-from tests.production.site import carry_on
+from tests.production.site import DUTIES, carry_on
 
 FROZEN = sorted(script.stem.split("--")[1] for script in SCRIPTS.glob("*.sql"))
 
@@ -99,3 +99,18 @@ def test_a_rehearsed_update_matches_only_if_it_forgets_nothing(db, empty_db, for
     with closing(empty_db.connect()) as other:
         other.run("alter extension pg_freshness update")
     assert (catalog(empty_db) == catalog(db)) == (forgotten is None)
+
+
+@pytest.mark.parametrize("version", FROZEN)
+def test_an_old_dump_restores_into_this_version_with_its_duties(cluster, empty_db, version):
+    install(empty_db, version)
+    empty_db.psql((SAMPLES / version / "dump.sql").read_text())
+    empty_db.run(f"create role old_hand_{empty_db.name}")
+    for duty in DUTIES:
+        empty_db.run("select freshness.grant_duty(%s, %s)", duty, f"old_hand_{empty_db.name}")
+    empty_db.run(f"create database restored_{empty_db.name}")
+    with closing(cluster.connect(f"restored_{empty_db.name}")) as restored:
+        restored.psql(cluster.tool("pg_dump", "-d", empty_db.dsn))
+        assert restored.value("select extversion from pg_extension where extname = 'pg_freshness'") == VERSION
+        assert sorted(restored.column("select duty from freshness.duties")) == sorted(DUTIES)
+        carry_on(restored)

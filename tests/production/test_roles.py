@@ -11,7 +11,7 @@ from tests.production.site import DUTIES, contents, ingest, offer, relations
 
 # Keys and sources of the site that no call is given as an argument.
 PRIVATE = re.compile(r"sku-[2-9]|globex")
-ON_THE_TABLE = {"confirm", "ingest", "ingest_table", "promote_snapshot"}
+ON_THE_TABLE = {"confirm", "ingest", "ingest_table", "promote_snapshot", "set_watermark"}
 FOR_OWNERS = {"guard", "guard_commitment", "learn", "purge_tombstones", "unguard"}
 FOR_SUPERUSERS = {"grant_duty", "revoke_duty"}
 AUDITS = {"audit_sample", "record_audit"}
