@@ -17,7 +17,7 @@ const QUIET_ITEM: f64 = 0.5;
 /// The correction is shrunk toward 1 by this many changes.
 const CHECK_DOUBT: f64 = 20.0;
 /// It may lower rates only this far,
-const LEAST_CORRECTION: f64 = 0.8;
+const LEAST_CORRECTION: f64 = 0.75;
 /// and it aims this much above the risk that was found.
 const MARGIN: f64 = 1.08;
 /// A score is shown once the changes that were found and promised come to this many.

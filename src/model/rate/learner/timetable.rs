@@ -16,8 +16,9 @@ const FLOOR: f64 = 0.03;
 
 /// Changes come in batches if the mean change falls in an hour of this weight.
 const BATCHES: f64 = 8.0;
-/// A rhythm fades this many times as fast as an item's evidence, if that lasts at least this long.
-const RHYTHM_FADING: f64 = 4.0;
+/// An hour is as busy as the busier of two fits says. They fade this many times as fast as an item's evidence, if that
+/// lasts at least this long.
+const RHYTHM_FADINGS: [f64; 2] = [2.0, 8.0];
 const SHORTEST_HALF_LIFE: Span = Span::seconds(14 * 86_400);
 /// But a half-life holds at least this many changes.
 const FEWEST_CHANGES: f64 = 200.0;
@@ -54,19 +55,23 @@ impl Timetable {
         let period = days.len() as i64;
         days.rotate_right(first_day.rem_euclid(period) as usize);
 
-        let mut cells = [Cell::default(); CELLS];
-        let fading = Span::HOUR.as_seconds() / half_life.max(SHORTEST_HALF_LIFE).as_seconds() * RHYTHM_FADING;
-        let fading = fading.min(Count::total(series.counts()).seen / series.len().max(1) as f64 / FEWEST_CHANGES);
-        for (hour, (count, &(cell, day))) in series.counts().zip(&places).enumerate() {
-            let weight = (-fading * (series.len() - hour) as f64).exp2();
-            // Under a longer period the day of the week means nothing, and it is cycles that must agree.
-            let cell =
-                if period > 1 { day.div_euclid(period).rem_euclid(2) as usize * HOURS + cell % 24 } else { cell };
-            cells[cell].watched += weight * count.expected * days[day.rem_euclid(period) as usize];
-            cells[cell].changes += weight * count.seen;
-        }
-        let week = weights::fit(&cells);
-        let week: [f64; HOURS] = std::array::from_fn(|hour| week[if period > 1 { hour % 24 } else { hour }]);
+        let slowest = Count::total(series.counts()).seen / series.len().max(1) as f64 / FEWEST_CHANGES;
+        let [slow, fast] = RHYTHM_FADINGS.map(|times| {
+            let fading =
+                (times * Span::HOUR.as_seconds() / half_life.max(SHORTEST_HALF_LIFE).as_seconds()).min(slowest);
+            let mut cells = [Cell::default(); CELLS];
+            for (hour, (count, &(cell, day))) in series.counts().zip(&places).enumerate() {
+                let weight = (-fading * (series.len() - hour) as f64).exp2();
+                // Under a longer period the day of the week means nothing, and it is cycles that must agree.
+                let cycle = day.div_euclid(period).rem_euclid(2) as usize;
+                let cell = &mut cells[if period > 1 { cycle * HOURS + cell % 24 } else { cell }];
+                cell.watched += weight * count.expected * days[day.rem_euclid(period) as usize];
+                cell.changes += weight * count.seen;
+            }
+            weights::fit(&cells)
+        });
+        let week: [f64; HOURS] = std::array::from_fn(|hour| if period > 1 { hour % 24 } else { hour })
+            .map(|hour| slow[hour].max(fast[hour]));
         let mean = week.iter().sum::<f64>() / HOURS as f64;
         Self { week: week.map(|weight| weight / mean), days }
     }
