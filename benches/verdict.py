@@ -67,6 +67,7 @@ def bulk(bench: Bench) -> None:
     at = f"timestamptz '{bench.db.value('select now()::text')}'"
     joined = "offer o join policy p using (field_class, tier) where p.decision = 'listing'"
     arguments = "observed_at, field_class, 'listing', source_as_of, valid_until, tier"
+    noted = f"o, field_class, 'listing', tier, at => {at}"
     cases = {
         "bare scan": ("observed_at", "offer"),
         "explicit evaluate": (
@@ -78,6 +79,8 @@ def bulk(bench: Bench) -> None:
         "CASE joined to a policy table": (rule(at, "p.budget", "p.cliff", "p.binding"), joined),
         "PL/pgSQL with a look-up": (f"by_lookup({arguments}, {at})", "offer"),
         "evaluate_row": (f"freshness.evaluate_row(o, field_class, 'listing', tier, at => {at})", "offer o"),
+        "note_read, unsampled": (f"freshness.note_read({noted}, sample => 0)", "offer o"),
+        "note_read": (f"freshness.note_read({noted})", "offer o"),
         "that join, with tombstones": (
             rule(at, "p.budget", "p.cliff", "p.binding", "when tombstoned then 'refuse'"),
             joined,
@@ -98,6 +101,8 @@ def bulk(bench: Bench) -> None:
     times = bench.times({name: f"select count({what}) from {source}" for name, (what, source) in cases.items()})
     for baseline, ours, target in ratios:
         bench.report(f"{baseline} / {ours}", times[baseline] / times[ours], at_least=target)
+    for ours in ("note_read, unsampled", "note_read"):
+        bench.report(f"{ours} / evaluate_row", times[ours] / times["evaluate_row"])
     for ours in ("explicit evaluate", "evaluate by policy", "evaluate_row", "label"):
         bench.report(f"{ours} / bare scan", times[ours] / times["bare scan"])
 

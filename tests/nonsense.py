@@ -90,7 +90,7 @@ SANE = {
     "regrole": "'pg_monitor'",
     "anyelement": "3",
     '"any"': "now(), now(), now(), false",
-    **{f"{name}_columns.target": "null" for name in ("evaluate", "assess", "label")},
+    **{f"{name}_columns.target": "null" for name in ("evaluate", "assess", "label", "note_read")},
     "anycompatible": "3",
     "record": "(select o from offer o where sku = 'a')",
     "freshness.hazard_summary": HAZARD,

@@ -42,11 +42,11 @@ jobs:
 
       - name: freshness_read
         help: The age of the values read in the last hour, and the share that were over budget.
-        labels: [field_class, decision]
+        labels: [field_class, decision, source]
         values: [p50_seconds, p99_seconds, violation_rate]
         allow_zero_rows: true
         query: |
-          select field_class, decision, violation_rate,
+          select field_class, decision, coalesce(source, '') as source, violation_rate,
                  coalesce(extract(epoch from p50)::float8, 'NaN') as p50_seconds,
                  coalesce(extract(epoch from p99)::float8, 'NaN') as p99_seconds
           from freshness.age_report_at(period => '1 hour')

@@ -63,7 +63,7 @@ BEGIN
         SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
         WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
           AND (a.attname = 'guard_id' OR a.attname = 'key' AND a.atttypid = 'jsonb'::regtype)
-        GROUP BY c.oid HAVING count(*) = 2
+        GROUP BY c.oid HAVING count(*) = 2 ORDER BY min(c.relname::text COLLATE "C")
     LOOP
         EXECUTE format('DELETE FROM %s WHERE guard_id = $1 AND key %s', records,
                        CASE WHEN keys IS NULL THEN 'IS NOT NULL' ELSE 'IN (SELECT unnest($2))' END) USING id, keys;
@@ -109,15 +109,16 @@ REVOKE ALL ON FUNCTION freshness_internal.end_deletions, freshness_internal.set_
     freshness_internal.note_guarded_names, freshness_internal.forget_guarded_names FROM PUBLIC;
 
 CREATE FUNCTION freshness_internal.rename_keys(id bigint, old_names text[], new_names text[]) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp
-BEGIN ATOMIC
-    UPDATE freshness.change_entry
-    SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest(old_names, new_names) n (old, new))
-    WHERE guard_id = id;
-    UPDATE freshness.rejected_entry
-    SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest(old_names, new_names) n (old, new))
-    WHERE guard_id = id;
-END;
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    records text;
+BEGIN
+    FOREACH records IN ARRAY '{change_entry, rejected_entry, demand_entry, demand_total}'::text[] LOOP
+        EXECUTE format('UPDATE freshness.%I SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest($2, $3) n (old, new))
+                        WHERE guard_id = $1', records) USING id, old_names, new_names;
+    END LOOP;
+END
+$$;
 COMMENT ON FUNCTION freshness_internal.rename_keys IS 'internal: respells logged keys after their columns were renamed';
 
 CREATE FUNCTION freshness_internal.note_snapshot(id bigint, of_source text, at timestamptz, taken timestamptz, held bigint,

@@ -47,6 +47,7 @@ DECLARE
     item  name[] := array_remove(guard.key, guard.source_column);
     keys  record;
     demand text;
+    reads_column text := 'd.reads';
 BEGIN
     IF size IS NULL OR size NOT BETWEEN 0 AND 1000000 OR hot < 0 THEN
         RAISE EXCEPTION 'cannot sample % rows, with % counted as hot', coalesce(size::text, 'null'), hot
@@ -57,6 +58,7 @@ BEGIN
            string_agg(format('%L, k%s', name, place), ', ') AS named,
            string_agg(format('%I %s', name, type), ', ') AS typed,
            string_agg(format('t.%I::%s = d.k%s', name, type, place), ' AND ') AS demand_match,
+           string_agg(format('t.%I::%s = n.k%s', name, type, place), ' AND ') AS noted_match,
            string_agg(format('t.%I::%s = w.k%s', name, type, place), ' AND ') AS written_match
     INTO keys FROM freshness_internal.column_types(target, guard.key);
 
@@ -74,6 +76,12 @@ BEGIN
             CASE WHEN cardinality(item) <> 1 THEN 'false'
                  ELSE format('d.key = t.%I::text COLLATE "C"', item[1])
                       || coalesce(' AND d.source = t.' || quote_ident(guard.source_column) || '::text COLLATE "C"', '') END);
+        -- What note_read saw of a tracked item is in the queue's count too, so the two are not added.
+        demand := demand || format(
+            ' LEFT JOIN (SELECT %s, sum(freshness_internal.decayed(n.reads, n.at, $5)) AS reads
+                         FROM freshness_internal.demand n, jsonb_to_record(n.key) t (%s) WHERE n.guard_id = $6 GROUP BY %s) n ON %s',
+            keys.taken, keys.typed, keys.places, keys.noted_match);
+        reads_column := 'greatest(d.reads, n.reads)';
     END IF;
 
     -- Strata take turns in proportion to their shares, so what a small one cannot use goes to the others.
@@ -83,7 +91,7 @@ BEGIN
             FROM (SELECT c.key FROM freshness.change_log c WHERE c.target = $1 AND c.observed_at BETWEEN $4 AND $5
                   ORDER BY c.observed_at DESC LIMIT 10 * $2) c, jsonb_to_record(c.key) t (%4$s)),
         live AS MATERIALIZED (
-            SELECT %1$s, least(greatest(nullif(d.reads, 'NaN'), 0), 1e12) AS reads, w.k1 IS NOT NULL OR %8$s AS written
+            SELECT %1$s, least(greatest(nullif(%10$s, 'NaN'), 0), 1e12) AS reads, w.k1 IS NOT NULL OR %8$s AS written
             FROM %5$s t LEFT JOIN %6$s LEFT JOIN written w ON %7$s WHERE %9$s),
         known AS (
             SELECT %2$s, reads,
@@ -109,8 +117,8 @@ BEGIN
         keys.taken, keys.listed, keys.named, keys.typed, target, demand, keys.written_match,
         CASE WHEN guard.log_changes OR guard.polled THEN 'false'
              ELSE format('(%s BETWEEN $4 AND $5) IS TRUE', stored.observed_at) END,
-        stored.is_live)
-    USING target, size, coalesce(hot, 50), since, until;
+        stored.is_live, reads_column)
+    USING target, size, coalesce(hot, 50), since, until, guard.guard_id;
 END
 $$;
 COMMENT ON FUNCTION freshness.audit_sample IS 'picks rows to fetch afresh: the most read, the recently written, and the rest';

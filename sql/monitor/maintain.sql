@@ -32,7 +32,7 @@ CREATE FUNCTION freshness_internal.roll_up_reads() RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH slots AS (
         INSERT INTO freshness.read_slot AS s TABLE freshness_internal.pending_reads
-        ON CONFLICT (field_class, decision, slot) DO UPDATE
+        ON CONFLICT (field_class, decision, slot, source) DO UPDATE
         SET reads = s.reads + excluded.reads, samples = s.samples + excluded.samples,
             violations = s.violations + excluded.violations, min_budget = least(s.min_budget, excluded.min_budget),
             max_budget = greatest(s.max_budget, excluded.max_budget),
@@ -95,7 +95,7 @@ BEGIN
         RETURN;
     END;
 
-    -- Replanning comes last: the items that it locks stay locked until the commit.
+    -- The queue comes last: the items that it locks stay locked until the commit.
     FOR step, subject IN
         -- A broken guard has its own alarm, and a temporary table is not ours to read.
         WITH sound AS (SELECT g.* FROM freshness.guards g JOIN pg_class c ON c.oid = g.target
@@ -113,6 +113,10 @@ BEGIN
             UNION ALL
             SELECT 7, 'replan', s.source COLLATE "default" FROM freshness.sources s
             WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
+            UNION ALL
+            SELECT 8, 'refresh', 'overdue reads' WHERE EXISTS (SELECT FROM freshness.queue_class) AND (
+                EXISTS (SELECT FROM freshness.demand_entry d WHERE d.is_overdue)
+                OR EXISTS (SELECT FROM freshness.demand_total d WHERE d.overdue_at >= at - interval '1 hour'))
         ) s (turn, step, subject) ORDER BY s.turn, s.subject
     LOOP
         rows := NULL;
@@ -121,7 +125,13 @@ BEGIN
         BEGIN
             CASE step
             WHEN 'forget' THEN PERFORM freshness_internal.forget_orphans();
-            WHEN 'roll up' THEN rows := CASE subject WHEN 'reads' THEN freshness_internal.roll_up_reads() ELSE freshness_internal.roll_up_writes() END;
+            WHEN 'roll up' THEN
+                IF subject = 'reads' THEN
+                    PERFORM freshness_internal.roll_up_demand(at);
+                    rows := freshness_internal.roll_up_reads();
+                ELSE
+                    rows := freshness_internal.roll_up_writes();
+                END IF;
             WHEN 'list sources' THEN rows := freshness_internal.list_sources(subject::regclass);
             WHEN 'note' THEN rows := freshness_internal.note_alarms(at);
             WHEN 'prune' THEN rows := freshness_internal.prune(subject, at);
@@ -129,6 +139,7 @@ BEGIN
                 -- Pruned days would pass for days without a change.
                 rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
             WHEN 'replan' THEN rows := freshness.replan(subject, at);
+            WHEN 'refresh' THEN rows := freshness_internal.refresh_overdue(at);
             END CASE;
         EXCEPTION WHEN OTHERS THEN
             problem := SQLERRM;

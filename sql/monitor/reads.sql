@@ -5,9 +5,26 @@ AS 'MODULE_PATHNAME', 'log_read_wrapper' LANGUAGE c COST 5;
 COMMENT ON FUNCTION freshness.log_read IS
     'records the age of a value as it was read, for a random share of calls; does nothing where writes are impossible';
 
+-- Anyone may call these two. They record only for a role that may call log_read.
+CREATE FUNCTION freshness.note_read(
+    offer record, field_class text, decision text,
+    tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
+    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp(), sample float8 DEFAULT 0.01)
+RETURNS freshness.verdict
+AS 'MODULE_PATHNAME', 'note_read_wrapper' LANGUAGE c COST 12 SUPPORT freshness_internal.row_support;
+COMMENT ON FUNCTION freshness.note_read IS
+    'evaluate_row, which also records a random share of calls for the age report, the audits and the queue';
+
+CREATE FUNCTION freshness_internal.note_read_columns(
+    field_class text, decision text, tier text, rate float8, profile freshness.profile, upstream_down boolean,
+    at timestamptz, sample float8, target regclass, VARIADIC columns "any")
+RETURNS freshness.verdict
+AS 'MODULE_PATHNAME', 'note_read_columns_wrapper' LANGUAGE c COST 5;
+COMMENT ON FUNCTION freshness_internal.note_read_columns IS 'internal: note_read as the planner rewrites it';
+
 CREATE FUNCTION freshness.age_report_at(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
 RETURNS TABLE (field_class text, decision text, reads bigint, samples bigint, p50 interval, p90 interval, p99 interval,
-               min_budget interval, max_budget interval, violation_rate float8, summary freshness.age_summary)
+               min_budget interval, max_budget interval, violation_rate float8, summary freshness.age_summary, source text)
 LANGUAGE plpgsql STABLE PARALLEL SAFE SECURITY DEFINER COST 10000 ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := freshness_internal.instant(at, statement_timestamp());
@@ -17,17 +34,19 @@ BEGIN
     SELECT r.field_class COLLATE "default", r.decision COLLATE "default", least(r.reads, 9e18)::bigint,
            freshness.samples(r.summary), freshness.age_percentile(r.summary, 0.5),
            freshness.age_percentile(r.summary, 0.9), freshness.age_percentile(r.summary, 0.99),
-           r.min_budget, r.max_budget, freshness.violation_rate(r.summary), r.summary
-    FROM (SELECT s.field_class, s.decision, sum(s.reads) AS reads, min(s.min_budget) AS min_budget,
+           r.min_budget, r.max_budget, freshness.violation_rate(r.summary), r.summary, nullif(r.source, '') COLLATE "default"
+    FROM (SELECT s.field_class, s.decision, s.source, sum(s.reads) AS reads, min(s.min_budget) AS min_budget,
                  max(s.max_budget) AS max_budget, freshness.rollup(s.summary) AS summary
-          FROM freshness_internal.read_slots s WHERE s.slot BETWEEN since AND until GROUP BY 1, 2) r
-    ORDER BY 10 DESC, 1, 2;
+          FROM freshness_internal.read_slots s WHERE s.slot BETWEEN since AND until GROUP BY 1, 2, 3) r
+    ORDER BY 10 DESC, 1, 2, 12;
 END
 $$;
 COMMENT ON FUNCTION freshness.age_report_at IS 'age_report for any period';
 
-CREATE VIEW freshness.age_report AS SELECT * FROM freshness.age_report_at();
-COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class and decision';
+CREATE VIEW freshness.age_report AS
+SELECT field_class, decision, reads, samples, p50, p90, p99, min_budget, max_budget, violation_rate, summary, source
+FROM freshness.age_report_at();
+COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class, decision and source';
 
 CREATE FUNCTION freshness_internal.check_level(
     alarm text, slots timestamptz[], parts float8[], wholes float8[], episodes timestamptz[], at timestamptz)
@@ -47,9 +66,11 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     FROM suspect p,
     LATERAL freshness_internal.episodes('budget_violations', NULL, '', p.part, at) e,
     LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
-             FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-             WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
-               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
+             FROM (SELECT s.slot, sum(s.violations) AS violations, sum(s.samples) AS samples
+                   FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
+                   WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
+                     AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at
+                   GROUP BY 1) s) h (slots, violations, samples),
     LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
 $$;
 COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations';

@@ -34,7 +34,8 @@ BEGIN
             ORDER BY bool_or(exceeds IS TRUE) OVER (PARTITION BY target, source, field_class) DESC, ordinality),
         'ages', ARRAY(
             SELECT json_build_object(
-                'name', field_class || ' for ' || decision, 'samples', samples, 'violation_rate', violation_rate,
+                'name', field_class || ' for ' || decision || coalesce(' from ' || source, ''),
+                'samples', samples, 'violation_rate', violation_rate,
                 'p50', extract(epoch FROM p50), 'p99', extract(epoch FROM p99),
                 'budgets', ARRAY[extract(epoch FROM min_budget), extract(epoch FROM max_budget)],
                 'bars', ARRAY(SELECT ARRAY[extract(epoch FROM h.low), extract(epoch FROM h.high), h.samples]

@@ -53,9 +53,10 @@ CREATE TABLE freshness.read_entry (
     budget      interval NOT NULL,
     sample      float8 NOT NULL,
     field_class text COLLATE "C" NOT NULL,
-    decision    text COLLATE "C" NOT NULL
+    decision    text COLLATE "C" NOT NULL,
+    source      text COLLATE "C" NOT NULL DEFAULT ''
 );
-COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read sampled since the last maintain';
+COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read and note_read sampled since the last maintain';
 
 CREATE TABLE freshness.read_slot (
     slot        timestamptz,
@@ -67,7 +68,8 @@ CREATE TABLE freshness.read_slot (
     field_class text COLLATE "C",
     decision    text COLLATE "C",
     summary     freshness.age_summary NOT NULL,
-    PRIMARY KEY (field_class, decision, slot)
+    source      text COLLATE "C" DEFAULT '',
+    PRIMARY KEY (field_class, decision, slot, source)
 );
 CREATE INDEX read_slot_time ON freshness.read_slot (slot);
 COMMENT ON TABLE freshness.read_slot IS 'internal: sampled reads, as maintain rolled them up';
@@ -76,12 +78,13 @@ CREATE VIEW freshness_internal.pending_reads AS
 SELECT freshness_internal.slot_of(at) AS slot, sum(1 / sample) AS reads, count(*)::float8 AS samples,
        round(freshness.violation_rate(freshness.age_agg(age, budget)) * count(*)) AS violations,
        min(budget) AS min_budget, max(budget) AS max_budget, field_class, decision,
-       freshness.age_agg(age, budget) AS summary
+       freshness.age_agg(age, budget) AS summary, source
 FROM freshness.read_entry
-GROUP BY 1, field_class, decision;
+GROUP BY 1, field_class, decision, source;
 COMMENT ON VIEW freshness_internal.pending_reads IS 'internal: the reads since the last maintain, in the shape of read_slot';
 
-CREATE VIEW freshness_internal.read_slots AS TABLE freshness.read_slot UNION ALL TABLE freshness_internal.pending_reads;
+CREATE VIEW freshness_internal.read_slots AS
+SELECT * FROM freshness.read_slot UNION ALL SELECT * FROM freshness_internal.pending_reads;
 COMMENT ON VIEW freshness_internal.read_slots IS 'internal: all sampled reads, rolled up or not';
 
 CREATE TABLE freshness.audit_entry (

@@ -43,6 +43,8 @@ def test_a_standby_logs_nothing_and_reads_everything(offers):
         standby.control("start")
         with closing(standby.connect(offers.name)) as replica:
             replica.run(LOG)
+            noted = "select freshness.note_read(o, 'price', 'listing', sample => 1)::text from offer o"
+            assert replica.value(noted) == "serve"
             assert replica.row("select pg_is_in_recovery(), samples from freshness.age_report") == (True, 1)
             assert replica.value("select count(*) from freshness.audit_sample('offer', 5)") == 1
             for query in READS:

@@ -85,6 +85,8 @@ begin
     from freshness.claim('acme', 10, at => at);
     perform freshness.note_reads('acme', '{sku-1,sku-2}', 'price', at);
     perform freshness.log_read('price', 'listing', round * interval '40 minutes', '90 minutes', 1, at);
+    perform freshness.note_read(o, 'availability', 'listing', at => at + interval '2 days', sample => 1)
+    from offer o where (supplier, sku) = ('acme', 'sku-2');
     if round = 3 then
       perform freshness.record_audit('offer', '[{"supplier": "acme", "sku": "sku-2", "price": 5, "source_version": 9}]', at => at);
       perform freshness.promote_snapshot('offer', 'staging', '2026-03-01 01:00', 'globex', at => at);

@@ -76,6 +76,20 @@ def test_old_data_reads_and_writes_go_on(empty_db, version):
         assert json.loads(forms["text"]).items() <= json.loads(expected[name]["text"]).items()
 
 
+def test_grants_and_views_on_the_age_report_outlive_its_new_column(empty_db):
+    install(empty_db, "0.1.0")
+    watcher = empty_db.connect("watcher")
+    empty_db.run("select freshness.grant_duty('monitor', 'watcher')")
+    empty_db.run("create view mine as select * from freshness.age_report_at() union all table freshness.age_report")
+    empty_db.run("alter extension pg_freshness update")
+    watcher.run("select freshness.log_read('price', 'quote', '1 s', '1 h', 1)")
+    assert watcher.rows("select samples, source from freshness.age_report") == [(1, None)]
+    assert empty_db.column("select samples from mine") == [1, 1]
+    dump = empty_db.cluster.tool("pg_dump", "-d", empty_db.dsn, "--schema-only")
+    granted = [line for line in dump.splitlines() if line.startswith("GRANT") and "age_report" in line]
+    assert len(granted) == 2 and all(line.endswith("TO watcher;") for line in granted)
+
+
 # How a make-believe earlier release differed, and the step that an update from it needs.
 REHEARSAL = [
     ("ALTER FUNCTION freshness.as_of COST 7;", "ALTER FUNCTION freshness.as_of COST {cost};"),

@@ -9,7 +9,7 @@ from tests.production.calls import answers, calls, errors
 from tests.production.site import AT, carry_on, contents, ingest, offer, relations
 
 # Volatile, but they store nothing on a standby.
-HARMLESS = {"audit_sample", "backoff", "jitter", "log_read"}
+HARMLESS = {"audit_sample", "backoff", "jitter", "log_read", "note_read"}
 
 
 @pytest.fixture

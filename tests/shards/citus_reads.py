@@ -112,5 +112,8 @@ def test_the_queue_and_the_streams_stay_on_the_coordinator(citus):
     assert db.value("select freshness.note_sequence('feed', 1)") == "next"
     for call in ["upstream_down(supplier)", "log_read('price', 'listing', now() - observed_at, '1 hour', 1)"]:
         assert "Citus worker" in db.fails("0A000", f"select freshness.{call} from offer").message_primary
+    noted = "freshness.note_read(o, 'price', 'listing', sample => 1) = freshness.evaluate_row(o, 'price', 'listing')"
+    assert set(db.column(f"select {noted} from offer o")) == {True}
+    assert [node.rows("table freshness.age_report") for node in (db, citus.first)] == [[], []]
     for call in ["set_source('s1', 10)", "claim('s1', 5)", "acquire('s1')", "note_sequence('feed', 2)"]:
         citus.first.fails("0A000", f"select freshness.{call}")

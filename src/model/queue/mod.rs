@@ -12,6 +12,7 @@ pub mod item;
 pub mod kin;
 pub mod log;
 pub mod next_poll;
+pub mod overdue;
 pub mod plan;
 pub mod rules;
 pub mod schedule;

@@ -8,6 +8,7 @@ mod facts;
 mod feeds;
 mod logs;
 mod readings;
+pub mod reads;
 mod report;
 mod sources;
 mod stored_row;

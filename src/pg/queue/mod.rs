@@ -10,6 +10,7 @@ mod formulas;
 mod gate;
 mod items;
 mod learn;
+mod overdue;
 mod past;
 mod replan;
 mod source;

@@ -45,10 +45,15 @@ pub fn require_undistributed(table: Oid, action: &str) -> Result<()> {
         .hint("A distributed table takes INSERT, UPDATE, DELETE and COPY, verdicts and aggregates. Keep a table that needs more on one server."))
 }
 
+/// Whether this server is a Citus worker.
+pub fn is_worker() -> bool {
+    let sql = "SELECT FROM pg_dist_local_group WHERE groupid <> 0";
+    has_citus() && as_extension_owner(|| Query::stable(sql).run()) > 0
+}
+
 /// Refuses an action whose state only the coordinator keeps.
 pub fn require_coordinator(action: &str) -> Result<()> {
-    let sql = "SELECT FROM pg_dist_local_group WHERE groupid <> 0";
-    if !has_citus() || as_extension_owner(|| Query::stable(sql).run()) == 0 {
+    if !is_worker() {
         return Ok(());
     }
     Err(Kind::Unsupported

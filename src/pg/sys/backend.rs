@@ -77,6 +77,12 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
+/// Whether a write would be allowed: it is not in a read-only transaction, nor during a parallel query.
+pub fn can_write() -> bool {
+    // SAFETY: it reads a variable.
+    !is_read_only() && !unsafe { pg_sys::IsInParallelMode() }
+}
+
 /// A positive number that `setseed` does not repeat.
 pub fn random_id() -> i64 {
     let mut id = 0_u64;

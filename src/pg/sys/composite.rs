@@ -17,6 +17,7 @@ use super::rows::{Row, Shape};
 use super::{table, text};
 
 /// A row of any type.
+#[derive(Clone, Copy)]
 pub struct Composite<'a>(pg_sys::HeapTupleHeader, Memory<'a>);
 
 sql_type!([] Composite<'_>, "record");

@@ -45,8 +45,14 @@ impl Judge {
     /// A value's verdict, as SQL has it.
     #[inline(always)]
     pub fn evaluate(&mut self, Reading { seen, learnt }: Reading<'_>, question: Question<'_>) -> Result<EnumValue> {
-        let terms = self.with_case(question, learnt, |case| Ok(case.terms(question.at)))?;
+        let terms = self.terms(learnt, question)?;
         Ok(self.verdict(terms.verdict(&seen, question.upstream_down == Some(true), question.at)))
+    }
+
+    /// What the decision asks of a value.
+    #[inline(always)]
+    pub fn terms(&mut self, learnt: Learnt<'_>, question: Question<'_>) -> Result<Terms> {
+        self.with_case(question, learnt, |case| Ok(case.terms(question.at)))
     }
 
     /// A value's assessment, and its age in words.

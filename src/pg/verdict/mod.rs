@@ -7,6 +7,7 @@ mod evaluate;
 mod key_hash;
 mod knowledge;
 mod layout;
+mod note;
 mod policy;
 mod reader;
 mod rows;

@@ -15,7 +15,9 @@ use crate::pg::guard::access::ReadRights;
 use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::{class_versions, dispute};
+use crate::pg::monitor::reads::{Identity, StoredKey};
 use crate::pg::sys::datum::{Oid, Value};
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
@@ -91,6 +93,26 @@ impl Reader {
         match self {
             Self::Usual(has_classes) => usual(pick, *has_classes, field_class).map(Reading::from),
             Self::Guarded(guarded) => guarded.read(pick, field_class, at),
+        }
+    }
+
+    /// Which of its table's rows this is. An outer join's miss is none.
+    pub fn identify<'a, 'm>(&mut self, memory: Memory<'m>, pick: impl Fn(usize) -> Value<'a>) -> Result<Identity<'m>> {
+        let Self::Guarded(guarded) = self else {
+            return Ok(if (0..4).all(|number| pick(number).is_null()) {
+                Identity::Unknown
+            } else {
+                Identity::Unguarded
+            });
+        };
+        let Guarded { table, guard, rights, .. } = &mut **guarded;
+        let row = Picked(guard, pick);
+        if guard.key.iter().any(|column| row.get(column).is_null()) {
+            return Ok(Identity::Unknown);
+        }
+        match rights.as_mut().map(|rights| standing(rights, *table, guard, &row)).transpose()? {
+            None | Some(Standing::Stored) => StoredKey::of(memory, *table, guard, &row).map(Identity::Stored),
+            Some(_) => Ok(Identity::Unknown),
         }
     }
 }

@@ -13,11 +13,13 @@ use crate::model::error::{Kind, Result};
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
 use crate::model::verdict::label::Label;
+use crate::pg::monitor::reads::Identity;
 use crate::pg::sys::call::{AnyArg, ArgTypes, Call, Encoded, Text};
 use crate::pg::sys::composite::{Composite, Replacement, SupportRequest};
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::enums::EnumValue;
 use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::snapshot::Statement;
 use crate::pg::sys::summary::Stored;
@@ -25,13 +27,18 @@ use crate::pg::sys::table::Table;
 
 /// The reader of the last whole row at a call site. The next statement may find its table altered or guarded anew.
 #[derive(Default)]
-struct WholeRows(Option<((Statement, RowType), Reader, Vec<usize>)>);
+pub struct WholeRows(Option<((Statement, RowType), Reader, Vec<usize>)>);
 
 type RowType = (Oid, i32);
 
 impl WholeRows {
     /// A NULL row, such as an outer join's miss, was never observed.
-    fn read(&mut self, offer: Option<Composite<'_>>, field_class: Option<&str>, at: Timestamp) -> Result<Reading<'_>> {
+    pub fn read(
+        &mut self,
+        offer: Option<Composite<'_>>,
+        field_class: Option<&str>,
+        at: Timestamp,
+    ) -> Result<Reading<'_>> {
         let Some(offer) = offer else { return Ok(Reading::default()) };
         let (now, last) = ((Statement::current(), offer.row_type()), &mut self.0);
         offer.read(move |row| {
@@ -46,15 +53,21 @@ impl WholeRows {
             reader.read(|number| row.value(places[number]), field_class, at)
         })
     }
+
+    /// Which row it was that has just been read.
+    pub fn identify<'m>(&mut self, memory: Memory<'m>, offer: Composite<'_>) -> Result<Identity<'m>> {
+        let Some((_, reader, places)) = &mut self.0 else { return Ok(Identity::Unknown) };
+        offer.read(|row| reader.identify(memory, |number| row.value(places[number])))
+    }
 }
 
 /// The same for a row that is passed as its table, or NULL if it has no guard, and the columns that its layout picks.
 #[derive(Default)]
-struct PickedRows(Option<((Statement, Option<Oid>), Reader, ArgTypes)>);
+pub struct PickedRows(Option<((Statement, Option<Oid>), Reader, ArgTypes)>);
 
 impl PickedRows {
     #[inline(always)]
-    fn read(
+    pub fn read(
         &mut self,
         table: Option<Oid>,
         columns: AnyArg<'_>,
@@ -71,6 +84,12 @@ impl PickedRows {
             }
         };
         reader.read(|number| columns.nth(number, types), class, at)
+    }
+
+    /// Which row it was that has just been read.
+    pub fn identify<'m>(&mut self, memory: Memory<'m>, columns: AnyArg<'_>) -> Result<Identity<'m>> {
+        let Some((_, reader, types)) = &mut self.0 else { return Ok(Identity::Unknown) };
+        reader.identify(memory, |number| columns.nth(number, types))
     }
 
     #[inline(never)]
@@ -210,7 +229,7 @@ fn label_columns(
 #[pg_extern(sql = false)]
 fn row_support(request: SupportRequest<'_>) -> SqlResult<Replacement<'_>> {
     let Some(call) = request.row_call() else { return Ok(Replacement::default()) };
-    let ((row_type, shape), twin) = (call.row_type(), call.function_name().replace("_row", "_columns"));
+    let ((row_type, shape), twin) = (call.row_type(), call.function_name().replace("_row", "") + "_columns");
     let layout = Layout::of(row_type, shape)?;
     let origin =
         layout.guard.map(|(table, guard)| (table, Vec::from_iter(guard.judged.iter().map(|column| column.index))));

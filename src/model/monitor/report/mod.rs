@@ -149,7 +149,7 @@ const AGES: Heading = Heading {
     view: "age_report",
     title: "Age at read time",
     legend: "Logged reads by age, on a log scale. The dashed line is the budget.",
-    empty: "No read was logged. See <code>freshness.log_read</code>.",
+    empty: "No read was logged. See <code>freshness.note_read</code> and <code>freshness.log_read</code>.",
 };
 
 /// A titled list of entries, or what to do about having none.
