@@ -34,11 +34,12 @@ CREATE FUNCTION freshness_internal.stored_row(target regclass, OUT is_live text,
 AS 'MODULE_PATHNAME', 'stored_row_wrapper' LANGUAGE c STABLE STRICT COST 1000;
 COMMENT ON FUNCTION freshness_internal.stored_row IS 'internal: the SQL for the presence and the time of a guarded table''s row t';
 
+-- The planner cannot tell how many keys have reads, and a nested loop would scan them all for each row.
 CREATE FUNCTION freshness.audit_sample(
     target regclass, size integer, reads_from regclass DEFAULT NULL, hot integer DEFAULT 50,
     recent interval DEFAULT '1 hour', at timestamptz DEFAULT statement_timestamp())
 RETURNS TABLE (key jsonb, stratum text, reads float8, weight float8, ticket jsonb)
-LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql COST 100000 ROWS 100 SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
 DECLARE
     guard freshness.guards := freshness_internal.guard_of(target);
     stored record := freshness_internal.stored_row(target);

@@ -14,7 +14,8 @@ use crate::pg::sys::spi::Query;
 /// Each class's items that were read over budget in the last hour and not polled since, the most read first.
 const OVERDUE: &str = "
     SELECT i.source_id, i.class_id, (array_agg(i.item_id ORDER BY d.reads DESC, i.item_id))[:100000]
-    FROM freshness.demand_total d, freshness_internal.tracked_items(d.source, d.item, d.field_class) i
+    FROM freshness.demand_total d,
+    LATERAL (SELECT * FROM freshness_internal.tracked_items(d.source, d.item, d.field_class) OFFSET 0) i
     WHERE d.overdue_at BETWEEN $1 - interval '1 hour' AND $1 AND i.polled_at < d.overdue_at AND i.due_at > $1
     GROUP BY 1, 2 ORDER BY 1, 2";
 
