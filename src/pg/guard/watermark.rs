@@ -93,8 +93,11 @@ fn rows<T>(table: &str, index: &str, key: &[&dyn ToValue], read: impl FnMut(Row<
     Table::own(table)?.stable_cursor(index, key.len())?.map(key, read)
 }
 
-/// A feed's watermark, and the first missing number and the opening time of each gap that no snapshot has closed.
-fn find(guard: i64, source: &str) -> Result<Option<(Watermark, Vec<(i64, Timestamp)>)>> {
+/// The first missing number and the opening time of each gap.
+type Gaps = Vec<(i64, Timestamp)>;
+
+/// A feed's watermark, and the gaps that no snapshot has closed.
+fn find(guard: i64, source: &str) -> Result<Option<(Watermark, Gaps)>> {
     let Some((watermark, stream)) = rows("watermark", "watermark_pkey", &[&guard, &source], read)?.pop() else {
         return Ok(None);
     };
@@ -130,7 +133,7 @@ pub fn vouched(guard: &Guard, source: &str) -> Result<Option<Vouched>> {
 
 /// What a snapshot of this time can hold against the feed's watermark.
 pub fn check(guard: &Guard, source: &str, as_of: Timestamp) -> Result<Option<Check>> {
-    let check = |(watermark, gaps): (Watermark, Vec<(i64, Timestamp)>)| Check {
+    let check = |(watermark, gaps): (Watermark, Gaps)| Check {
         claimed: watermark.claimed,
         closes_gap: gaps.iter().any(|&(_, opened_at)| opened_at <= as_of),
     };

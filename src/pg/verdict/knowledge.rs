@@ -24,11 +24,14 @@ const MOST_BUCKETS: usize = 1_000;
 /// To load an item costs about an eighth of looking one up. A bucket is loaded once look-ups have cost as much.
 const ITEMS_FOR_A_PROBE: usize = 8;
 
+type ByGuard = HashMap<i64, Rc<Knowledge>>;
+/// By guard and bucket, with the run of `learn` that each is from.
+type Buckets = HashMap<(i64, i64), (i64, Option<Rc<Bucket>>)>;
+
 thread_local! {
     /// What the last statements saw of each guard, while no write could have changed it.
-    static TABLES: RefCell<(Option<Visibility>, HashMap<i64, Rc<Knowledge>>)> = RefCell::default();
-    /// By guard and bucket, with the run of `learn` that each is from.
-    static BUCKETS: RefCell<HashMap<(i64, i64), (i64, Option<Rc<Bucket>>)>> = RefCell::default();
+    static TABLES: RefCell<(Option<Visibility>, ByGuard)> = RefCell::default();
+    static BUCKETS: RefCell<Buckets> = RefCell::default();
     static ITEMS: Cell<usize> = const { Cell::new(0) };
 }
 
