@@ -128,7 +128,7 @@ def bulk(bench: Bench) -> None:
 def patches(bench: Bench) -> None:
     """Each message brings the price alone. By hand, a null stands for a column that was not sent."""
     bench.db.run(PATCHES)
-    tables, columns = ("patched", "patched_by_hand"), COLUMNS.replace("available_units, ", "")
+    tables, columns = ("patched", "patched_by_hand", "plain"), COLUMNS.replace("available_units, ", "")
 
     def fill() -> None:
         bench.db.run(f"begin; set local freshness.repair = 'benchmark'; truncate {', '.join(tables)}; commit")
@@ -137,11 +137,13 @@ def patches(bench: Bench) -> None:
         bench.db.run("checkpoint")
 
     conflict = {"patched": CONFLICT.replace("available_units = excluded.available_units,", ""), tables[1]: CONFLICT}
+    conflict["plain"] = f"{conflict['patched']} {NEWER}"
     cases: dict[str, Work] = {
-        table: f"insert into {table} ({columns}) select {columns} from feed {conflict[table]}" for table in tables
+        table: f"insert into {table} as existing ({columns}) select {columns} from feed {conflict[table]}" for table in tables
     }
     best = bench.times(cases, rounds=3, before=fill)
     bench.report("patches by a PL/pgSQL trigger over ours", best["patched_by_hand"] / best["patched"], at_least=2)
+    bench.report("the same trigger over the upsert with no trigger", best["patched_by_hand"] / best["plain"])
 
 
 def ingest(bench: Bench) -> None:

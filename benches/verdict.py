@@ -200,7 +200,7 @@ select freshness.set_watermark('stock', now() - interval '4 h', since => now() -
 
 
 def learnt(bench: Bench, rows: int) -> None:
-    """Rows with learnt rates and a watermark. The baseline is handed each item's budget, worked out for this instant."""
+    """Rows with learnt rates and a watermark. The baseline is handed each item's budget for this instant."""
     db = bench.db
     db.run(LEARNT.format(rows=rows))
     db.run("select freshness.learn('stock')")

@@ -36,3 +36,12 @@ pub fn check_length(what: &str, name: &str) -> Result<()> {
         .error(format!("{what} \"{start}...\" is {} bytes long", name.len()))
         .hint(format!("The limit is {LONGEST_NAME} bytes. Use an identifier in its place.")))
 }
+
+/// An empty string that points into real memory. Rust's own does not, and glibc's AVX-512 `memcmp` then takes over
+/// 100 ns to compare it, which is more than a whole verdict.
+pub const EMPTY: &str = " ".split_at(0).0;
+
+/// A copy that points into real memory even if it is empty.
+pub fn allocated(name: &str) -> String {
+    String::with_capacity(name.len().max(1)) + name
+}

@@ -154,7 +154,8 @@ def test_a_default_that_may_have_been_sent_is_not_lost(db):
     table(db, KEEP)
     db.run("""create function put(n int, v int) returns void language plpgsql as $$ begin
               insert into t (id, units, source_version) values (1, n, v)
-              on conflict (id) do update set units = excluded.units, source_version = excluded.source_version; end $$""")
+              on conflict (id) do update set units = excluded.units, source_version = excluded.source_version;
+              end $$""")
     fresh = db.connect()
     fresh.run("select put(0, 5)")
     fresh.run("select put(9, 3)")
@@ -166,7 +167,8 @@ def test_ten_digits_are_no_year(db):
     db.fails("22008", "insert into t (id, source_version, valid_until) values (1, 1, '1724651015')")
     db.run("insert into t (id, source_version, valid_until) values (1, 1, '9999-12-31 23:59-12')")
     db.run(
-        "create table u (id int primary key, ends timestamptz[], last date, source_version int8, observed_at timestamptz, tombstoned bool)"
+        """create table u (id int primary key, ends timestamptz[], last date, source_version int8,
+                          observed_at timestamptz, tombstoned bool)"""
     )
     db.run("select freshness.guard('u', absent => 'default')")
     for field in '"ends": [1724651015]', '"last": "1724651015Z"':
@@ -175,7 +177,8 @@ def test_ten_digits_are_no_year(db):
 
 @pytest.mark.parametrize("policy", ["tenant = current_user", "mine(t)"])
 def test_a_policy_may_read_a_generated_column_or_the_whole_row(db, policy):
-    db.run("""create table t (id int primary key, doc jsonb, price int, tenant text generated always as (doc ->> 't') stored,
+    db.run("""create table t (id int primary key, doc jsonb, price int,
+              tenant text generated always as (doc ->> 't') stored,
               source_version bigint not null, observed_at timestamptz not null default now(), tombstoned boolean)""")
     db.run("create function mine(t) returns boolean return ($1).tenant = current_user")
     db.run(f"alter table t enable row level security; create policy own on t using ({policy})")

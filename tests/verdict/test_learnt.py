@@ -12,7 +12,8 @@ TABLE = """
     do $$ begin for poll in 0 .. 720 loop
       insert into t select 'a', sku, units, units, now() - age - (720 - poll) * interval '2 min'
       from (values ('fast', poll / 2, interval '90 s'), ('slow', 4, '160 s')) item (sku, units, age)
-      on conflict (shop, sku) do update set units = excluded.units, odd = excluded.odd, observed_at = excluded.observed_at;
+      on conflict (shop, sku) do update
+      set units = excluded.units, odd = excluded.odd, observed_at = excluded.observed_at;
     end loop; end $$"""
 SERVED = "select sku from {} where freshness.evaluate_row(t, 'availability', 'reservation') = 'serve'"
 BUDGET = "select a.budget, a.origin from t, freshness.assess_row(t, 'availability', 'quote'{}) a where sku = %s"
@@ -28,15 +29,39 @@ def learnt(db):
 
 def test_verdicts_commitments_and_audits_agree(learnt):
     learnt.run("create view v as select * from t")
-    for rows in "t", "v t", "(select t from t offset 0) whole, lateral (select (t).sku) s":
+    for rows in (
+        "t",
+        "v t",
+        "(select t from t offset 0) whole, lateral (select (t).sku) s",
+        "(select * from t) t",
+        "(select *, null::timestamptz as valid_until from v order by sku limit 9) t",
+        "(with c as materialized (select * from t) select * from c offset 0) t",
+        "(select * from t join (values ('a')) s (shop) using (shop) offset 0) t",
+        "generate_series(1, 1) n left join (select *, 1 as one from t) t on one = n",
+    ):
         assert learnt.column(SERVED.format(rows)) == ["slow"], rows
+    assert learnt.column("with c as materialized (table t) " + SERVED.format("c t")) == ["slow"]
     learnt.run("create table booking (shop text, sku text, foreign key (shop, sku) references t)")
     learnt.run("select freshness.guard_commitment('booking', 't', 'availability', 'reservation')")
     learnt.fails("23R01", "insert into booking values ('a', 'fast')")
     learnt.run("insert into booking values ('a', 'slow')")
-    audit = """select key ->> 'sku' from freshness.record_audit('t', (select jsonb_agg(to_jsonb(t) - 'odd') from t), 'reservation')
-               where in_budget"""
+    audit = """select key ->> 'sku' from freshness.record_audit(
+                   't', (select jsonb_agg(to_jsonb(t) - 'odd') from t), 'reservation') where in_budget"""
     assert learnt.column(audit) == ["slow"]
+
+
+def test_a_subquerys_own_expiry_counts(learnt):
+    rows = "(select *, null::timestamptz as source_as_of, now() - interval '1 s' as valid_until from t) t"
+    assert learnt.column(SERVED.format(rows)) == []
+
+
+def test_a_role_may_read_through_a_barrier_view_alone(learnt):
+    role = f"viewer_{learnt.name}"
+    learnt.run("create view v with (security_barrier) as select * from t")
+    learnt.run(f"create role {role}; grant select on v to {role}; set role {role}")
+    assert learnt.column(SERVED.format("v t")) == ["slow"]
+    made_up = "select freshness.evaluate_row(('a', 'slow', 1, 1, now(), false)::t, 'availability', 'quote')"
+    assert learnt.value(made_up) == "revalidate_first"
 
 
 def test_the_risk_at_the_budget_is_the_tolerance(learnt):
@@ -123,12 +148,14 @@ def test_a_made_up_row_learns_nothing_of_a_hidden_key(learnt):
 )
 def test_every_key_finds_its_own_rate(db, kind, key):
     db.run(f"""create table t (zz {kind}, longer smallint default 1, busy boolean, units int,
-               observed_at timestamptz not null, tombstoned boolean not null default false, primary key (longer, zz))""")
+               observed_at timestamptz not null, tombstoned boolean not null default false,
+               primary key (longer, zz))""")
     db.run("""select freshness.guard('t', version => 'observed_at', fields => '{"availability": ["units"]}')""")
     db.run(f"""insert into t (zz, busy, units, observed_at)
                select {key}, n % 2 = 0, 0, now() - interval '100 hours' from generate_series(1, 100) n""")
     db.run("""do $$ begin for poll in 1 .. 100 loop
-              update t set units = units + (busy and random() < 0.5)::int, observed_at = observed_at + interval '1 hour';
+              update t set units = units + (busy and random() < 0.5)::int,
+                           observed_at = observed_at + interval '1 hour';
               end loop; end $$; select freshness.learn('t')""")
     # The first rows are looked up one by one, and the rest in the cache.
     budgets = """select max(a.budget) filter (where busy) * 2 < min(a.budget) filter (where not busy)

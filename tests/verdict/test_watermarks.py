@@ -11,8 +11,9 @@ def minute(number):
 
 
 def put(db, sku, at, units=1, version=1, shop="a", dead=False):
-    db.run(f"""insert into t values ('{shop}', '{sku}', {units}, {version}, {minute(at)}, {dead}) on conflict (shop, sku)
-               do update set (units, source_version, observed_at) = (excluded.units, excluded.source_version, excluded.observed_at)""")
+    db.run(f"""insert into t values ('{shop}', '{sku}', {units}, {version}, {minute(at)}, {dead})
+               on conflict (shop, sku) do update set (units, source_version, observed_at)
+               = (excluded.units, excluded.source_version, excluded.observed_at)""")
 
 
 def mark(db, at, more=""):
@@ -36,8 +37,8 @@ def alarms(db, at):
 
 @pytest.fixture
 def feed(db):
-    db.run("""create table t (shop text, sku text, units int, source_version bigint not null, observed_at timestamptz not null,
-              tombstoned boolean not null default false, primary key (shop, sku))""")
+    db.run("""create table t (shop text, sku text, units int, source_version bigint not null,
+              observed_at timestamptz not null, tombstoned boolean not null default false, primary key (shop, sku))""")
     db.run("""select freshness.guard('t', source_column => 'shop', fields => '{"availability": ["units"]}')""")
     put(db, "k", 10)
     return db
@@ -111,6 +112,24 @@ def test_what_a_snapshot_had_to_mend_is_loss_and_suspends_it(feed):
     feed.run(f"select freshness.maintain({minute(31)})")
     mark(feed, 40)
     assert "loss" in alarms(feed, 31) and feed.rows(AS_OF) == [("k", 25)]
+
+
+def test_a_misspelt_stream_does_not_slip_past_a_gap(feed):
+    note(feed, 1, 10)
+    mark(feed, 10, ", stream => 's'")
+    feed.fails("22023", "select freshness.set_watermark('t', now(), 'a', stream => 'ss')")
+
+
+def test_it_does_not_vouch_for_a_column_that_was_added_or_a_row_that_was_put_back(feed):
+    put(feed, "k", 11, units=0, version=2)
+    feed.run(f"select freshness.set_watermark('t', now(), 'a', since => {minute(0)})")
+    feed.run("alter table t add days int default 0")
+    feed.run("""select freshness.guard('t', source_column => 'shop',
+                                       fields => '{"availability": ["units"], "lead_time": ["days"]}')""")
+    verdicts = "select freshness.evaluate_row(t, c, 'quote') from t, unnest('{availability,lead_time}'::text[]) c"
+    assert feed.column(verdicts) == ["serve", "revalidate_first"]
+    feed.run("set local freshness.repair = 'restore'; update t set units = 1, source_version = 1")
+    assert feed.column(verdicts) == ["revalidate_first"] * 2
 
 
 def test_a_change_after_it_is_no_loss(feed):

@@ -119,8 +119,12 @@ pub fn overall(parts: impl Iterator<Item = Outcome>) -> Option<Outcome> {
 
 /// A class's dates as they are stored: `observed_at`, then any `source_as_of`, in microseconds since 2000.
 pub fn dates_text(dates: Dates) -> Option<String> {
-    let observed_at = dates.observed_at?.0;
-    Some(dates.source_as_of.map_or_else(|| observed_at.to_string(), |theirs| format!("{observed_at} {}", theirs.0)))
+    let mut digits = itoa::Buffer::new();
+    let mut text = String::with_capacity(41) + digits.format(dates.observed_at?.0);
+    if let Some(theirs) = dates.source_as_of {
+        text.extend([" ", digits.format(theirs.0)]);
+    }
+    Some(text)
 }
 
 /// What cannot be read was never observed.

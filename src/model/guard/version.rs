@@ -4,15 +4,20 @@ use std::cmp::Ordering;
 
 /// Orders two versions. Each is decimal numbers joined by colons: the epoch, if there is one, and the version.
 pub fn compare(left: &str, right: &str) -> Ordering {
-    let (left, right) = (left.rsplit_once(':').unwrap_or(("0", left)), right.rsplit_once(':').unwrap_or(("0", right)));
+    fn parts(text: &str) -> (&str, &str) {
+        text.bytes().position(|byte| byte == b':').map_or(("0", text), |colon| (&text[..colon], &text[colon + 1..]))
+    }
+    let (left, right) = (parts(left), parts(right));
     compare_decimals(left.0, right.0).then_with(|| compare_decimals(left.1, right.1))
 }
 
 /// For numbers as `numeric` prints them, with no exponent and no leading zeros.
 fn compare_decimals(left: &str, right: &str) -> Ordering {
     fn magnitude(digits: &str) -> (usize, &str, &str) {
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        (whole.len(), whole, fraction.trim_end_matches('0'))
+        // The fraction stays a slice of the digits even when it is empty; see `names::EMPTY`.
+        let (whole, fraction) = digits.split_at(digits.bytes().position(|byte| byte == b'.').unwrap_or(digits.len()));
+        let length = fraction.bytes().rposition(|byte| !matches!(byte, b'0' | b'.')).map_or(0, |last| last + 1);
+        (whole.len(), whole, &fraction[..length])
     }
     match (left.strip_prefix('-'), right.strip_prefix('-')) {
         (None, None) => magnitude(left).cmp(&magnitude(right)),

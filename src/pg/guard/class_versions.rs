@@ -122,7 +122,7 @@ pub fn version_of<'c, 'a>(
     for column in columns {
         let number = match column.kind.family() {
             Family::Numeric => column.kind.portable_text(value(column))?,
-            _ => column.kind.number(value(column)).map(|number| number.to_string()),
+            _ => column.kind.number(value(column)).map(|number| itoa::Buffer::new().format(number).to_owned()),
         };
         let number = number.unwrap_or_else(|| Timestamp::NEG_INFINITY.0.to_string());
         text = if text.is_empty() { number } else { format!("{text}:{number}") };

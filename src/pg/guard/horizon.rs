@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use super::current;
 use crate::model::error::Result;
+use crate::model::names::allocated;
 use crate::model::time::Timestamp;
 use crate::pg::sys::extension::own_relation;
 use crate::pg::sys::invalidation;
@@ -26,7 +27,7 @@ impl Horizons {
             return Ok(horizon);
         }
         let horizon = current::find("snapshot_horizon", &[&guard, &source], |row| row.get("as_of"))?;
-        known.insert(source.to_owned(), horizon);
+        known.insert(allocated(source), horizon);
         Ok(horizon)
     }
 }

@@ -10,10 +10,13 @@ use super::class_versions::{Patches, version_of};
 pub use super::column::{Column, Columns};
 use super::constraints::Constraints;
 use super::horizon::Horizons;
+use super::key_hash::KeyHash;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::dates::Dates;
 use crate::model::guard::key;
 use crate::model::guard::settings::{Absent, CLASS_VERSIONS, Settings};
+use crate::model::names::EMPTY;
+use crate::model::rate::learner::key_hash;
 use crate::model::time::Timestamp;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::index::Index;
@@ -50,6 +53,7 @@ pub struct Guard {
     pub(super) upsert: OnceCell<String>,
     horizons: Horizons,
     constraints: OnceCell<Rc<Constraints>>,
+    key_hash: OnceCell<KeyHash>,
     /// The count of invalidations when its triggers were last found to be enabled.
     pub(super) enabled_at: Cell<Option<u64>>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
@@ -125,6 +129,7 @@ impl Guard {
             upsert: OnceCell::new(),
             horizons: Horizons::default(),
             constraints: OnceCell::new(),
+            key_hash: OnceCell::new(),
             enabled_at: Cell::new(None),
             target: Cell::new(None),
             settings,
@@ -253,11 +258,18 @@ impl Guard {
     /// The row's source as text; empty if it has none.
     #[inline]
     pub fn source_of<'a>(&self, row: &impl Columns<'a>) -> Result<Cow<'a, str>> {
-        self.source.as_ref().map_or(Ok(Cow::Borrowed("")), |column| column.source_text(row.get(column)))
+        self.source.as_ref().map_or(Ok(Cow::Borrowed(EMPTY)), |column| column.source_text(row.get(column)))
     }
 
     pub fn version_text<'a>(&self, row: &impl Columns<'a>) -> Result<Option<String>> {
         self.version.kind.portable_text(row.get(&self.version))
+    }
+
+    /// The hash under which the row's learnt rate is filed.
+    #[inline(always)]
+    pub fn key_hash<'a>(&self, row: &impl Columns<'a>) -> Result<i64> {
+        let printed = || memory::with_current(|memory| Ok(key_hash(&self.key_json(memory, row)?.text())));
+        self.key_hash.get_or_init(|| KeyHash::new(self.key.clone())).of(row)?.map_or_else(printed, Ok)
     }
 
     /// The key as users see it: `{"column": value}`.

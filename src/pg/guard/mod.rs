@@ -22,6 +22,7 @@ mod ingest;
 mod input;
 mod install;
 mod intent;
+mod key_hash;
 pub mod layout;
 mod log;
 pub mod lookup;

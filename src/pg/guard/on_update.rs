@@ -7,6 +7,7 @@ use super::current::concurrent_write;
 use super::intent::Action;
 use super::meeting::{Meeting, violation};
 use super::on_delete::refuse_blind_sweep;
+use super::watermark;
 use super::writer::{Offer, Writer};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
@@ -25,6 +26,10 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         // The log has nothing under the new key, which must not pass for an item that never changed.
         if moved_key.is_some() && guard.settings.log_changes {
             writer.log_change(new.memory(), Outcome::Inserted, None::<&Cells<'_>>, &new)?;
+        }
+        // A watermark would vouch for an old row that is put back, though its stream has gone past it.
+        if guard.compare_versions(&new, &old).is_lt() && !guard.same_values(&old, &new) && watermark::any(guard)? {
+            writer.dispute(&new, &guard.whole_row(), |_| false)?;
         }
         writer.note_handover(&old, moved_key.is_none().then_some(&new))?;
         return Ok(trigger.proceed(&[]));

@@ -9,6 +9,7 @@ use std::ops::Range;
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
 use crate::model::guard::outcome::{Outcome, Tally};
+use crate::model::names::allocated;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::datum::ToValue;
@@ -180,7 +181,7 @@ impl Pending {
     pub fn counts(&mut self, source: &str, count: impl FnOnce(&mut Counts)) {
         match self.counts.get_mut(source) {
             Some(counts) => count(counts),
-            None => count(self.counts.entry(source.to_owned()).or_default()),
+            None => count(self.counts.entry(allocated(source)).or_default()),
         }
     }
 

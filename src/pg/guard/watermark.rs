@@ -60,7 +60,8 @@ fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Claim) -> 
     let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
     // A call that leaves the stream out must not slip past its gaps.
     let stream = stream.or(known_stream.clone().flatten());
-    if let Some(known) = known.as_mut().filter(|_| known_stream.flatten() != stream) {
+    if let Some(known) = known.as_mut().filter(|_| known_stream.clone().flatten() != stream) {
+        require_clean_switch(known_stream.flatten(), stream.as_deref())?;
         known.marks = vec![(i64::MIN, known.claimed.until)];
     }
     let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)
@@ -74,6 +75,19 @@ fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Claim) -> 
     let query = Query::volatile(STORE).bind(guard).bind(source).bind(stream).bind(claimed.since).bind(claimed.until);
     query.bind(advanced_at).bind(longest_pause).bind(numbers).bind(times).run();
     Ok(())
+}
+
+/// Nor may one that misspells it.
+fn require_clean_switch(old: Option<String>, new: Option<&str>) -> Result<()> {
+    let sql = "SELECT FROM freshness.stream s WHERE s.stream = $1
+               AND (EXISTS (SELECT FROM freshness.stream_gap WHERE stream = $1) OR NOT EXISTS (SELECT FROM freshness.stream WHERE stream = $2))";
+    if Query::volatile(sql).bind(old.as_deref()).bind(new).run() == 0 {
+        return Ok(());
+    }
+    let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
+    Err(Kind::InvalidParameter
+        .error(format!("cannot move the watermark from stream \"{old}\" to \"{new}\""))
+        .hint("Check the name. The new stream must have been noted, and the old one must have no open gap."))
 }
 
 /// A row of `watermark`, and its stream.

@@ -13,6 +13,7 @@ use super::cells::Cells;
 use super::datum::{Oid, detoast};
 use super::error::protect;
 use super::memory::Memory;
+use super::origin::{Origin, Scope};
 use super::rows::{Row, Shape};
 use super::{table, text};
 
@@ -81,6 +82,10 @@ pub struct RowCall<'a> {
     planner: *mut pg_sys::PlannerInfo,
     call: *mut pg_sys::FuncExpr,
     row: *mut Node,
+    /// The same, without the wrapping that an outer join gives it.
+    bare: *mut Node,
+    /// Whether `shape` is the row's own, and not made from its subquery's columns.
+    is_named: bool,
     row_type: Oid,
     shape: Shape<'a>,
     memory: Memory<'a>,
@@ -100,21 +105,23 @@ impl<'a> SupportRequest<'a> {
                 return None;
             }
             let row = nodes((*call).args).next()?;
-            let divisible = match (*row).type_ {
-                NodeTag::T_Var => matches!(*row.cast(), pg_sys::Var { varattno: 0, varlevelsup: 0, .. }),
-                NodeTag::T_RowExpr => !pg_sys::expression_returns_set(row),
-                _ => false,
+            let is_wrapped = (*row).type_ == NodeTag::T_PlaceHolderVar;
+            let bare = match is_wrapped.then(|| *row.cast::<pg_sys::PlaceHolderVar>()) {
+                Some(wrapped) if wrapped.phlevelsup == 0 => wrapped.phexpr.cast(),
+                _ => row,
             };
-            let desc = if divisible { pg_sys::get_expr_result_tupdesc(row, true) } else { null_mut() };
-            let row_type = pg_sys::getBaseType(pg_sys::exprType(row));
-            (!desc.is_null()).then(|| RowCall {
-                planner,
-                call,
-                row,
-                row_type,
-                shape: Shape::from_raw(desc),
-                memory: self.1,
-            })
+            let alias = match (*bare).type_ {
+                NodeTag::T_Var => match *bare.cast() {
+                    pg_sys::Var { varno, varattno: 0, varlevelsup: 0, .. } => Some(varno as usize),
+                    _ => return None,
+                },
+                NodeTag::T_RowExpr if !pg_sys::expression_returns_set(bare) => None,
+                _ => return None,
+            };
+            let own = pg_sys::get_expr_result_tupdesc(bare, true);
+            let desc = if own.is_null() { Scope::of(planner).shape(alias?)? } else { own };
+            let (row_type, shape) = (pg_sys::getBaseType(pg_sys::exprType(row)), Shape::from_raw(desc));
+            Some(RowCall { planner, call, row, bare, is_named: !own.is_null(), row_type, shape, memory: self.1 })
         })
     }
 }
@@ -124,15 +131,33 @@ impl<'a> RowCall<'a> {
         (self.row_type, self.shape)
     }
 
+    pub fn is_named(&self) -> bool {
+        self.is_named
+    }
+
+    /// Where each of the row's columns is from.
+    pub fn origins(&self) -> Vec<Origin> {
+        // SAFETY: the row is a constructor or an alias in the query that is being planned.
+        unsafe {
+            let scope = Scope::of(self.planner);
+            let origin = |column| match (*self.bare).type_ {
+                NodeTag::T_RowExpr => {
+                    Some(scope.origin(nodes((*self.bare.cast::<pg_sys::RowExpr>()).args).nth(column)?, Vec::new()))
+                }
+                _ => scope.column((*self.bare.cast::<pg_sys::Var>()).varno as usize, column, Vec::new()),
+            };
+            (0..self.shape.len()).map(|column| origin(column).unwrap_or(Origin::Other)).collect()
+        }
+    }
+
     pub fn function_name(&self) -> String {
         // SAFETY: the function exists, since it is being called.
         unsafe { text::from_c(pg_sys::get_func_name((*self.call).funcid)) }
     }
 
     /// A call of the extension's function `name` with the other arguments, then a table, then these columns of the row.
-    /// `origin` is that table, and where it has them.
-    pub fn replace(self, name: &str, origin: Option<(Oid, &[usize])>, columns: &[usize]) -> Replacement<'a> {
-        let (table, in_table) = (origin.map(|origin| origin.0), origin.map_or(&[][..], |origin| origin.1));
+    /// `from_table` says that they are all from one scan of it.
+    pub fn replace(self, name: &str, table: Option<Oid>, from_table: bool, columns: &[usize]) -> Replacement<'a> {
         // SAFETY: every node is new, or is used once, and has the type that the function declares.
         self.memory.enter(|| unsafe {
             let (regclass, oid) = (pg_sys::REGCLASSOID, table.unwrap_or_default().into());
@@ -155,19 +180,6 @@ impl<'a> RowCall<'a> {
                 (*global).relationOids = pg_sys::lappend_oid((*global).relationOids, table);
             }
             let pg_sys::FuncExpr { funcresulttype, funccollid, inputcollid, .. } = *self.call;
-            // All from one scan of the table, as an alias gives them, or a view that the planner has opened up.
-            let scan_of = |node: *mut Node| {
-                let column =
-                    node.as_ref().filter(|node| node.type_ == NodeTag::T_Var).map(|_| &*node.cast::<pg_sys::Var>())?;
-                let entry = nodes((*(*self.planner).parse).rtable).nth(column.varno as usize - 1)?;
-                let is_table = column.varlevelsup == 0 && Some((*entry.cast::<pg_sys::RangeTblEntry>()).relid) == table;
-                is_table.then_some((column.varno, column.varattno as usize - 1))
-            };
-            let scans: Vec<_> = nodes(arguments).skip(types.len() - 1).map(scan_of).collect();
-            let from_table = scans
-                .iter()
-                .zip(in_table)
-                .all(|(&scan, &own)| scan.is_some() && scan == scans[0].map(|first| (first.0, own)));
             let form = if from_table { super::call::FROM_TABLE } else { pg_sys::CoercionForm::COERCE_EXPLICIT_CALL };
             let call = pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form);
             Replacement(call.cast::<Node>().as_mut())
@@ -184,7 +196,7 @@ impl<'a> RowCall<'a> {
             }
             let mut field = pg_sys::FieldSelect {
                 xpr: pg_sys::Expr { type_: NodeTag::T_FieldSelect },
-                arg: self.row.cast(),
+                arg: pg_sys::copyObjectImpl(self.row.cast()).cast(),
                 fieldnum: column as i16 + 1,
                 resulttype: attribute.atttypid,
                 resulttypmod: attribute.atttypmod,

@@ -26,6 +26,7 @@ pub mod memory;
 #[cfg(misuse)]
 #[path = "../../../tests/soundness/misuse.rs"]
 mod misuse;
+pub mod origin;
 pub mod plan;
 mod resource;
 mod retired;

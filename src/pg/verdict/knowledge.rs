@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use super::disputes::Disputes;
 use crate::model::error::Result;
+use crate::model::names::allocated;
 use crate::model::rate::learner::bucket_number;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
 use crate::model::verdict::watermark::Vouched;
@@ -107,7 +108,7 @@ impl Knowledge {
             return Ok(feed.clone());
         }
         let vouched = watermark::vouched(guard, source)?;
-        let feed = Rc::new(Feed { source: source.to_owned(), vouched, buckets: RefCell::default() });
+        let feed = Rc::new(Feed { source: allocated(source), vouched, buckets: RefCell::default() });
         let mut feeds = self.feeds.borrow_mut();
         if feeds.len() >= MOST_BUCKETS {
             feeds.clear();

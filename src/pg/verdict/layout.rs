@@ -10,6 +10,7 @@ use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup::guard_of;
 use crate::pg::sys::datum::{IntoDatum, Oid, Value, base_type, type_name};
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::origin::Origin;
 use crate::pg::sys::rows::Shape;
 use crate::pg::sys::table::{Table, of_row_type};
 
@@ -45,19 +46,37 @@ impl Layout {
         Ok(guard_of(table)?.map(layout))
     }
 
-    /// `None` unless it shows, as they are, all the columns that matter of the table that its `observed_at` is from.
+    /// A view's row as a value. It is looked up in the table, so it does not matter which scan each column is from.
     fn of_view(view: &Table) -> Result<Option<Self>> {
-        let origins = view.origins()?;
-        let observed_at = view.shape().find(USUAL_NAMES[0]);
-        let tables = origins.iter().enumerate().filter(|&(place, _)| observed_at.is_none_or(|own| own == place));
-        let mut tables: Vec<Oid> = tables.filter_map(|(_, origin)| Some((*origin)?.0)).collect();
-        tables.dedup();
-        let &[table] = &tables[..] else { return Ok(None) };
-        let Some(Self { guard, places }) = Self::of_table(&Table::open(table)?)? else { return Ok(None) };
-        let shown = |column| {
-            let mut shown = (0..origins.len()).filter(|&place| origins[place] == Some((table, column)));
-            shown.next().filter(|_| shown.next().is_none())
+        let origin = |own: Option<_>| {
+            own.map_or(Origin::Other, |(table, column)| Origin::Column { scan: Vec::new(), table, column })
         };
+        Self::of_origins(view.shape(), &Vec::from_iter(view.origins()?.into_iter().map(origin)))
+    }
+
+    /// `None` unless the row shows, as they are, all the columns that matter of the table that its `observed_at` is
+    /// from, and has no expiry or tombstone of its own making.
+    pub fn of_origins(shape: Shape<'_>, origins: &[Origin]) -> Result<Option<Self>> {
+        let named = |names: &'static [&str]| {
+            shape
+                .columns()
+                .filter(move |&place| names.contains(&shape.name(place)))
+                .filter_map(|place| origins.get(place))
+        };
+        let Some(Origin::Column { scan, table, .. }) =
+            named(&USUAL_NAMES[..1]).chain(origins).find(|&origin| *origin != Origin::Null)
+        else {
+            return Ok(None);
+        };
+        let column_of = |origin: &Origin| match origin {
+            Origin::Column { scan: own, table: of, column } if (own, of) == (scan, table) => Some(*column),
+            _ => None,
+        };
+        if named(&USUAL_NAMES).any(|origin| column_of(origin).is_none() && *origin != Origin::Null) {
+            return Ok(None);
+        }
+        let Some(Self { guard, places }) = Self::of_table(&Table::open(*table)?)? else { return Ok(None) };
+        let shown = |column| origins.iter().position(|origin| column_of(origin) == Some(column));
         Ok(places.into_iter().map(shown).collect::<Option<_>>().map(|places| Self { guard, places }))
     }
 }

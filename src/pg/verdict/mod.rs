@@ -4,7 +4,6 @@ mod answer;
 mod commitment;
 mod disputes;
 mod evaluate;
-mod key_hash;
 mod knowledge;
 mod layout;
 mod note;

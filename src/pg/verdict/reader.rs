@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::key_hash::KeyHash;
 use super::knowledge::{Bucket, Feed, Knowledge};
 use super::layout::{Layout, Picked};
 use crate::model::error::Result;
@@ -11,6 +10,7 @@ use crate::model::time::Timestamp;
 use crate::model::verdict::budget::Learnt;
 use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::Observation;
+use crate::model::verdict::watermark::Vouched;
 use crate::pg::guard::access::ReadRights;
 use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
@@ -50,9 +50,10 @@ pub struct Guarded {
     rights: Option<ReadRights>,
     /// The last field class asked for, and its place among the guard's.
     class: (String, Option<usize>),
+    /// When that class last gained a column, of which an older row has only the default.
+    class_began: Timestamp,
     /// The last few sources, each with its bucket of that class.
     recent: Vec<(Rc<Feed>, Option<Rc<Bucket>>)>,
-    key_hash: Option<KeyHash>,
 }
 
 /// How a row that was handed over as a value stands to the table's.
@@ -74,11 +75,11 @@ impl Reader {
         Ok(Self::Guarded(Box::new(Guarded {
             table,
             knowledge: knowledge(&guard)?,
+            class_began: began(&guard, None),
             guard,
             rights: (!is_from_table).then(ReadRights::default),
             class: (String::new(), None),
             recent: Vec::new(),
-            key_hash: None,
         })))
     }
 
@@ -152,15 +153,17 @@ impl Guarded {
             Some(rights) => standing(rights, self.table, guard, &row)?,
             None => Standing::Stored,
         };
-        if let Some((disputes, class)) =
-            self.knowledge.disputes.as_ref().zip(class).filter(|_| standing != Standing::Hidden)
-        {
+        // What is known of its key must not show, and without that the row cannot be called sure.
+        let is_withheld = matches!(standing, Standing::Unreadable | Standing::Hidden);
+        if is_withheld {
+            seen.disputed = self.knowledge.disputes.is_some() || self.knowledge.run.is_some();
+        } else if let Some((disputes, class)) = self.knowledge.disputes.as_ref().zip(class) {
             let touches = |columns: &[String]| dispute::touches(guard, columns, class);
             seen.disputed = disputes.borrow_mut().with(&guard.key_text(&row)?, touches)?;
         }
         let unlearnt =
             if self.knowledge.run.is_some() && class.flatten().is_some() { Learnt::Elsewhere } else { Learnt::Nothing };
-        if !self.knowledge.has_feeds || matches!(standing, Standing::Unreadable | Standing::Hidden) {
+        if !self.knowledge.has_feeds || is_withheld {
             return Ok(Reading { seen, learnt: unlearnt });
         }
 
@@ -171,20 +174,27 @@ impl Guarded {
         };
         let (feed, bucket) = &self.recent[place];
         if let Some(vouched) = feed.vouched.filter(|_| standing == Standing::Stored) {
-            vouched.apply(&mut seen, at);
+            Vouched { since: vouched.since.max(self.class_began), ..vouched }.apply(&mut seen, at);
         }
         let is_current = |bucket: &&Bucket| seen.as_of().is_none_or(|as_of| bucket.forecast.is_current(as_of));
         let Some(bucket) = bucket.as_deref().filter(is_current) else { return Ok(Reading { seen, learnt: unlearnt }) };
-        let key_hash = self.key_hash.get_or_insert_with(|| KeyHash::new(guard)).of(guard, &row)?;
-        Ok(Reading { seen, learnt: Learnt::Item(&bucket.forecast, bucket.outlook(key_hash)?) })
+        Ok(Reading { seen, learnt: Learnt::Item(&bucket.forecast, bucket.outlook(guard.key_hash(&row)?)?) })
     }
 
     #[inline(never)]
     fn choose_class(&mut self, name: &str) {
         let folded = fold(name);
         self.class = (name.to_owned(), self.guard.classes.iter().position(|(class, _)| *class == folded));
+        self.class_began = began(&self.guard, self.class.1);
         self.recent.clear();
     }
+}
+
+/// With no class, it is the latest of any.
+fn began(guard: &Guard, class: Option<usize>) -> Timestamp {
+    let classes = guard.classes.iter().enumerate().filter(|&(number, _)| class.is_none_or(|class| class == number));
+    let times = classes.map(|(_, (name, _))| guard.settings.logged_since(name).unwrap_or(Timestamp::INFINITY));
+    times.max().unwrap_or(Timestamp::NEG_INFINITY)
 }
 
 /// Adds a source to the recent ones, and returns its place.

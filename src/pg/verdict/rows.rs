@@ -230,8 +230,10 @@ fn label_columns(
 fn row_support(request: SupportRequest<'_>) -> SqlResult<Replacement<'_>> {
     let Some(call) = request.row_call() else { return Ok(Replacement::default()) };
     let ((row_type, shape), twin) = (call.row_type(), call.function_name().replace("_row", "") + "_columns");
-    let layout = Layout::of(row_type, shape)?;
-    let origin =
-        layout.guard.map(|(table, guard)| (table, Vec::from_iter(guard.judged.iter().map(|column| column.index))));
-    Ok(call.replace(&twin, origin.as_ref().map(|(table, places)| (*table, &places[..])), &layout.places))
+    let (layout, from_table) = match Layout::of_origins(shape, &call.origins())? {
+        Some(layout) => (layout, true),
+        None if call.is_named() => (Layout::of(row_type, shape)?, false),
+        None => return Ok(Replacement::default()),
+    };
+    Ok(call.replace(&twin, layout.guard.map(|(table, _)| table), from_table, &layout.places))
 }

@@ -2,11 +2,9 @@
 //!
 //! It is the hash of the key as `jsonb` prints it, and to build and print that would cost ten times the verdict.
 
+use super::column::{Column, Columns};
 use crate::model::error::Result;
-use crate::model::rate::learner::{KeyHasher, key_hash};
-use crate::pg::guard::column::{Column, Columns};
-use crate::pg::guard::layout::Guard;
-use crate::pg::sys::memory;
+use crate::model::rate::learner::KeyHasher;
 use crate::pg::sys::types::Family;
 
 pub struct KeyHash {
@@ -17,8 +15,7 @@ pub struct KeyHash {
 }
 
 impl KeyHash {
-    pub fn new(guard: &Guard) -> Self {
-        let mut key = guard.key.clone();
+    pub fn new(mut key: Vec<Column>) -> Self {
         key.sort_by(|left, right| (left.name.len(), &left.name).cmp(&(right.name.len(), &right.name)));
         let suits = |column: &Column| {
             matches!(column.kind.family(), Family::Text | Family::Integer)
@@ -37,8 +34,9 @@ impl KeyHash {
         }
     }
 
+    /// `None` if this key needs the long way.
     #[inline(always)]
-    pub fn of<'a>(&self, guard: &Guard, row: &impl Columns<'a>) -> Result<i64> {
+    pub fn of<'a>(&self, row: &impl Columns<'a>) -> Result<Option<i64>> {
         let mut hasher = Some(self.start).filter(|_| !self.parts.is_empty());
         for (column, after) in &self.parts {
             let (value, mut digits) = (row.get(column), itoa::Buffer::new());
@@ -48,8 +46,7 @@ impl KeyHash {
             };
             hasher = hasher.zip(text).map(|(hasher, text)| hasher.write(text.as_bytes()).write(after.as_bytes()));
         }
-        let printed = || memory::with_current(|memory| Ok(key_hash(&guard.key_json(memory, row)?.text())));
-        hasher.map_or_else(printed, |hasher| Ok(hasher.finish()))
+        Ok(hasher.map(|hasher| hasher.finish()))
     }
 }
 
