@@ -139,7 +139,8 @@ def patches(bench: Bench) -> None:
     conflict = {"patched": CONFLICT.replace("available_units = excluded.available_units,", ""), tables[1]: CONFLICT}
     conflict["plain"] = f"{conflict['patched']} {NEWER}"
     cases: dict[str, Work] = {
-        table: f"insert into {table} as existing ({columns}) select {columns} from feed {conflict[table]}" for table in tables
+        table: f"insert into {table} as existing ({columns}) select {columns} from feed {conflict[table]}"
+        for table in tables
     }
     best = bench.times(cases, rounds=3, before=fill)
     bench.report("patches by a PL/pgSQL trigger over ours", best["patched_by_hand"] / best["patched"], at_least=2)
