@@ -118,9 +118,8 @@ from freshness.record_audit('offer', (
   from freshness.audit_sample('offer', 300) a
   join truth t on t.supplier = a.key ->> 'supplier' and t.sku = a.key ->> 'sku')) \gset
 
-select count(freshness.log_read('price', decision, (0.5 + 2 * random() ^ 3) * random() * a.age, a.budget, sample => 1)) as logged
-from offer o, unnest(array['listing', 'reservation']) decision, freshness.assess_row(o, 'price', decision) a
-where not o.tombstoned \gset
+select count(freshness.note_read(o, 'price', decision, sample => 1)) as logged
+from offer o, unnest(array['listing', 'reservation']) decision where not o.tombstoned \gset
 select count(*) as steps from freshness.maintain() \gset
 
 select freshness.report() \g (format=unaligned tuples_only) :report
