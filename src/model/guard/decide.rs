@@ -45,11 +45,11 @@ pub struct Write {
     pub live: bool,
     /// `None` for an undated message.
     pub date: Option<Timestamp>,
-    pub origin: Origin,
+    pub origin: WriteOrigin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum WriteOrigin {
     /// It may be a replay.
     Message,
     /// A direct reading of the source, made at this time.
@@ -68,14 +68,14 @@ pub enum Doubt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Decision {
+pub struct Ruling {
     pub outcome: Outcome,
     pub doubt: Doubt,
     /// Store the write as a tombstone of this date: a later snapshot lacked its key.
     pub bury: Option<Timestamp>,
 }
 
-impl Decision {
+impl Ruling {
     #[inline]
     pub fn new(outcome: Outcome, doubt: Doubt) -> Self {
         Self { outcome, doubt, bury: None }
@@ -114,12 +114,12 @@ impl Write {
         };
         match (self.date, self.origin) {
             (Some(own), _) if own > date => Turn::Later,
-            (_, Origin::Look(made)) if made >= seen => Turn::Later,
-            (_, Origin::Snapshot(as_of)) if as_of >= date => Turn::Later,
+            (_, WriteOrigin::Look(made)) if made >= seen => Turn::Later,
+            (_, WriteOrigin::Snapshot(as_of)) if as_of >= date => Turn::Later,
             _ if stored.undated_in_batch => Turn::Tie,
-            (Some(own), Origin::Look(made)) if own == date && made == own => Turn::Later,
+            (Some(own), WriteOrigin::Look(made)) if own == date && made == own => Turn::Later,
             (None, _) => Turn::Tie,
-            (Some(own), Origin::Message) if own == date => Turn::Tie,
+            (Some(own), WriteOrigin::Message) if own == date => Turn::Tie,
             (Some(_), _) => Turn::Earlier,
         }
     }
@@ -127,8 +127,8 @@ impl Write {
     /// The latest time at which it shows that its key was there; `None` if nothing says.
     fn seen_at(self) -> Option<Timestamp> {
         match self.origin {
-            Origin::Message => self.date,
-            Origin::Look(made) | Origin::Snapshot(made) => self.date.max(Some(made)),
+            WriteOrigin::Message => self.date,
+            WriteOrigin::Look(made) | WriteOrigin::Snapshot(made) => self.date.max(Some(made)),
         }
     }
 }
@@ -141,25 +141,25 @@ pub fn decide(
     stored: Option<Stored>,
     horizon: impl FnOnce() -> Option<Timestamp>,
     same_values: impl FnOnce() -> bool,
-) -> Decision {
+) -> Ruling {
     match stored {
-        Some(stored) if stored.write_version.is_lt() => Decision::new(Outcome::Stale, Doubt::Unchanged),
+        Some(stored) if stored.write_version.is_lt() => Ruling::new(Outcome::Stale, Doubt::Unchanged),
         Some(stored) if stored.write_version.is_eq() => at_same_version(write, stored, horizon, same_values),
         Some(Stored { presence: Presence::Live, .. }) => {
-            Decision::new(if write.live { Outcome::Updated } else { Outcome::Deleted }, Doubt::Settled)
+            Ruling::new(if write.live { Outcome::Updated } else { Outcome::Deleted }, Doubt::Settled)
         }
         _ => {
             let lacked = |horizon: &Timestamp| {
                 stored.is_none_or(|s| s.presence == Presence::Rowless || s.dates.stored() >= *horizon)
             };
-            let seen = write.seen_at().filter(|_| !matches!(write.origin, Origin::Snapshot(_)));
+            let seen = write.seen_at().filter(|_| !matches!(write.origin, WriteOrigin::Snapshot(_)));
             let bury = seen.and_then(|seen| horizon().filter(|&horizon| seen < horizon).filter(lacked));
             let outcome = match stored {
                 _ if !write.live || bury.is_some() => Outcome::Deleted,
                 Some(_) => Outcome::Revived,
                 None => Outcome::Inserted,
             };
-            Decision { outcome, doubt: Doubt::Settled, bury }
+            Ruling { outcome, doubt: Doubt::Settled, bury }
         }
     }
 }
@@ -169,16 +169,16 @@ fn at_same_version(
     stored: Stored,
     horizon: impl FnOnce() -> Option<Timestamp>,
     same_values: impl FnOnce() -> bool,
-) -> Decision {
-    let unchanged = |outcome| Decision::new(outcome, Doubt::Unchanged);
+) -> Ruling {
+    let unchanged = |outcome| Ruling::new(outcome, Doubt::Unchanged);
     let date = stored.dates.stored();
     match (stored.presence, write.live) {
         (Presence::Live, true) => {
-            let later = if write.origin == Origin::Message { Doubt::Unchanged } else { Doubt::Settled };
+            let later = if write.origin == WriteOrigin::Message { Doubt::Unchanged } else { Doubt::Settled };
             match (write.turn(stored, date), same_values()) {
-                (Turn::Later, true) => Decision::new(Outcome::Confirmed, later),
-                (Turn::Later, false) => Decision::new(Outcome::Updated, later),
-                (Turn::Tie, false) => Decision::new(Outcome::Updated, Doubt::Raised),
+                (Turn::Later, true) => Ruling::new(Outcome::Confirmed, later),
+                (Turn::Later, false) => Ruling::new(Outcome::Updated, later),
+                (Turn::Tie, false) => Ruling::new(Outcome::Updated, Doubt::Raised),
                 (Turn::Earlier, false) => unchanged(Outcome::Conflict),
                 (_, true) => unchanged(Outcome::Duplicate),
             }
@@ -189,20 +189,20 @@ fn at_same_version(
             if write.turn(stored, date) == Turn::Earlier || write.seen_at().is_some_and(outlived) {
                 unchanged(Outcome::Conflict)
             } else {
-                Decision::new(Outcome::Deleted, Doubt::Settled)
+                Ruling::new(Outcome::Deleted, Doubt::Settled)
             }
         }
         (presence, live) => {
             let stamp = if presence == Presence::Rowless { horizon().filter(|&stamp| stamp > date) } else { None };
             let turn = write.turn(stored, stamp.unwrap_or(date));
             // Such a DELETE is dated by its arrival, so only a snapshot, which is never a replay, can be before it.
-            let doubtful = stored.unversioned && stamp.is_none() && !matches!(write.origin, Origin::Snapshot(_));
+            let doubtful = stored.unversioned && stamp.is_none() && !matches!(write.origin, WriteOrigin::Snapshot(_));
             match (live, turn) {
                 (false, _) if write.date > Some(stamp.unwrap_or(date)) => unchanged(Outcome::Confirmed),
                 (false, _) => unchanged(Outcome::Duplicate),
-                (true, Turn::Later) => Decision::new(Outcome::Revived, Doubt::Settled),
-                (true, _) if doubtful => Decision::new(Outcome::Revived, Doubt::Raised),
-                (true, Turn::Tie) if stored.in_batch => Decision::new(Outcome::Revived, Doubt::Raised),
+                (true, Turn::Later) => Ruling::new(Outcome::Revived, Doubt::Settled),
+                (true, _) if doubtful => Ruling::new(Outcome::Revived, Doubt::Raised),
+                (true, Turn::Tie) if stored.in_batch => Ruling::new(Outcome::Revived, Doubt::Raised),
                 (true, Turn::Earlier) if presence == Presence::Tombstone && same_values() => {
                     unchanged(Outcome::Duplicate)
                 }
@@ -213,16 +213,16 @@ fn at_same_version(
 }
 
 /// Decides a 304: the source says at `date` that the version asked about is still current.
-pub fn confirm(date: Timestamp, stored: Stored) -> Decision {
+pub fn confirm(date: Timestamp, stored: Stored) -> Ruling {
     if stored.presence != Presence::Live || stored.write_version.is_ne() {
-        return Decision::new(Outcome::Mismatch, Doubt::Unchanged);
+        return Ruling::new(Outcome::Mismatch, Doubt::Unchanged);
     }
     match date.cmp(&stored.dates.stored()) {
-        Ordering::Greater => Decision::new(Outcome::Confirmed, Doubt::Settled),
-        Ordering::Equal => Decision::new(Outcome::Duplicate, Doubt::Settled),
+        Ordering::Greater => Ruling::new(Outcome::Confirmed, Doubt::Settled),
+        Ordering::Equal => Ruling::new(Outcome::Duplicate, Doubt::Settled),
         // The source's clock is a little fast.
-        Ordering::Less if stored.dates.as_of() <= Some(date) => Decision::new(Outcome::Duplicate, Doubt::Settled),
-        Ordering::Less => Decision::new(Outcome::Duplicate, Doubt::Unchanged),
+        Ordering::Less if stored.dates.as_of() <= Some(date) => Ruling::new(Outcome::Duplicate, Doubt::Settled),
+        Ordering::Less => Ruling::new(Outcome::Duplicate, Doubt::Unchanged),
     }
 }
 
@@ -244,7 +244,7 @@ mod tests {
     fn deliver(writes: &[State]) -> Option<State> {
         writes.iter().fold(None, |state: Option<State>, &(version, date, live)| {
             let known = state.map(|(known, date, live)| stored(live, date, version.cmp(&known)));
-            let write = Write { live, date: Some(Timestamp(date)), origin: Origin::Message };
+            let write = Write { live, date: Some(Timestamp(date)), origin: WriteOrigin::Message };
             let outcome = decide(write, known, || None, || state.is_some_and(|state| state.1 == date)).outcome;
             if outcome.is_applied() || outcome == Outcome::Confirmed { Some((version, date, live)) } else { state }
         })
@@ -263,10 +263,10 @@ mod tests {
     #[test]
     fn a_look_counts_from_when_it_was_made() {
         let look = |made| {
-            let write = Write { live: true, date: Some(Timestamp(0)), origin: Origin::Look(Timestamp(made)) };
+            let write = Write { live: true, date: Some(Timestamp(0)), origin: WriteOrigin::Look(Timestamp(made)) };
             decide(write, Some(stored(true, 10, Ordering::Equal)), || None, || false)
         };
-        assert_eq!(look(10), Decision::new(Outcome::Updated, Doubt::Settled));
-        assert_eq!(look(9), Decision::new(Outcome::Conflict, Doubt::Unchanged));
+        assert_eq!(look(10), Ruling::new(Outcome::Updated, Doubt::Settled));
+        assert_eq!(look(9), Ruling::new(Outcome::Conflict, Doubt::Unchanged));
     }
 }

@@ -52,9 +52,9 @@ impl Outcome {
 
 /// How many writes had each outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally([i64; Outcome::ALL.len()]);
+pub struct OutcomeCounts([i64; Outcome::ALL.len()]);
 
-impl Tally {
+impl OutcomeCounts {
     #[inline]
     pub fn add(&mut self, outcome: Outcome) {
         self.0[outcome as usize] += 1;

@@ -4,7 +4,7 @@
 //! row of its own would be, so patches converge in any order. A delete voids every column that is no newer than it.
 
 use super::dates::Dates;
-use super::decide::{self, Decision, Doubt, Presence, Stored, Write};
+use super::decide::{self, Doubt, Presence, Ruling, Stored, Write};
 use super::outcome::Outcome;
 use super::version::compare;
 use crate::model::time::Timestamp;
@@ -64,23 +64,23 @@ impl<'a> ClassVersions<'a> {
     }
 
     /// Decides one column of a patch to a live row. `row` is what stands for a column that has no class.
-    pub fn decide(&self, class_of: ClassOf<'_>, column: usize, patch: Patch<'_>, row: Stored, same: bool) -> Decision {
+    pub fn decide(&self, class_of: ClassOf<'_>, column: usize, patch: Patch<'_>, row: Stored, same: bool) -> Ruling {
         if self.deleted.is_some_and(|deleted| compare(patch.version, deleted).is_le()) {
-            return Decision::new(Outcome::Stale, Doubt::Unchanged);
+            return Ruling::new(Outcome::Stale, Doubt::Unchanged);
         }
-        let Some(own) = self.columns[column] else { return Decision::new(Outcome::Updated, Doubt::Settled) };
+        let Some(own) = self.columns[column] else { return Ruling::new(Outcome::Updated, Doubt::Settled) };
         let dates = class_of[column].map_or(row.dates, |class| self.classes[class]);
         let stored = Stored { dates, write_version: compare(patch.version, own), ..row };
         decide::decide(patch.write, Some(stored), || None, || same)
     }
 
     /// Notes that a column took a patch's value, or was confirmed by it.
-    pub fn accept(&mut self, class_of: ClassOf<'_>, column: usize, patch: Patch<'a>, decision: Decision) {
+    pub fn accept(&mut self, class_of: ClassOf<'_>, column: usize, patch: Patch<'a>, ruling: Ruling) {
         if let Some(class) = class_of[column] {
             let known = self.classes[class];
             self.classes[class] = match self.class_version(class_of, class).map(|own| compare(patch.version, own)) {
                 Some(order) if order.is_lt() => known,
-                Some(order) if order.is_eq() => decision.dates(known, patch.write, patch.dates),
+                Some(order) if order.is_eq() => ruling.dates(known, patch.write, patch.dates),
                 _ => patch.dates,
             };
         }
@@ -88,17 +88,17 @@ impl<'a> ClassVersions<'a> {
     }
 
     /// Decides a 304 for each class, and restarts the age of those that it confirms. With no version it is for all.
-    pub fn confirm(&mut self, class_of: ClassOf<'_>, version: Option<&str>, date: Timestamp) -> Vec<Decision> {
+    pub fn confirm(&mut self, class_of: ClassOf<'_>, version: Option<&str>, date: Timestamp) -> Vec<Ruling> {
         let confirm = |class: usize| {
             let Some(own) = self.class_version(class_of, class) else {
-                return Decision::new(Outcome::Mismatch, Doubt::Unchanged);
+                return Ruling::new(Outcome::Mismatch, Doubt::Unchanged);
             };
             let order = compare(version.unwrap_or(own), own);
-            let decision = decide::confirm(date, Stored::new(Presence::Live, self.classes[class], order));
-            if decision.outcome == Outcome::Confirmed {
+            let ruling = decide::confirm(date, Stored::new(Presence::Live, self.classes[class], order));
+            if ruling.outcome == Outcome::Confirmed {
                 self.classes[class] = self.classes[class].dated(date, false);
             }
-            decision
+            ruling
         };
         (0..class_of.iter().flatten().max().map_or(0, |last| last + 1)).map(confirm).collect()
     }
@@ -142,7 +142,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::decide::Origin;
+    use super::super::decide::WriteOrigin;
     use super::*;
 
     const CLASS_OF: [Option<usize>; 3] = [Some(0), Some(0), Some(1)];
@@ -153,7 +153,7 @@ mod tests {
         let mut versions = ClassVersions::empty(3, 2);
         for &(number, sent) in writes {
             let date = Some(Timestamp(number as i64));
-            let write = Write { live: true, date, origin: Origin::Message };
+            let write = Write { live: true, date, origin: WriteOrigin::Message };
             let dates = Dates { observed_at: date, source_as_of: date };
             let (patch, row) = (
                 Patch { write, version: VERSIONS[number], dates },
@@ -163,9 +163,9 @@ mod tests {
                 versions.delete(&CLASS_OF, patch.version);
             }
             for column in (0..3).filter(|column| sent >> column & 1 == 1) {
-                let decision = versions.decide(&CLASS_OF, column, patch, row, true);
-                if decision.outcome.is_applied() {
-                    versions.accept(&CLASS_OF, column, patch, decision);
+                let ruling = versions.decide(&CLASS_OF, column, patch, row, true);
+                if ruling.outcome.is_applied() {
+                    versions.accept(&CLASS_OF, column, patch, ruling);
                 }
             }
         }

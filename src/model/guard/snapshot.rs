@@ -1,6 +1,6 @@
 //! Whether a snapshot can be believed.
 
-use super::outcome::{Outcome, Tally};
+use super::outcome::{Outcome, OutcomeCounts};
 use crate::model::error::{Kind, Result};
 use crate::model::time::Timestamp;
 
@@ -18,7 +18,7 @@ pub struct Effect {
     pub older: i64,
     /// Those of `older` that it holds at a lower version.
     pub backwards: i64,
-    pub outcomes: Tally,
+    pub outcomes: OutcomeCounts,
 }
 
 impl Effect {

@@ -1,6 +1,6 @@
 //! A verdict with the facts behind it.
 
-use super::budget::{Case, Origin};
+use super::budget::{BudgetOrigin, Case};
 use super::label::Label;
 use super::rule::{Condition, Observation, Verdict};
 use crate::model::error::{Error, Kind, Result};
@@ -13,7 +13,7 @@ pub struct Assessment {
     /// `None` where it is unknown, or too great to write down.
     pub age: Option<Span>,
     pub budget: Span,
-    pub origin: Origin,
+    pub origin: BudgetOrigin,
     /// An unknown age counts as a violation.
     pub budget_violated: bool,
     pub p_wrong: Option<f64>,

@@ -21,14 +21,14 @@ pub enum Learnt<'a> {
 
 /// What a budget rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum BudgetOrigin {
     Pinned,
     Given,
     Learnt,
     Class,
 }
 
-impl Origin {
+impl BudgetOrigin {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pinned => "pinned",
@@ -125,13 +125,13 @@ impl<'a> Case<'a> {
     }
 
     /// What this budget rests on.
-    pub fn origin(&self, budget: Span) -> Origin {
+    pub fn origin(&self, budget: Span) -> BudgetOrigin {
         match (self.field_class.pin(self.decision), self.rate, self.learnt) {
-            (Some(pin), ..) if budget >= pin => Origin::Pinned,
-            (_, Some(_), _) => Origin::Given,
-            (.., Some(_)) => Origin::Learnt,
-            (Some(_), ..) => Origin::Pinned,
-            _ => Origin::Class,
+            (Some(pin), ..) if budget >= pin => BudgetOrigin::Pinned,
+            (_, Some(_), _) => BudgetOrigin::Given,
+            (.., Some(_)) => BudgetOrigin::Learnt,
+            (Some(_), ..) => BudgetOrigin::Pinned,
+            _ => BudgetOrigin::Class,
         }
     }
 

@@ -94,7 +94,7 @@ impl Policy {
     /// The shipped policy with these edits, which may come in any order.
     pub fn new(edits: Vec<Edit>) -> Result<Self> {
         edits.iter().try_for_each(Edit::check)?;
-        let mut draft = Draft::default();
+        let mut draft = PolicyDraft::default();
         let defaults: Vec<Edit> = shipped().collect();
         for (id, edit) in defaults.iter().chain(&edits).enumerate() {
             draft.define(edit, id, id < defaults.len());
@@ -174,13 +174,13 @@ impl Policy {
 
 /// A policy while its edits are being applied.
 #[derive(Default)]
-struct Draft {
+struct PolicyDraft {
     field_classes: BTreeMap<String, FieldClass>,
     decisions: BTreeMap<String, Decision>,
     tiers: BTreeMap<String, Tier>,
 }
 
-impl Draft {
+impl PolicyDraft {
     /// Applies an edit of a field class, decision or tier.
     fn define(&mut self, edit: &Edit, id: usize, shipped: bool) {
         match edit {

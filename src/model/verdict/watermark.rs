@@ -35,7 +35,7 @@ pub struct Watermark {
 
 /// One call of `set_watermark`.
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct Assertion {
     pub as_of: Timestamp,
     pub since: Option<Timestamp>,
     /// The highest number that its stream has had.
@@ -43,7 +43,7 @@ pub struct Claim {
     pub at: Timestamp,
 }
 
-impl Claim {
+impl Assertion {
     pub fn check(self, now: Timestamp) -> Result<Self> {
         let refuse = |message: String, hint: &str| Err(Kind::InvalidParameter.error(message).hint(hint));
         if !self.as_of.is_finite() || self.as_of.is_ahead_of(self.at.min(now)) {
@@ -60,8 +60,8 @@ impl Claim {
 
 impl Watermark {
     /// The watermark after a claim. `gaps` has the first missing number of each open gap.
-    pub fn after(known: Option<Self>, claim: Claim, gaps: &[i64]) -> Self {
-        let Claim { as_of, since, high_water, at } = claim;
+    pub fn after(known: Option<Self>, claim: Assertion, gaps: &[i64]) -> Self {
+        let Assertion { as_of, since, high_water, at } = claim;
         let Some(mut next) = known else {
             let claimed = Vouched { since: since.unwrap_or(as_of), until: as_of };
             return Self { claimed, marks: vec![(high_water, as_of)], advanced_at: at, longest_pause: Span::ZERO };
@@ -92,13 +92,13 @@ impl Watermark {
 
 /// What a snapshot can hold against its feed's watermark.
 #[derive(Clone, Copy, Debug)]
-pub struct Check {
+pub struct LossTest {
     pub claimed: Vouched,
     /// Whether the snapshot closes a gap, whose messages may have been of any time.
     pub closes_gap: bool,
 }
 
-impl Check {
+impl LossTest {
     /// Whether a change that the snapshot brings is one that the stream lost. The key's old state was right at `known`,
     /// and the change was made by `changed`. A later one may still be on its way.
     pub fn is_loss(self, known: Option<Timestamp>, changed: Timestamp) -> bool {
@@ -112,7 +112,7 @@ mod tests {
 
     fn claim(known: Option<Watermark>, as_of: i64, high_water: i64, gaps: &[i64]) -> Option<Watermark> {
         let as_of = Timestamp(as_of);
-        Some(Watermark::after(known, Claim { as_of, since: None, high_water, at: as_of }, gaps))
+        Some(Watermark::after(known, Assertion { as_of, since: None, high_water, at: as_of }, gaps))
     }
 
     #[test]

@@ -81,7 +81,7 @@ pub fn table_of_row(offer: &Composite<'_>) -> Result<Table> {
 }
 
 /// How much of a guarded table the current user can read.
-enum Visibility {
+enum RowAccess {
     Nothing,
     Everything,
     /// Row-level security decides: this query finds a row by its key, and gives its key and source.
@@ -92,7 +92,7 @@ enum Visibility {
 #[derive(Default)]
 pub struct ReadRights {
     asked: Option<(Oid, Timestamp)>,
-    of_guard: HashMap<i64, Visibility>,
+    of_guard: HashMap<i64, RowAccess>,
 }
 
 /// Whether the current user could read the row with this key; with no key, every row.
@@ -136,10 +136,10 @@ impl ReadRights {
 
     /// Whether the current user may read the table at all, if only the rows that its policies let through.
     pub fn has_grants(&mut self, id: i64) -> Result<bool> {
-        Ok(!matches!(self.of(id)?, Visibility::Nothing))
+        Ok(!matches!(self.of(id)?, RowAccess::Nothing))
     }
 
-    fn of(&mut self, id: i64) -> Result<&Visibility> {
+    fn of(&mut self, id: i64) -> Result<&RowAccess> {
         let asked = Some((current_user(), statement_time()));
         if std::mem::replace(&mut self.asked, asked) != asked {
             self.of_guard.clear();
@@ -158,8 +158,8 @@ impl ReadRights {
         also: impl FnOnce(&Guard, &Found<'_, '_>) -> Result<bool>,
     ) -> Result<bool> {
         match (self.of(id)?, key) {
-            (Visibility::Everything, _) => Ok(true),
-            (Visibility::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
+            (RowAccess::Everything, _) => Ok(true),
+            (RowAccess::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
                 let mut query = Query::stable(sql);
                 for column in &guard.key {
                     let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(false) };
@@ -174,8 +174,8 @@ impl ReadRights {
     }
 }
 
-fn visibility(id: i64) -> Result<Visibility> {
-    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(Visibility::Nothing) };
+fn visibility(id: i64) -> Result<RowAccess> {
+    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(RowAccess::Nothing) };
     let guard = lookup::guard_of(&table).ok().flatten();
     // The log shows every guarded column, so grants on columns must cover them all.
     let sql = "SELECT pg_catalog.has_schema_privilege(c.relnamespace, 'usage')
@@ -189,12 +189,12 @@ fn visibility(id: i64) -> Result<Visibility> {
         .collect();
     let granted = Query::stable(sql).bind(table.oid()).bind(columns).first(|row| row.get(0))? == Some(true);
     Ok(match guard {
-        _ if granted && !table.has_row_security() => Visibility::Everything,
+        _ if granted && !table.has_row_security() => RowAccess::Everything,
         Some(guard) if granted => {
             let shown: Vec<String> = guard.key.iter().chain(&guard.source).map(Column::sql_name).collect();
             let sql = format!("SELECT {} FROM {} WHERE {}", shown.join(", "), table.sql_name(), guard.key_condition());
-            Visibility::Policies(guard, sql)
+            RowAccess::Policies(guard, sql)
         }
-        _ => Visibility::Nothing,
+        _ => RowAccess::Nothing,
     })
 }

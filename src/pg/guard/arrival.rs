@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::writer::Writer;
 use crate::model::error::{Kind, Result};
 use crate::model::guard::dates::Dates;
-use crate::model::guard::decide::{Origin, Write};
+use crate::model::guard::decide::{Write, WriteOrigin};
 use crate::model::guard::unix_time;
 use crate::model::time::Timestamp;
 use crate::pg::sys::jsonb::Json;
@@ -76,9 +76,9 @@ impl Writer {
             }
         }
         let origin = match (self.batch().and_then(|batch| batch.mode.snapshot), dates.observed_at) {
-            (Some(as_of), _) => Origin::Snapshot(as_of),
-            (None, Some(made)) if self.look() => Origin::Look(made),
-            _ => Origin::Message,
+            (Some(as_of), _) => WriteOrigin::Snapshot(as_of),
+            (None, Some(made)) if self.look() => WriteOrigin::Look(made),
+            _ => WriteOrigin::Message,
         };
         if let Some(item) = self.item() {
             item.undated.set(date.is_none());

@@ -10,7 +10,7 @@ use super::layout::Guard;
 use super::lookup;
 use crate::model::error::Result;
 use crate::model::guard::dates;
-use crate::model::guard::outcome::Tally;
+use crate::model::guard::outcome::OutcomeCounts;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{check_for_interrupts, wall_time};
 use crate::pg::sys::call::{Call, NotNull};
@@ -106,7 +106,8 @@ fn ingest_table(
     let (rows, tally) = in_working_order(&table, &guard, |order| {
         let mut sorted = Sorted::new(&table, &guard, mode, Action::Write)?;
         let mut reader = Reader::new(&table, &guard, mode, Action::Write, None);
-        let (rows, mut tally) = (reader.staging(&staging, |number, row| sorted.add(number, row))?, Tally::default());
+        let (rows, mut tally) =
+            (reader.staging(&staging, |number, row| sorted.add(number, row))?, OutcomeCounts::default());
         sorted.apply(order, |done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
         Ok((rows, tally))
     })?;
@@ -117,7 +118,7 @@ fn ingest_table(
 const SKIPPED: &str = "skipped";
 
 /// A row for each outcome that occurred.
-pub fn totals<'a>(call: Call<'a>, tally: &Tally, skipped: i64) -> Rows<'a> {
+pub fn totals<'a>(call: Call<'a>, tally: &OutcomeCounts, skipped: i64) -> Rows<'a> {
     let mut output = Rows::new(call);
     for (outcome, count) in tally.entries().map(|(outcome, count)| (outcome.name(), count)).chain([(SKIPPED, skipped)])
     {

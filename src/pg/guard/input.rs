@@ -37,7 +37,7 @@ enum Role {
 /// A row of the guarded table, with NULL in its local columns.
 pub struct Parsed<'a> {
     pub values: Vec<Value<'a>>,
-    /// The columns that it left out, as [`Item`](super::intent::Item) has them.
+    /// The columns that it left out, as [`BatchRow`](super::intent::BatchRow) has them.
     pub keeps: Vec<usize>,
     pub absent: Vec<usize>,
 }

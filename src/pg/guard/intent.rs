@@ -11,7 +11,7 @@ use pgrx::pg_extern;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
-use crate::model::verdict::watermark::Check;
+use crate::model::verdict::watermark::LossTest;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::dirty::KeyProbe;
@@ -33,7 +33,7 @@ pub enum Intent {
 /// One statement of `ingest`, `ingest_table`, `confirm` or `promote_snapshot`.
 pub struct Batch {
     pub mode: Mode,
-    pub items: Vec<Item>,
+    pub items: Vec<BatchRow>,
     /// The item whose row is being written.
     pub current: Cell<Option<usize>>,
     /// A scan of the row-less tombstones, while the statement runs.
@@ -46,7 +46,7 @@ pub struct Mode {
     pub look: bool,
     pub snapshot: Option<Timestamp>,
     /// What a snapshot can hold against its feed's watermark.
-    pub watermark: Option<Check>,
+    pub watermark: Option<LossTest>,
     /// Whether anyone will read `Report::stored_version`.
     pub reports_versions: bool,
 }
@@ -71,7 +71,7 @@ pub enum Action {
     Lack,
 }
 
-pub struct Item {
+pub struct BatchRow {
     pub action: Action,
     /// Columns whose stored value stays: those that a delete left out, and those left to a default such as `now()`,
     /// which no replay would match.
@@ -100,7 +100,7 @@ pub struct Report {
 }
 
 impl Batch {
-    pub fn new(mode: Mode, items: Vec<Item>, watch: Option<KeyProbe>) -> Self {
+    pub fn new(mode: Mode, items: Vec<BatchRow>, watch: Option<KeyProbe>) -> Self {
         Self { mode, items, current: Cell::new(None), watch: RefCell::new(watch) }
     }
 
@@ -115,7 +115,7 @@ impl Batch {
     }
 
     #[inline]
-    pub fn item(&self) -> Option<&Item> {
+    pub fn item(&self) -> Option<&BatchRow> {
         self.items.get(self.current.get()?)
     }
 }

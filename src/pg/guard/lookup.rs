@@ -26,7 +26,7 @@ pub fn guard_of(table: &Table) -> Result<Option<Rc<Guard>>> {
     let changes = invalidation::count();
     let resolve = |settings| Guard::resolve(table, settings).map(Rc::new).map_err(|cause| broken(table, &cause));
     let guard = settings_of(table)?.map(resolve).transpose()?;
-    // Reading the catalog can take in news of a change, and then what was read may already be out of date.
+    // Reading the catalog can take in an invalidation, and then what was read may already be out of date.
     if invalidation::count() == changes {
         GUARDS.with_borrow_mut(|guards| guards.insert(oid, guard.clone()));
     }

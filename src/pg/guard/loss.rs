@@ -6,7 +6,7 @@ use super::column::{Column, Columns, object_of};
 use super::writer::Writer;
 use crate::model::error::Result;
 use crate::model::time::Timestamp;
-use crate::model::verdict::watermark::Check;
+use crate::model::verdict::watermark::LossTest;
 use crate::pg::sys::memory;
 use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
@@ -23,7 +23,7 @@ impl Writer {
     #[inline(never)]
     pub fn note_losses<'a>(
         &self,
-        check: Check,
+        check: LossTest,
         old: Option<&impl Columns<'a>>,
         new: &impl Columns<'a>,
         live: bool,

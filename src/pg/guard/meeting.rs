@@ -7,7 +7,7 @@ use super::layout::Guard;
 use super::writer::{Offer, Writer};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::dates::Dates;
-use crate::model::guard::decide::{Decision, Doubt, Presence, Stored};
+use crate::model::guard::decide::{Doubt, Presence, Ruling, Stored};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::transaction_time;
@@ -111,13 +111,13 @@ impl<'w, 'a> Meeting<'w, 'a> {
             self.draft.copy(&self.old, guard.values.iter().filter(|column| item.keeps.contains(&column.index)));
         }
         let same_values = || guard.same_values(&self.old, &self.draft);
-        let decision = writer.decide(arrival.write, &self.draft, Some(self.stored), same_values)?;
-        if let Some(changed) = self.patch(arrival, decision, valid_until)? {
+        let ruling = writer.decide(arrival.write, &self.draft, Some(self.stored), same_values)?;
+        if let Some(changed) = self.patch(arrival, ruling, valid_until)? {
             return Ok(changed);
         }
-        match decision.outcome {
-            Outcome::Confirmed => self.confirm_by_write(arrival, decision, valid_until),
-            outcome if outcome.is_applied() => self.apply(arrival, decision, valid_until),
+        match ruling.outcome {
+            Outcome::Confirmed => self.confirm_by_write(arrival, ruling, valid_until),
+            outcome if outcome.is_applied() => self.apply(arrival, ruling, valid_until),
             Outcome::Stale if arrival.write.live && self.stored.presence == Presence::Live => self.drop_stale(),
             outcome => self.drop_write(outcome),
         }
@@ -194,32 +194,32 @@ impl<'w, 'a> Meeting<'w, 'a> {
 
     /// Stores the write.
     #[inline]
-    pub fn apply(&mut self, arrival: Arrival, decision: Decision, valid_until: Option<Timestamp>) -> Result<bool> {
+    pub fn apply(&mut self, arrival: Arrival, ruling: Ruling, valid_until: Option<Timestamp>) -> Result<bool> {
         let (writer, guard) = (self.writer, self.guard);
         self.draft.set_time(guard.valid_until.as_ref(), valid_until);
         self.end_deletion()?;
-        if let Some(date) = decision.bury {
+        if let Some(date) = ruling.bury {
             self.draft.bury(guard, date)?;
         }
-        if decision.outcome == Outcome::Deleted {
+        if ruling.outcome == Outcome::Deleted {
             return self.delete();
         }
-        match decision.doubt {
-            Doubt::Raised => self.raise_doubt(arrival, decision)?,
+        match ruling.doubt {
+            Doubt::Raised => self.raise_doubt(arrival, ruling)?,
             Doubt::Settled => drop(writer.dispute(&self.old, &[], |column| self.assigns(column))?),
             Doubt::Unchanged => {}
         }
-        writer.log_applied(decision.outcome, Some(&self.old), &self.draft)?;
-        self.report(decision.outcome)
+        writer.log_applied(ruling.outcome, Some(&self.old), &self.draft)?;
+        self.report(ruling.outcome)
     }
 
     /// Only arrival put this write after the stored one. It makes the row no younger, and the loser is kept.
-    fn raise_doubt(&mut self, arrival: Arrival, decision: Decision) -> Result<()> {
+    fn raise_doubt(&mut self, arrival: Arrival, ruling: Ruling) -> Result<()> {
         let (writer, guard) = (self.writer, self.guard);
-        let revives = decision.outcome == Outcome::Revived;
+        let revives = ruling.outcome == Outcome::Revived;
         let known = if self.stored.unversioned { self.before_delete.0 } else { self.stored.dates };
         if !revives || self.stored.unversioned && arrival.write.date.is_none() {
-            self.draft.set_dates(guard, decision.dates(known, arrival.write, arrival.dates));
+            self.draft.set_dates(guard, ruling.dates(known, arrival.write, arrival.dates));
         }
         if revives {
             return writer.dispute(&self.old, &guard.whole_row(), |_| false).map(drop);
@@ -245,15 +245,10 @@ impl<'w, 'a> Meeting<'w, 'a> {
     }
 
     /// A write of the stored version and values, that is later. It is a duplicate if it has nothing to add.
-    fn confirm_by_write(
-        &mut self,
-        arrival: Arrival,
-        decision: Decision,
-        valid_until: Option<Timestamp>,
-    ) -> Result<bool> {
-        let dates = decision.dates(self.stored.dates, arrival.write, arrival.dates);
+    fn confirm_by_write(&mut self, arrival: Arrival, ruling: Ruling, valid_until: Option<Timestamp>) -> Result<bool> {
+        let dates = ruling.dates(self.stored.dates, arrival.write, arrival.dates);
         let settles =
-            decision.doubt == Doubt::Settled && self.writer.dispute(&self.old, &[], |column| self.assigns(column))?;
+            ruling.doubt == Doubt::Settled && self.writer.dispute(&self.old, &[], |column| self.assigns(column))?;
         if dates == self.stored.dates && !settles {
             return self.drop_write(Outcome::Duplicate);
         }

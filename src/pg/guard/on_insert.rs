@@ -17,7 +17,7 @@ use super::stored::{stored_row, stored_tuple};
 use super::writer::{Offer, Writer};
 use super::{on_delete, patch, replace};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::decide::{Decision, Doubt, Origin, Write};
+use crate::model::guard::decide::{Doubt, Ruling, Write, WriteOrigin};
 use crate::model::guard::outcome::Outcome;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
@@ -28,7 +28,7 @@ use crate::pg::sys::trigger::{Reply, Trigger};
 
 thread_local! {
     /// The places of row-less tombstones that `before` let a row take over, and how; `after` has yet to remove them.
-    static MET: RefCell<HashMap<u64, Decision>> = RefCell::default();
+    static MET: RefCell<HashMap<u64, Ruling>> = RefCell::default();
 }
 
 #[inline]
@@ -71,13 +71,13 @@ pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
     loop {
         let rowless = find_rowless(writer, &draft)?;
         let stored = rowless.as_ref().map(|rowless| rowless.against(guard, &draft)).transpose()?;
-        let decision = writer.decide(arrival.write, &draft, stored, || false)?;
-        if rowless.is_none() && decision.bury.is_none() && !incomplete {
+        let ruling = writer.decide(arrival.write, &draft, stored, || false)?;
+        if rowless.is_none() && ruling.bury.is_none() && !incomplete {
             patch::first(writer, trigger, &mut draft, arrival, None)?;
-            writer.report(decision.outcome, false, || guard.version_text(&draft))?;
+            writer.report(ruling.outcome, false, || guard.version_text(&draft))?;
             return Ok(draft.proceed(trigger));
         }
-        let unseen = Unseen { offer, decision, rowless, incomplete };
+        let unseen = Unseen { offer, ruling, rowless, incomplete };
         if let Some(reply) = unseen.settle(writer, trigger, &mut draft)? {
             return Ok(reply);
         }
@@ -140,7 +140,7 @@ fn require_absent_columns<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, dra
 /// A write that needs more than a plain insert, if its key has no row.
 struct Unseen {
     offer: Offer,
-    decision: Decision,
+    ruling: Ruling,
     rowless: Option<Rowless>,
     incomplete: bool,
 }
@@ -153,18 +153,18 @@ impl Unseen {
         trigger: &'a Trigger<'t>,
         draft: &mut Draft<'a>,
     ) -> Result<Option<Reply<'t>>> {
-        let (guard, outcome) = (&*writer.guard, self.decision.outcome);
+        let (guard, outcome) = (&*writer.guard, self.ruling.outcome);
         if let Some(stored) = stored_row(guard, trigger, draft)? {
             return self.borrow_from(&stored, writer, trigger, draft).map(Some);
         }
         if !outcome.is_applied() && outcome != Outcome::Confirmed {
             return self.drop_write(writer, trigger, draft).map(Some);
         }
-        if self.decision.bury.is_some() && guard.tombstone.is_none() {
+        if self.ruling.bury.is_some() && guard.tombstone.is_none() {
             return drop_write(writer, trigger, draft, Outcome::Stale, None).map(Some);
         }
         let mut row = draft.clone();
-        if let Some(date) = self.decision.bury {
+        if let Some(date) = self.ruling.bury {
             row.bury(guard, date)?;
         }
         // A client that waits for the row gets it, or the error of the constraint that rules it out.
@@ -208,7 +208,7 @@ impl Unseen {
         }
         patch::first(writer, trigger, draft, self.offer.arrival, None)?;
         draft.copy(stored, missing);
-        writer.report(self.decision.outcome, false, || guard.version_text(draft))?;
+        writer.report(self.ruling.outcome, false, || guard.version_text(draft))?;
         Ok(draft.proceed(trigger))
     }
 
@@ -221,22 +221,22 @@ impl Unseen {
         arrival: Arrival,
     ) -> Result<Reply<'t>> {
         let guard = &*writer.guard;
-        writer.offer.set(writer.offer.get().map(|offer| Offer { buried: self.decision.bury.is_some(), ..offer }));
+        writer.offer.set(writer.offer.get().map(|offer| Offer { buried: self.ruling.bury.is_some(), ..offer }));
         let mut deleted = None;
         if let Some(rowless) = &self.rowless {
-            MET.with_borrow_mut(|met| met.insert(rowless.place, self.decision));
+            MET.with_borrow_mut(|met| met.insert(rowless.place, self.ruling));
             deleted = Some(version_of(guard.ordering_columns(), |column| {
                 rowless.value(trigger.call().memory(), guard, column)
             })?);
         }
         patch::first(writer, trigger, &mut row, arrival, deleted.as_deref())?;
-        writer.report(self.decision.outcome, false, || guard.version_text(&row))?;
+        writer.report(self.ruling.outcome, false, || guard.version_text(&row))?;
         Ok(row.proceed(trigger))
     }
 
     /// The write lost to a row-less tombstone. If the client waits for a row, the tombstone gets one.
     fn drop_write<'a, 't>(&self, writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
-        let (guard, outcome) = (&*writer.guard, self.decision.outcome);
+        let (guard, outcome) = (&*writer.guard, self.ruling.outcome);
         let version = self.rowless.as_ref().map(|rowless| rowless.version.clone());
         let Some(rowless) = self.rowless.as_ref().filter(|_| writer.returns()) else {
             return drop_write(writer, trigger, draft, outcome, version);
@@ -286,20 +286,20 @@ pub fn after(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
     rowless.remove(guard)?;
     let (date, stored) = (guard.dates(&row)?.of_write(writer.look()), rowless.against(guard, &row)?);
     let met = MET.with_borrow_mut(|met| met.remove(&rowless.place));
-    let decision = match met.filter(|met| live == (met.outcome == Outcome::Revived)) {
+    let ruling = match met.filter(|met| live == (met.outcome == Outcome::Revived)) {
         // It was dropped and counted, and the row is the tombstone itself.
         Some(dropped) if !dropped.outcome.is_applied() && dropped.outcome != Outcome::Confirmed => return Ok(()),
-        Some(decision) => decision,
-        None => writer.decide(Write { live, date, origin: Origin::Message }, &row, Some(stored), || false)?,
+        Some(ruling) => ruling,
+        None => writer.decide(Write { live, date, origin: WriteOrigin::Message }, &row, Some(stored), || false)?,
     };
-    if decision.outcome.is_applied() {
+    if ruling.outcome.is_applied() {
         writer.forget_deletion(&row)?;
-        let raised = if decision.doubt == Doubt::Raised { guard.whole_row() } else { Vec::new() };
+        let raised = if ruling.doubt == Doubt::Raised { guard.whole_row() } else { Vec::new() };
         writer.dispute(&row, &raised, |_| true)?;
         return writer.log_applied(if live { Outcome::Revived } else { Outcome::Deleted }, no_row, &row);
     }
     // The tombstone came between the two triggers and outranks the row, so it is delivered now, as a late write.
-    writer.count(&row, |counts| counts.outcomes.add(decision.outcome))?;
+    writer.count(&row, |counts| counts.outcomes.add(ruling.outcome))?;
     on_delete::deliver(guard, trigger, &rowless)
 }
 

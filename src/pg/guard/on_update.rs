@@ -11,7 +11,7 @@ use super::watermark;
 use super::writer::{Offer, Writer};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
-use crate::model::guard::decide::{self, Decision, Doubt, Origin, Presence, Stored, Write};
+use crate::model::guard::decide::{self, Doubt, Presence, Stored, Write, WriteOrigin};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cells::Cells;
@@ -194,10 +194,10 @@ impl Meeting<'_, '_> {
             return self.drop_write(Outcome::Future);
         }
         let (guard, known, date) = (self.guard, self.stored.dates, dates.stored());
-        let decision = decide::confirm(date, self.stored);
+        let ruling = decide::confirm(date, self.stored);
         let (outcome, settled) = match self.confirm_classes(date, names_version)? {
             Some(by_class) => by_class,
-            None => (decision.outcome, guard.values.iter().filter(|_| decision.doubt == Doubt::Settled).collect()),
+            None => (ruling.outcome, guard.values.iter().filter(|_| ruling.doubt == Doubt::Settled).collect()),
         };
         let is_settled = |column: &Column| settled.iter().any(|one| one.is(column));
         let settles = outcome != Outcome::Mismatch && self.writer.dispute(&self.old, &[], is_settled)?;
@@ -205,7 +205,7 @@ impl Meeting<'_, '_> {
             return self.drop_write(outcome);
         }
         self.draft.copy(&self.old, guard.written());
-        if decision.outcome == Outcome::Confirmed {
+        if ruling.outcome == Outcome::Confirmed {
             let keep = dates.source_as_of.or(known.source_as_of).is_some();
             let observed_at = dates.observed_at.max(known.observed_at);
             self.draft.set_dates(guard, Dates { observed_at, ..dates }.dated(date, keep));
@@ -217,12 +217,12 @@ impl Meeting<'_, '_> {
     fn lack(&mut self) -> Result<bool> {
         let (writer, guard) = (self.writer, self.guard);
         let Some(as_of) = writer.batch().and_then(|batch| batch.mode.snapshot) else { return Ok(false) };
-        let write = Write { live: false, date: Some(as_of), origin: Origin::Snapshot(as_of) };
+        let write = Write { live: false, date: Some(as_of), origin: WriteOrigin::Snapshot(as_of) };
         let stored = Stored { write_version: Ordering::Equal, ..self.stored };
-        let decision: Decision = decide::decide(write, Some(stored), || None, || true);
+        let ruling = decide::decide(write, Some(stored), || None, || true);
         self.draft.copy(&self.old, guard.written());
         self.draft.bury(guard, as_of)?;
-        if decision.outcome == Outcome::Deleted {
+        if ruling.outcome == Outcome::Deleted {
             self.draft.set_time(guard.valid_until.as_ref(), None);
             return self.delete();
         }

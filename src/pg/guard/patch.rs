@@ -8,7 +8,7 @@ use super::meeting::Meeting;
 use super::stored::stored_row;
 use super::writer::Writer;
 use crate::model::error::Result;
-use crate::model::guard::decide::{Decision, Doubt, Presence};
+use crate::model::guard::decide::{Doubt, Presence, Ruling};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::patch::{ClassVersions, Patch, overall};
 use crate::model::time::Timestamp;
@@ -36,7 +36,7 @@ pub fn first<'a>(
             }
             unsure.push(column);
         }
-        versions.accept(&patches.class_of, part, patch, Decision::new(Outcome::Inserted, Doubt::Settled));
+        versions.accept(&patches.class_of, part, patch, Ruling::new(Outcome::Inserted, Doubt::Settled));
     }
     if !unsure.is_empty() && stored_row(&writer.guard, trigger, draft)?.is_none() {
         writer.dispute(draft, &unsure, |_| false)?;
@@ -67,9 +67,9 @@ impl<'w, 'a> Meeting<'w, 'a> {
         }
     }
 
-    /// Takes a versioned write, given the decision for the row as a whole. `None` if that decision is all there is to it.
+    /// Takes a versioned write, given the ruling for the row as a whole. `None` if that ruling is all there is to it.
     #[inline]
-    pub fn patch(&mut self, arrival: Arrival, row: Decision, valid_until: Option<Timestamp>) -> Result<Option<bool>> {
+    pub fn patch(&mut self, arrival: Arrival, row: Ruling, valid_until: Option<Timestamp>) -> Result<Option<bool>> {
         let Some(patches) = &self.guard.patches else { return Ok(None) };
         let is_live = self.stored.presence == Presence::Live;
         match (arrival.write.live, row.outcome) {
@@ -84,27 +84,27 @@ impl<'w, 'a> Meeting<'w, 'a> {
         &mut self,
         patches: &'w Patches,
         arrival: Arrival,
-        row: Decision,
+        row: Ruling,
         valid_until: Option<Timestamp>,
     ) -> Result<bool> {
         let (writer, guard, offered) = (self.writer, self.guard, self.draft.clone());
         let stored = writer.in_context(self.stored);
         let (decided, moved) = self.with_versions(patches, |this, versions, [_, version]| {
             let (patch, before) = (Patch { write: arrival.write, version, dates: arrival.dates }, versions.clone());
-            let mut decided: Vec<(&Column, Decision)> = Vec::with_capacity(patches.parts.len());
+            let mut decided: Vec<(&Column, Ruling)> = Vec::with_capacity(patches.parts.len());
             for (part, column) in patches.parts.iter().enumerate() {
-                let decision = this.sends(column).then(|| match writer.is_forced() {
-                    true => Decision::new(Outcome::Updated, Doubt::Settled),
+                let ruling = this.sends(column).then(|| match writer.is_forced() {
+                    true => Ruling::new(Outcome::Updated, Doubt::Settled),
                     false => before.decide(&patches.class_of, part, patch, stored, this.old.same(&offered, column)),
                 });
-                if !decision.is_some_and(|decision| decision.outcome.is_applied()) {
+                if !ruling.is_some_and(|ruling| ruling.outcome.is_applied()) {
                     this.draft.copy(&this.old, [column]);
                 }
-                let Some(decision) = decision else { continue };
-                if decision.outcome.is_applied() || decision.outcome == Outcome::Confirmed {
-                    versions.accept(&patches.class_of, part, patch, decision);
+                let Some(ruling) = ruling else { continue };
+                if ruling.outcome.is_applied() || ruling.outcome == Outcome::Confirmed {
+                    versions.accept(&patches.class_of, part, patch, ruling);
                 }
-                decided.push((column, decision));
+                decided.push((column, ruling));
             }
             Ok((decided, *versions != before))
         })?;
@@ -115,7 +115,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
             writer.dispute(&self.old, &raised, |column| having(Doubt::Settled).any(|one| one.0.is(column)))?;
 
         let is_newer = row.outcome == Outcome::Updated && self.stored.write_version.is_ne() || writer.is_forced();
-        let parts = overall(decided.iter().map(|(_, decision)| decision.outcome));
+        let parts = overall(decided.iter().map(|(_, ruling)| ruling.outcome));
         let outcome = match parts.unwrap_or(row.outcome) {
             _ if is_newer => Outcome::Updated,
             Outcome::Confirmed if !moved && !settles => Outcome::Duplicate,
@@ -141,7 +141,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     }
 
     /// A higher version begins a new life, with nothing of the old one. The tombstone's own version takes the old up.
-    fn revive(&mut self, patches: &Patches, arrival: Arrival, row: Decision, until: Option<Timestamp>) -> Result<bool> {
+    fn revive(&mut self, patches: &Patches, arrival: Arrival, row: Ruling, until: Option<Timestamp>) -> Result<bool> {
         self.with_versions(patches, |this, versions, [own, version]| {
             if this.stored.write_version.is_gt() || this.writer.is_forced() {
                 versions.delete(&patches.class_of, own);
@@ -200,8 +200,8 @@ impl<'w, 'a> Meeting<'w, 'a> {
         let decided = self.with_versions(patches, |_, versions, [_, version]| {
             Ok(versions.confirm(&patches.class_of, names_version.then_some(version), date))
         })?;
-        let settled = decided.iter().zip(&guard.classes).filter(|(decision, _)| decision.doubt == Doubt::Settled);
-        let outcome = overall(decided.iter().map(|decision| decision.outcome));
+        let settled = decided.iter().zip(&guard.classes).filter(|(ruling, _)| ruling.doubt == Doubt::Settled);
+        let outcome = overall(decided.iter().map(|ruling| ruling.outcome));
         Ok(outcome.map(|outcome| (outcome, settled.flat_map(|(_, (_, columns))| columns).collect())))
     }
 }

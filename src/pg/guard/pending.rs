@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
-use crate::model::guard::outcome::{Outcome, Tally};
+use crate::model::guard::outcome::{Outcome, OutcomeCounts};
 use crate::model::names::allocated;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
@@ -26,7 +26,7 @@ const MOST_WAITING: usize = 256;
 /// A row of `write_count`.
 #[derive(Default)]
 pub struct Counts {
-    pub outcomes: Tally,
+    pub outcomes: OutcomeCounts,
     pub clamped: i64,
     pub repaired: i64,
     pub changed: i64,

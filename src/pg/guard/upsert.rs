@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::column::Column;
 use super::constraints::require_triggers;
-use super::intent::{self, Action, Batch, Earlier, Intent, Item, Mode, Report};
+use super::intent::{self, Action, Batch, BatchRow, Earlier, Intent, Mode, Report};
 use super::layout::Guard;
 use super::rowless::Rowless;
 use crate::model::error::Result;
@@ -74,7 +74,7 @@ impl<'t> Upsert<'t> {
 
     /// Writes rows of distinct keys, in order, by one statement.
     pub fn write(&mut self, memory: Memory<'_>, entries: &mut [&mut Entry<'_>]) -> Result<()> {
-        let item = |entry: &mut &mut Entry<'_>| Item {
+        let item = |entry: &mut &mut Entry<'_>| BatchRow {
             action: if entry.done.number == STORED { Action::Lack } else { self.action },
             keeps: std::mem::take(&mut entry.keeps),
             absent: std::mem::take(&mut entry.absent),

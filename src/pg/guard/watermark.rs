@@ -8,7 +8,7 @@ use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::names::check_length;
 use crate::model::time::Timestamp;
-use crate::model::verdict::watermark::{Check, Claim, Vouched, Watermark};
+use crate::model::verdict::watermark::{Assertion, LossTest, Vouched, Watermark};
 use crate::pg::sys::backend::{wall_time, write_time};
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::datum::{Oid, ToValue};
@@ -33,7 +33,7 @@ fn set_watermark(
     since: Option<Timestamp>,
     at: Option<Timestamp>,
 ) -> SqlResult<()> {
-    let claim = Claim { as_of, since, high_water: i64::MIN, at: write_time(at)? }.check(wall_time())?;
+    let claim = Assertion { as_of, since, high_water: i64::MIN, at: write_time(at)? }.check(wall_time())?;
     let table = Table::open(target.0)?;
     let guard = lookup::required(&table)?;
     claim::require_whole(&table, &guard)?;
@@ -56,7 +56,7 @@ fn require_writer(table: &Table) -> Result<()> {
         .hint("It takes the UPDATE privilege, and under row-level security the queue duty too."))
 }
 
-fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Claim) -> Result<()> {
+fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Assertion) -> Result<()> {
     let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
     // A call that leaves the stream out must not slip past its gaps.
     let stream = stream.or(known_stream.clone().flatten());
@@ -146,8 +146,8 @@ pub fn vouched(guard: &Guard, source: &str) -> Result<Option<Vouched>> {
 }
 
 /// What a snapshot of this time can hold against the feed's watermark.
-pub fn check(guard: &Guard, source: &str, as_of: Timestamp) -> Result<Option<Check>> {
-    let check = |(watermark, gaps): (Watermark, Gaps)| Check {
+pub fn check(guard: &Guard, source: &str, as_of: Timestamp) -> Result<Option<LossTest>> {
+    let check = |(watermark, gaps): (Watermark, Gaps)| LossTest {
         claimed: watermark.claimed,
         closes_gap: gaps.iter().any(|&(_, opened_at)| opened_at <= as_of),
     };

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use super::arrival::Arrival;
 use super::column::{Column, Columns};
 use super::constraints::Constraints;
-use super::intent::{self, Action, Batch, Intent, Item, Report};
+use super::intent::{self, Action, Batch, BatchRow, Intent, Report};
 use super::layout::Guard;
 use super::{cascade, claim, lookup};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::decide::{self, Decision, Stored, Write};
+use crate::model::guard::decide::{self, Ruling, Stored, Write};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{setting, wall_time};
@@ -132,7 +132,7 @@ impl Writer {
 
     /// What a batch says of the row at hand.
     #[inline]
-    pub fn item(&self) -> Option<&Item> {
+    pub fn item(&self) -> Option<&BatchRow> {
         self.batch()?.item()
     }
 
@@ -229,13 +229,13 @@ impl Writer {
         row: &impl Columns<'a>,
         stored: Option<Stored>,
         same_values: impl FnOnce() -> bool,
-    ) -> Result<Decision> {
+    ) -> Result<Ruling> {
         let (forced, stored) = (self.is_forced(), stored.map(|stored| self.in_context(stored)));
         let mut failure = None;
         let horizon =
             || if forced { None } else { self.horizon(row).unwrap_or_else(|error| failure.replace(error).and(None)) };
-        let decision = decide::decide(write, stored, horizon, same_values);
-        failure.map_or(Ok(decision), Err)
+        let ruling = decide::decide(write, stored, horizon, same_values);
+        failure.map_or(Ok(ruling), Err)
     }
 
     fn horizon<'a>(&self, row: &impl Columns<'a>) -> Result<Option<Timestamp>> {

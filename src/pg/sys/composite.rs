@@ -13,7 +13,7 @@ use super::cells::Cells;
 use super::datum::{Oid, detoast};
 use super::error::protect;
 use super::memory::Memory;
-use super::origin::{Origin, Scope};
+use super::origin::{Origin, QueryLevel};
 use super::rows::{Row, Shape};
 use super::{table, text};
 
@@ -119,7 +119,7 @@ impl<'a> SupportRequest<'a> {
                 _ => return None,
             };
             let own = pg_sys::get_expr_result_tupdesc(bare, true);
-            let desc = if own.is_null() { Scope::of(planner).shape(alias?)? } else { own };
+            let desc = if own.is_null() { QueryLevel::of(planner).shape(alias?)? } else { own };
             let (row_type, shape) = (pg_sys::getBaseType(pg_sys::exprType(row)), Shape::from_raw(desc));
             Some(RowCall { planner, call, row, bare, is_named: !own.is_null(), row_type, shape, memory: self.1 })
         })
@@ -139,7 +139,7 @@ impl<'a> RowCall<'a> {
     pub fn origins(&self) -> Vec<Origin> {
         // SAFETY: the row is a constructor or an alias in the query that is being planned.
         unsafe {
-            let scope = Scope::of(self.planner);
+            let scope = QueryLevel::of(self.planner);
             let origin = |column| match (*self.bare).type_ {
                 NodeTag::T_RowExpr => {
                     Some(scope.origin(nodes((*self.bare.cast::<pg_sys::RowExpr>()).args).nth(column)?, Vec::new()))

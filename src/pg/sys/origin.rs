@@ -20,9 +20,9 @@ pub enum Origin {
 }
 
 /// A query, after those that enclose it.
-pub(super) struct Scope(Vec<*mut Query>);
+pub(super) struct QueryLevel(Vec<*mut Query>);
 
-impl Scope {
+impl QueryLevel {
     /// # Safety
     /// `planner` is live, and outlives the scope.
     pub(super) unsafe fn of(planner: *mut pg_sys::PlannerInfo) -> Self {

@@ -27,7 +27,7 @@ const ITEMS_FOR_A_PROBE: usize = 8;
 
 type ByGuard = HashMap<i64, Rc<Knowledge>>;
 /// By guard and bucket, with the run of `learn` that each is from.
-type Buckets = HashMap<(i64, i64), (i64, Option<Rc<Bucket>>)>;
+type Buckets = HashMap<(i64, i64), (i64, Option<Rc<CachedBucket>>)>;
 
 thread_local! {
     /// What the last statements saw of each guard, while no write could have changed it.
@@ -43,19 +43,19 @@ pub struct Knowledge {
     pub run: Option<i64>,
     /// Whether any feed has a watermark or a learnt rate. If none has, no row's source need be read.
     pub has_feeds: bool,
-    feeds: RefCell<HashMap<String, Rc<Feed>>>,
+    feeds: RefCell<HashMap<String, Rc<CachedFeed>>>,
 }
 
 /// One source of it.
-pub struct Feed {
+pub struct CachedFeed {
     pub source: String,
     pub vouched: Option<Vouched>,
     /// By the field class's name.
-    buckets: RefCell<Vec<(String, Option<Rc<Bucket>>)>>,
+    buckets: RefCell<Vec<(String, Option<Rc<CachedBucket>>)>>,
 }
 
 /// What was learnt of one source and field class.
-pub struct Bucket {
+pub struct CachedBucket {
     id: BucketId,
     pub forecast: Forecast,
     items: usize,
@@ -103,12 +103,12 @@ impl Knowledge {
         Ok(Self { disputes, run, has_feeds: run.is_some() || watermark::any(guard)?, feeds: RefCell::default() })
     }
 
-    pub fn feed(&self, guard: &Guard, source: &str) -> Result<Rc<Feed>> {
+    pub fn feed(&self, guard: &Guard, source: &str) -> Result<Rc<CachedFeed>> {
         if let Some(feed) = self.feeds.borrow().get(source) {
             return Ok(feed.clone());
         }
         let vouched = watermark::vouched(guard, source)?;
-        let feed = Rc::new(Feed { source: allocated(source), vouched, buckets: RefCell::default() });
+        let feed = Rc::new(CachedFeed { source: allocated(source), vouched, buckets: RefCell::default() });
         let mut feeds = self.feeds.borrow_mut();
         if feeds.len() >= MOST_BUCKETS {
             feeds.clear();
@@ -118,18 +118,19 @@ impl Knowledge {
     }
 
     /// `None` if nothing has been learnt of that class.
-    pub fn bucket(&self, guard: &Guard, feed: &Feed, class: &str) -> Result<Option<Rc<Bucket>>> {
+    pub fn bucket(&self, guard: &Guard, feed: &CachedFeed, class: &str) -> Result<Option<Rc<CachedBucket>>> {
         let Some(run) = self.run else { return Ok(None) };
         if let Some((_, bucket)) = feed.buckets.borrow().iter().find(|(name, _)| name == class) {
             return Ok(bucket.clone());
         }
-        let bucket = Bucket::of(BucketId { guard_id: guard.id(), bucket: bucket_number(&feed.source, class) }, run)?;
+        let bucket =
+            CachedBucket::of(BucketId { guard_id: guard.id(), bucket: bucket_number(&feed.source, class) }, run)?;
         feed.buckets.borrow_mut().push((class.to_owned(), bucket.clone()));
         Ok(bucket)
     }
 }
 
-impl Bucket {
+impl CachedBucket {
     fn of(id: BucketId, run: i64) -> Result<Option<Rc<Self>>> {
         let key = (id.guard_id, id.bucket);
         if let Some((_, bucket)) = BUCKETS.with_borrow(|buckets| buckets.get(&key).filter(|one| one.0 == run).cloned())
@@ -189,7 +190,7 @@ impl Bucket {
     }
 }
 
-impl Drop for Bucket {
+impl Drop for CachedBucket {
     fn drop(&mut self) {
         ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, HashMap::len));
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::knowledge::{Bucket, Feed, Knowledge};
+use super::knowledge::{CachedBucket, CachedFeed, Knowledge};
 use super::layout::{Layout, Picked};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
@@ -53,12 +53,12 @@ pub struct Guarded {
     /// When that class last gained a column, of which an older row has only the default.
     class_began: Timestamp,
     /// The last few sources, each with its bucket of that class.
-    recent: Vec<(Rc<Feed>, Option<Rc<Bucket>>)>,
+    recent: Vec<(Rc<CachedFeed>, Option<Rc<CachedBucket>>)>,
 }
 
 /// How a row that was handed over as a value stands to the table's.
 #[derive(PartialEq, Eq)]
-enum Standing {
+enum Provenance {
     Stored,
     /// It was read earlier, or made up, so a watermark says nothing of it.
     Outdated,
@@ -112,7 +112,7 @@ impl Reader {
             return Ok(Identity::Unknown);
         }
         match rights.as_mut().map(|rights| standing(rights, *table, guard, &row)).transpose()? {
-            None | Some(Standing::Stored) => StoredKey::of(memory, *table, guard, &row).map(Identity::Stored),
+            None | Some(Provenance::Stored) => StoredKey::of(memory, *table, guard, &row).map(Identity::Stored),
             Some(_) => Ok(Identity::Unknown),
         }
     }
@@ -151,10 +151,10 @@ impl Guarded {
         }
         let standing = match &mut self.rights {
             Some(rights) => standing(rights, self.table, guard, &row)?,
-            None => Standing::Stored,
+            None => Provenance::Stored,
         };
         // What is known of its key must not show, and without that the row cannot be called sure.
-        let is_withheld = matches!(standing, Standing::Unreadable | Standing::Hidden);
+        let is_withheld = matches!(standing, Provenance::Unreadable | Provenance::Hidden);
         if is_withheld {
             seen.disputed = self.knowledge.disputes.is_some() || self.knowledge.run.is_some();
         } else if let Some((disputes, class)) = self.knowledge.disputes.as_ref().zip(class) {
@@ -173,10 +173,10 @@ impl Guarded {
             None => remember(&mut self.recent, &self.knowledge, guard, &source, class.flatten())?,
         };
         let (feed, bucket) = &self.recent[place];
-        if let Some(vouched) = feed.vouched.filter(|_| standing == Standing::Stored) {
+        if let Some(vouched) = feed.vouched.filter(|_| standing == Provenance::Stored) {
             Vouched { since: vouched.since.max(self.class_began), ..vouched }.apply(&mut seen, at);
         }
-        let is_current = |bucket: &&Bucket| seen.as_of().is_none_or(|as_of| bucket.forecast.is_current(as_of));
+        let is_current = |bucket: &&CachedBucket| seen.as_of().is_none_or(|as_of| bucket.forecast.is_current(as_of));
         let Some(bucket) = bucket.as_deref().filter(is_current) else { return Ok(Reading { seen, learnt: unlearnt }) };
         Ok(Reading { seen, learnt: Learnt::Item(&bucket.forecast, bucket.outlook(guard.key_hash(&row)?)?) })
     }
@@ -200,7 +200,7 @@ fn began(guard: &Guard, class: Option<usize>) -> Timestamp {
 /// Adds a source to the recent ones, and returns its place.
 #[inline(never)]
 fn remember(
-    recent: &mut Vec<(Rc<Feed>, Option<Rc<Bucket>>)>,
+    recent: &mut Vec<(Rc<CachedFeed>, Option<Rc<CachedBucket>>)>,
     knowledge: &Knowledge,
     guard: &Guard,
     source: &str,
@@ -225,9 +225,9 @@ fn patch_dates<'a>(guard: &Guard, row: &impl Columns<'a>, class: Option<Option<u
 
 /// Looks the row up as the current user. Anyone can make up a row with a key that they may not read.
 #[inline(never)]
-fn standing<'a>(rights: &mut ReadRights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Standing> {
+fn standing<'a>(rights: &mut ReadRights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Provenance> {
     if !rights.has_grants(guard.id())? {
-        return Ok(Standing::Unreadable);
+        return Ok(Provenance::Unreadable);
     }
     let (table, names) = (Table::open(table)?, Vec::from_iter(guard.judged.iter().map(Column::sql_name)));
     let sql = format!("SELECT {} FROM {} WHERE {}", names.join(", "), table.sql_name(), guard.key_condition());
@@ -240,8 +240,8 @@ fn standing<'a>(rights: &mut ReadRights, table: Oid, guard: &Guard, row: &impl C
             .all(|(place, column)| column.kind.same(row.get(column), stored.value(place))))
     })?;
     Ok(match is_same {
-        Some(true) => Standing::Stored,
-        None if table.has_row_security() => Standing::Hidden,
-        _ => Standing::Outdated,
+        Some(true) => Provenance::Stored,
+        None if table.has_row_security() => Provenance::Hidden,
+        _ => Provenance::Outdated,
     })
 }
