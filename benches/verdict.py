@@ -2,9 +2,12 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from benches.harness import Bench
+from tests.cluster import Db
 
 SETUP = """
 select setseed(0.4);
@@ -128,10 +131,12 @@ def others(bench: Bench) -> None:
         bench.report(f"{name} / bare scan", times[name] / times["bare scan"])
 
 
-def transactions_per_second(bench: Bench, columns: str, protocol: str, rows: int, table: str = "offer") -> float:
+def transactions_per_second(
+    bench: Bench, columns: str, protocol: str, rows: int, table: str = "offer", reads: int = 4000
+) -> float:
     """One pgbench client that reads a random row by its key."""
     script = f"\\set id random(1, {rows})\nselect price_cents, {columns} from {table} o where id = :id;\n"
-    options = ["-n", "-M", protocol, "-t", "4000", "-f", "-", bench.db.dsn]
+    options = ["-n", "-M", protocol, "-t", str(reads), "-f", "-", bench.db.dsn]
     found = re.search(r"tps = ([\d.]+)", bench.db.cluster.tool("pgbench", *options, stdin=script))
     assert found
     return float(found[1])
@@ -199,6 +204,11 @@ select freshness.set_watermark('stock', now() - interval '4 h', since => now() -
 """
 
 
+def first_scan(db: Db, sql: str) -> None:
+    with closing(db.connect()) as new:
+        new.run(sql)
+
+
 def learnt(bench: Bench, rows: int) -> None:
     """Rows with learnt rates and a watermark. The baseline is handed each item's budget for this instant."""
     db = bench.db
@@ -226,14 +236,15 @@ def learnt(bench: Bench, rows: int) -> None:
     bench.report("CASE joined to per-item budgets / evaluate_row, learnt", ratio, at_least=2.0)
     bench.report("evaluate_row, learnt / bare scan", times["evaluate_row, learnt"] / times["bare scan"])
 
+    firsts = {"a new connection's first scan": partial(first_scan, db, f"select count({ours}) from stock o")}
+    first = replace(bench, cpu=False).times(firsts, rounds=2)["a new connection's first scan"]
+    bench.report("CASE joined to per-item budgets / that first scan", times["CASE joined to per-item budgets"] / first)
     db.run("reset work_mem")
     verdict = "freshness.evaluate_row(o, 'price', 'listing')"
-    shares = [
-        transactions_per_second(bench, verdict, "prepared", rows, "stock")
-        / transactions_per_second(bench, "observed_at", "prepared", rows, "stock")
-        for _ in range(11)
-    ]
-    bench.report("pgbench, prepared: rate with a learnt evaluate_row / without", median(shares), at_least=0.9)
+    for reads, rounds in (4_000, 11), (rows // 4, 3):
+        rate = partial(transactions_per_second, bench, protocol="prepared", rows=rows, table="stock", reads=reads)
+        share = median(rate(verdict) / rate("observed_at") for _ in range(rounds))
+        bench.report(f"pgbench, prepared, {reads} reads: rate with evaluate_row / without", share, at_least=0.9)
     with closing(db.connect()) as new:
         new.run(f"begin; select {verdict} from stock o where id = 1")
         fetched = new.value("select pg_stat_get_xact_tuples_fetched('freshness.learnt_rate_pkey'::regclass)")

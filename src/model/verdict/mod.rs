@@ -5,6 +5,7 @@ pub mod budget;
 pub mod edit;
 pub mod label;
 pub mod name_map;
+pub mod outlooks;
 pub mod policy;
 pub mod publication;
 pub mod rhythm;

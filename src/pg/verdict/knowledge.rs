@@ -5,7 +5,6 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 
 use super::disputes::Disputes;
@@ -13,17 +12,18 @@ use crate::model::error::Result;
 use crate::model::names::allocated;
 use crate::model::rate::learner::bucket_number;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
+use crate::model::verdict::outlooks::Outlooks;
 use crate::model::verdict::watermark::Vouched;
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::watermark;
 use crate::pg::rate::store::BucketId;
 use crate::pg::sys::snapshot::{Statement, Visibility};
 
-/// A connection keeps this many items' outlooks, at up to 40 bytes each, and this many buckets, at 12 kB.
+/// A connection keeps this many items' outlooks, at up to 56 bytes each, and this many buckets, at 12 kB.
 const MOST_ITEMS: usize = 1_500_000;
 const MOST_BUCKETS: usize = 1_000;
-/// To load an item costs about an eighth of looking one up. A bucket is loaded once look-ups have cost as much.
-const ITEMS_FOR_A_PROBE: usize = 8;
+/// To load this many items costs about as much as to look one up. A bucket is loaded once look-ups have cost as much.
+const ITEMS_FOR_A_PROBE: usize = 32;
 
 type ByGuard = HashMap<i64, Rc<Knowledge>>;
 /// By guard and bucket, with the run of `learn` that each is from.
@@ -60,23 +60,7 @@ pub struct CachedBucket {
     pub forecast: Forecast,
     items: usize,
     probes: Cell<usize>,
-    outlooks: OnceCell<HashMap<i64, i64, BuildHasherDefault<Hashed>>>,
-}
-
-/// For keys that are hashes already. Their low bits are the weakest.
-#[derive(Default)]
-struct Hashed(u64);
-
-impl Hasher for Hashed {
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0 ^ self.0 >> 32
-    }
-
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
-    }
+    outlooks: OnceCell<RefCell<Outlooks>>,
 }
 
 impl Knowledge {
@@ -153,7 +137,7 @@ impl CachedBucket {
     #[inline(always)]
     pub fn outlook(&self, key_hash: i64) -> Result<Outlook> {
         let own = match self.outlooks.get() {
-            Some(all) => all.get(&key_hash).copied().map(Outlook::from_bits),
+            Some(all) => all.borrow_mut().get(key_hash),
             None => self.probe(key_hash)?,
         };
         Ok(own.unwrap_or_else(|| self.forecast.newcomer()))
@@ -178,13 +162,14 @@ impl CachedBucket {
                 all.retain(|_, (_, one)| one.as_ref().is_some_and(|one| Rc::strong_count(one) > 1))
             });
         }
-        let mut all = HashMap::default();
-        if has_room() && all.try_reserve(self.items).is_ok() {
+        if has_room()
+            && let Some(mut all) = Outlooks::with_capacity(self.items)
+        {
             self.id.stable_outlooks(|key_hash, outlook| {
-                all.insert(key_hash, outlook.to_bits());
+                all.insert(key_hash, outlook);
                 all.len() < self.items
             })?;
-            ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all).len());
+            ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all.into()).borrow().len());
         }
         Ok(())
     }
@@ -192,6 +177,6 @@ impl CachedBucket {
 
 impl Drop for CachedBucket {
     fn drop(&mut self) {
-        ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, HashMap::len));
+        ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, |all| all.borrow().len()));
     }
 }
