@@ -16,6 +16,7 @@ use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::{class_versions, dispute};
 use crate::pg::monitor::reads::{Identity, StoredKey};
+use crate::pg::shards;
 use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
@@ -47,13 +48,19 @@ pub struct Guarded {
     guard: Rc<Guard>,
     knowledge: Rc<Knowledge>,
     /// Set unless the rows come straight from their table.
-    rights: Option<ReadRights>,
+    rights: Option<Rights>,
     /// The last field class asked for, and its place among the guard's.
     class: (String, Option<usize>),
     /// When that class last gained a column, of which an older row has only the default.
     class_began: Timestamp,
     /// The last few sources, each with its bucket of that class.
     recent: Vec<(Rc<CachedFeed>, Option<Rc<CachedBucket>>)>,
+}
+
+#[derive(Default)]
+struct Rights {
+    read: ReadRights,
+    is_sharded: Option<bool>,
 }
 
 /// How a row that was handed over as a value stands to the table's.
@@ -77,7 +84,7 @@ impl Reader {
             knowledge: knowledge(&guard)?,
             class_began: began(&guard, None),
             guard,
-            rights: (!is_from_table).then(ReadRights::default),
+            rights: (!is_from_table).then(Rights::default),
             class: (String::new(), None),
             recent: Vec::new(),
         })))
@@ -225,11 +232,16 @@ fn patch_dates<'a>(guard: &Guard, row: &impl Columns<'a>, class: Option<Option<u
 
 /// Looks the row up as the current user. Anyone can make up a row with a key that they may not read.
 #[inline(never)]
-fn standing<'a>(rights: &mut ReadRights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Provenance> {
-    if !rights.has_grants(guard.id())? {
+fn standing<'a>(rights: &mut Rights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Provenance> {
+    if !rights.read.has_grants(guard.id())? {
         return Ok(Provenance::Unreadable);
     }
     let (table, names) = (Table::open(table)?, Vec::from_iter(guard.judged.iter().map(Column::sql_name)));
+    // A query on a shard may not start one on its distributed table.
+    let is_sharded = rights.is_sharded.map_or_else(|| shards::is_sharded(table.oid()), Ok)?;
+    if *rights.is_sharded.insert(is_sharded) {
+        return Ok(if table.has_row_security() { Provenance::Hidden } else { Provenance::Outdated });
+    }
     let sql = format!("SELECT {} FROM {} WHERE {}", names.join(", "), table.sql_name(), guard.key_condition());
     let query = guard.key.iter().fold(Query::stable(&sql), |query, column| query.bind(row.get(column)));
     let is_same = query.first(|stored| {
