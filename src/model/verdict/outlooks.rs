@@ -30,7 +30,7 @@ impl Outlooks {
         self.map.insert(key_hash, outlook.to_bits() & !LISTED);
     }
 
-    pub fn len(&self) -> usize {
+    pub fn items(&self) -> usize {
         self.map.len()
     }
 
@@ -80,6 +80,6 @@ mod tests {
         for key in [3, 1, 4, 3, 1, 4, 9, 1, 1, 0, 4, 2, 3, 7] {
             assert_eq!(all.get(key), (key < 5).then(|| outlook(key)));
         }
-        assert_eq!(all.list.len(), all.len());
+        assert_eq!(all.list.len(), all.items());
     }
 }

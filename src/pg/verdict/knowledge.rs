@@ -167,9 +167,9 @@ impl CachedBucket {
         {
             self.id.stable_outlooks(|key_hash, outlook| {
                 all.insert(key_hash, outlook);
-                all.len() < self.items
+                all.items() < self.items
             })?;
-            ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all.into()).borrow().len());
+            ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all.into()).borrow().items());
         }
         Ok(())
     }
@@ -177,6 +177,6 @@ impl CachedBucket {
 
 impl Drop for CachedBucket {
     fn drop(&mut self) {
-        ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, |all| all.borrow().len()));
+        ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, |all| all.borrow().items()));
     }
 }
