@@ -1531,7 +1531,7 @@ BEGIN
             SELECT e.place, e.reading, to_jsonb(t.*) AS stored, to_jsonb(r.*) AS fresh, c.key AS field_class, c.value AS columns,
                    freshness.assess_row(t.*, c.key, $3, coalesce(e.reading #>> '{_audit,tier}', 'warm'),
                                         (e.reading #>> '{_audit,rate}')::float8, at => $4) AS assessment,
-                   e.gone, %9$s AS is_live, %7$s,
+                   e.gone, %9$s AS is_live, %10$s AS observed_at, %7$s,
                    t.%4$I AS cached_version, r.%4$I AS true_version, ROW(%8$s)::text AS stream
             FROM unnest($1, $6) WITH ORDINALITY e (reading, gone, place)
             CROSS JOIN jsonb_to_record(e.reading) r (%2$s)
@@ -1549,6 +1549,9 @@ BEGIN
             'finding', freshness_internal.audit_finding(
                 served IS DISTINCT FROM actual, cached_epoch, true_epoch, cached_version, true_version,
                 (CASE WHEN served IS NOT DISTINCT FROM actual THEN NULL
+                      -- A watermark has vouched for the row past the time of this change.
+                      WHEN (assessment).as_of > observed_at AND (reading ->> $10)::timestamptz <= (assessment).as_of
+                          THEN true_version::text
                       WHEN lower($5) = 'stored' THEN (SELECT marks FROM mark) ->> stream ELSE $5 END)::%5$s))
             ORDER BY place, field_class)
         FROM pair,
@@ -1564,10 +1567,11 @@ BEGIN
         coalesce((SELECT format('t.%1$I::%2$s AS cached_epoch, r.%1$I AS true_epoch', c.name, c.type)
                   FROM freshness_internal.column_types(target, ARRAY[guard.epoch]) c), '0 AS cached_epoch, 0 AS true_epoch'),
         (SELECT string_agg(format('coalesce(t.%1$I, r.%1$I)', c), ', ') FROM unnest(stream) c),
-        (freshness_internal.stored_row(target)).is_live)
+        (freshness_internal.stored_row(target)).is_live, (freshness_internal.stored_row(target)).observed_at)
     INTO samples
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
-          (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing')));
+          (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing'))),
+          CASE WHEN guard.time_zone IS NULL THEN guard.source_as_of::text END;
 
     PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)

@@ -132,6 +132,15 @@ def test_it_does_not_vouch_for_a_column_that_was_added_or_a_row_that_was_put_bac
     assert feed.column(verdicts) == ["revalidate_first"] * 2
 
 
+def test_an_audit_that_proves_it_false_is_loss(feed):
+    feed.run("alter table t add source_as_of timestamptz")
+    feed.run("""select freshness.guard('t', source_column => 'shop', fields => '{"availability": ["units"]}')""")
+    mark(feed, 30, f", since => {minute(0)}")
+    audit = """select finding::text from freshness.record_audit('t', at => {}, rows => jsonb_build_object(
+               'shop', 'a', 'sku', 'k', 'units', 0, 'source_version', 2, 'source_as_of', {}))"""
+    assert [feed.value(audit.format(minute(40), minute(changed))) for changed in (35, 25)] == ["drift", "loss"]
+
+
 def test_a_change_after_it_is_no_loss(feed):
     mark(feed, 10)
     snapshot(feed, 20, 7, 2)

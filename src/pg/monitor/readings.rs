@@ -22,7 +22,8 @@ fn audit_readings<'a>(call: Call<'a>, target: NotNull<Oid>, rows: Json<'a>) -> S
     let table = Table::open(target.0)?;
     let guard = lookup::required(&table)?;
     let gone = tombstone_column(&guard);
-    let columns = guard.key.iter().chain(guard.ordering_columns()).chain([&gone]).chain(&guard.values);
+    let columns =
+        guard.key.iter().chain(guard.ordering_columns()).chain([&gone]).chain(&guard.values).chain(&guard.source_as_of);
     // What the source says is worth recording even if a domain would refuse it.
     let mut fields: Vec<Field> = columns.map(|column| Field::new(&column.without_domain())).collect();
     let mut objects = Objects::new(&table, fields.iter());
