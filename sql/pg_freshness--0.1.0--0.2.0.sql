@@ -1512,6 +1512,7 @@ DECLARE
         || ARRAY(SELECT jsonb_array_elements_text(f.value)::name FROM jsonb_each(guard.fields) f);
     version_type text := (SELECT c.type FROM freshness_internal.column_types(target, ARRAY[guard.version]) c);
     stream   name[] := array_remove(ARRAY[guard.source_column, guard.epoch], NULL);  -- within which versions are ordered
+    stored   record := freshness_internal.stored_row(target);
     readings jsonb[];
     gone     boolean[];
     samples  jsonb;
@@ -1567,7 +1568,7 @@ BEGIN
         coalesce((SELECT format('t.%1$I::%2$s AS cached_epoch, r.%1$I AS true_epoch', c.name, c.type)
                   FROM freshness_internal.column_types(target, ARRAY[guard.epoch]) c), '0 AS cached_epoch, 0 AS true_epoch'),
         (SELECT string_agg(format('coalesce(t.%1$I, r.%1$I)', c), ', ') FROM unnest(stream) c),
-        (freshness_internal.stored_row(target)).is_live, (freshness_internal.stored_row(target)).observed_at)
+        stored.is_live, stored.observed_at)
     INTO samples
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
           (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing'))),

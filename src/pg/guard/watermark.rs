@@ -58,10 +58,11 @@ fn require_writer(table: &Table) -> Result<()> {
 
 fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Assertion) -> Result<()> {
     let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
+    let known_stream = known_stream.flatten();
     // A call that leaves the stream out must not slip past its gaps.
-    let stream = stream.or(known_stream.clone().flatten());
-    if let Some(known) = known.as_mut().filter(|_| known_stream.clone().flatten() != stream) {
-        require_clean_switch(known_stream.flatten(), stream.as_deref())?;
+    let stream = stream.or_else(|| known_stream.clone());
+    if let Some(known) = known.as_mut().filter(|_| known_stream != stream) {
+        require_clean_switch(known_stream, stream.as_deref())?;
         known.marks = vec![(i64::MIN, known.claimed.until)];
     }
     let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)

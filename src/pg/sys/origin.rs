@@ -61,13 +61,10 @@ impl QueryLevel {
             }
             _ => return None,
         };
-        Self([&self.0[..=level], &[query]].concat()).if_plain()
-    }
-
-    fn if_plain(self) -> Option<Self> {
-        let query = self.query()?;
+        let inner = Self([&self.0[..=level], &[query]].concat());
+        let query = inner.query()?;
         let is_select = query.commandType == pg_sys::CmdType::CMD_SELECT;
-        (is_select && query.setOperations.is_null() && query.groupingSets.is_null()).then_some(self)
+        (is_select && query.setOperations.is_null() && query.groupingSets.is_null()).then_some(inner)
     }
 
     /// The columns of a subquery or CTE.

@@ -69,10 +69,8 @@ enum Provenance {
     Stored,
     /// It was read earlier, or made up, so a watermark says nothing of it.
     Outdated,
-    /// The current user may not read the table.
-    Unreadable,
-    /// Row-level security hides its key.
-    Hidden,
+    /// The current user may not read the table, or row-level security hides its key.
+    Withheld,
 }
 
 impl Reader {
@@ -161,7 +159,7 @@ impl Guarded {
             None => Provenance::Stored,
         };
         // What is known of its key must not show, and without that the row cannot be called sure.
-        let is_withheld = matches!(standing, Provenance::Unreadable | Provenance::Hidden);
+        let is_withheld = standing == Provenance::Withheld;
         if is_withheld {
             seen.disputed = self.knowledge.disputes.is_some() || self.knowledge.run.is_some();
         } else if let Some((disputes, class)) = self.knowledge.disputes.as_ref().zip(class) {
@@ -234,13 +232,13 @@ fn patch_dates<'a>(guard: &Guard, row: &impl Columns<'a>, class: Option<Option<u
 #[inline(never)]
 fn standing<'a>(rights: &mut Rights, table: Oid, guard: &Guard, row: &impl Columns<'a>) -> Result<Provenance> {
     if !rights.read.has_grants(guard.id())? {
-        return Ok(Provenance::Unreadable);
+        return Ok(Provenance::Withheld);
     }
     let (table, names) = (Table::open(table)?, Vec::from_iter(guard.judged.iter().map(Column::sql_name)));
     // A query on a shard may not start one on its distributed table.
     let is_sharded = rights.is_sharded.map_or_else(|| shards::is_sharded(table.oid()), Ok)?;
     if *rights.is_sharded.insert(is_sharded) {
-        return Ok(if table.has_row_security() { Provenance::Hidden } else { Provenance::Outdated });
+        return Ok(if table.has_row_security() { Provenance::Withheld } else { Provenance::Outdated });
     }
     let sql = format!("SELECT {} FROM {} WHERE {}", names.join(", "), table.sql_name(), guard.key_condition());
     let query = guard.key.iter().fold(Query::stable(&sql), |query, column| query.bind(row.get(column)));
@@ -253,7 +251,7 @@ fn standing<'a>(rights: &mut Rights, table: Oid, guard: &Guard, row: &impl Colum
     })?;
     Ok(match is_same {
         Some(true) => Provenance::Stored,
-        None if table.has_row_security() => Provenance::Hidden,
+        None if table.has_row_security() => Provenance::Withheld,
         _ => Provenance::Outdated,
     })
 }
