@@ -465,8 +465,6 @@ CREATE OR REPLACE FUNCTION freshness.version_from(as_of timestamptz, counter int
 RETURNS bigint AS 'MODULE_PATHNAME', 'version_from_wrapper' LANGUAGE c STABLE PARALLEL SAFE;
 CREATE OR REPLACE FUNCTION freshness.row_key(offer record)
 RETURNS jsonb AS 'MODULE_PATHNAME', 'row_key_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 20;
-CREATE OR REPLACE FUNCTION freshness.note_sequence(stream text, sequence bigint, at timestamptz DEFAULT NULL) RETURNS text
-AS 'MODULE_PATHNAME', 'note_sequence_wrapper' LANGUAGE c COST 1000;
 CREATE TABLE freshness.watermark (
     guard_id      bigint NOT NULL,
     source        text COLLATE "C" NOT NULL,  -- '' without a source_column
@@ -497,6 +495,16 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION freshness_internal.close_gaps IS 'internal: forgets the gaps of a feed''s stream that each of its feeds has had a snapshot since';
 REVOKE ALL ON FUNCTION freshness_internal.close_gaps FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness.note_sequence(stream text, sequence bigint, at timestamptz DEFAULT NULL) RETURNS text
+AS 'MODULE_PATHNAME', 'note_sequence_wrapper' LANGUAGE c COST 1000;
+CREATE OR REPLACE FUNCTION freshness.forget_stream(stream text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    -- What a gap lost will never come, so a watermark that it was holding back must start again.
+    DELETE FROM freshness.watermark w USING freshness.stream_gap g WHERE w.stream = forget_stream.stream AND g.stream = w.stream;
+    DELETE FROM freshness.stream s WHERE s.stream = forget_stream.stream;
+    DELETE FROM freshness.stream_gap g WHERE g.stream = forget_stream.stream;
+END;
 CREATE OR REPLACE FUNCTION freshness_internal.guard_list()
 RETURNS TABLE (guard_id bigint, target oid, since timestamptz, settings jsonb, problem text, fix text)
 AS 'MODULE_PATHNAME', 'guard_list_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 1000 ROWS 5;

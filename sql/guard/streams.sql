@@ -7,6 +7,8 @@ COMMENT ON FUNCTION freshness.note_sequence IS 'notes a stream''s sequence numbe
 CREATE FUNCTION freshness.forget_stream(stream text) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
+    -- What a gap lost will never come, so a watermark that it was holding back must start again.
+    DELETE FROM freshness.watermark w USING freshness.stream_gap g WHERE w.stream = forget_stream.stream AND g.stream = w.stream;
     DELETE FROM freshness.stream s WHERE s.stream = forget_stream.stream;
     DELETE FROM freshness.stream_gap g WHERE g.stream = forget_stream.stream;
 END;

@@ -58,7 +58,8 @@ def test_a_sweep_by_observed_at_fails_once_a_write_has_not_moved_it(db, sweep):
     db.run(UPSERT, 1, 1)
     db.run(UPSERT + ", observed_at = excluded.observed_at", 1, 1)
     assert "polled" in db.fails("23R02", f"{sweep} where observed_at < now()").message_hint
-    db.run(f"{sweep} where id in (select id from t where observed_at < now())")
+    db.fails("23R02", f"{sweep} where observed_at < now() returning id")
+    db.run(f"{sweep} where id in (select id from t where observed_at < now()) returning id, observed_at")
     assert live(db) == []
 
 

@@ -141,6 +141,16 @@ def test_an_audit_that_proves_it_false_is_loss(feed):
     assert [feed.value(audit.format(minute(40), minute(changed))) for changed in (35, 25)] == ["drift", "loss"]
 
 
+def test_forgetting_an_open_gap_does_not_lift_it(feed):
+    note(feed, 1, 10)
+    mark(feed, 10, ", stream => 's'")
+    note(feed, 3, 30)
+    mark(feed, 40)
+    feed.run("select freshness.forget_stream('s')")
+    mark(feed, 50)
+    assert feed.rows(AS_OF) == [("k", 10)]
+
+
 def test_a_change_after_it_is_no_loss(feed):
     mark(feed, 10)
     snapshot(feed, 20, 7, 2)

@@ -68,7 +68,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
 /// A repeated message does not move `observed_at`, so to delete by that column would take rows that were just sent.
 pub fn refuse_blind_sweep(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
     let (guard, column) = (&writer.guard, &writer.guard.observed_at.name);
-    let sweeps = writer.plan.as_ref().is_some_and(|plan| !plan.returning && plan.read.contains(column));
+    let sweeps = writer.plan.as_ref().is_some_and(|plan| plan.read.contains(column));
     let repeats = || {
         let sql = "SELECT FROM freshness.write_count WHERE guard_id = $1 AND duplicate > 0 LIMIT 1";
         Ok(as_extension_owner(|| Query::volatile(sql).bind(guard.id()).run()) > 0)

@@ -24,7 +24,7 @@ pub struct WritePlan {
     pub has_other_write: bool,
     /// The columns that an INSERT or COPY names, if they were asked for.
     pub inserted: Option<Vec<String>>,
-    /// The columns that an UPDATE or DELETE reads.
+    /// The columns that an UPDATE or DELETE reads, but for those that it returns.
     pub read: Vec<String>,
     /// The columns that ON CONFLICT sets to a COALESCE.
     pub coalesced: Vec<String>,
@@ -138,6 +138,17 @@ impl WritePlan {
             let is_coalesce =
                 |set: *mut c_void| (*(*set.cast::<pg_sys::TargetEntry>()).expr).type_ == NodeTag::T_CoalesceExpr;
             let sets = nodes(node.onConflictSet).zip(names(node.onConflictCols)).filter(|_| with_inserted);
+            let read = || {
+                let (mut returned, mut read): (_, Vec<String>) =
+                    (std::ptr::null_mut(), members((*rights).selectedCols));
+                let result = (*(*node.resultRelations).elements).int_value as pg_sys::Index;
+                nodes(node.returningLists).take(1).for_each(|list| pg_sys::pull_varattnos(list, result, &mut returned));
+                let is_returned =
+                    |number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, returned);
+                let number_of = |column: &str| pg_sys::get_attnum((*first).relid, text::c_string(column)).into();
+                read.retain(|column| !is_returned(0) && !is_returned(number_of(column)));
+                read
+            };
             let inserts = node.operation == CmdType::CMD_INSERT;
             Some(Self {
                 upsert: node.onConflictAction == OnConflictAction::ONCONFLICT_UPDATE,
@@ -145,7 +156,7 @@ impl WritePlan {
                 returning: !node.returningLists.is_null(),
                 has_other_write: writes().count() > 1,
                 inserted: (with_inserted && inserts).then(|| members((*rights).insertedCols)),
-                read: if inserts { Vec::new() } else { members((*rights).selectedCols) },
+                read: if inserts { Vec::new() } else { read() },
                 coalesced: sets.filter(|&(set, _)| is_coalesce(set.cast())).map(|(_, name)| name).collect(),
                 merge_updates: actions
                     .filter(|action| action.commandType == CmdType::CMD_UPDATE)
