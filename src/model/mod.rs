@@ -4,7 +4,9 @@
 
 pub mod allocation;
 pub mod confidence;
+pub mod endpoint;
 pub mod error;
+pub mod forecast;
 pub mod guard;
 pub mod monitor;
 pub mod names;

@@ -1,6 +1,8 @@
 //! The PostgreSQL side of each feature: convert the arguments, call the model, convert back.
 
 mod allocation;
+mod endpoint;
+mod forecast;
 mod guard;
 mod monitor;
 mod queue;

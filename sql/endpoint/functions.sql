@@ -1,0 +1,1 @@
+-- Setting endpoints, and working them.

@@ -1,0 +1,1 @@
+-- What ties a guarded table to a queue source.

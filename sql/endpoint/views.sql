@@ -1,0 +1,1 @@
+-- Endpoints and their failed requests, as users read them.

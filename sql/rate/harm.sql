@@ -1,0 +1,1 @@
+-- Which changes make a value wrong for a decision.

@@ -1,0 +1,1 @@
+-- Why a row has its verdict, and which rows are most at risk.
