@@ -27,7 +27,7 @@ DECLARE
         take_claim, unclaimed_since, unreferenced_condition, upkeep_symptoms, uses_inheritance, vouch,
         with_partitions}';
     views name[] := '{
-        alarm_subjects, duty_object, guard_trigger_kinds, live_claims, logs, pending_reads, pending_slots,
+        alarm_subjects, guard_trigger_kinds, live_claims, logs, pending_reads, pending_slots,
         read_slots}';
     command text;
 BEGIN
@@ -77,6 +77,7 @@ ALTER TYPE freshness.assessment ADD ATTRIBUTE origin text;
 COMMENT ON SCHEMA freshness IS 'the pg_freshness extension, and what it stores';
 GRANT USAGE ON SCHEMA freshness_internal TO PUBLIC;
 COMMENT ON SCHEMA freshness_internal IS 'the workings of pg_freshness, which any release may change';
+COMMENT ON VIEW freshness.duty_object IS 'the objects that each duty grants';
 CREATE OR REPLACE FUNCTION freshness_internal.reserve(duty text, VARIADIC objects text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -85,8 +86,8 @@ DECLARE
     object  text;
 BEGIN
     SELECT string_agg(format('(%L, %L)', l.duty, l.name), ', ' ORDER BY l.duty COLLATE "C", l.name COLLATE "C") INTO listed
-    FROM (TABLE freshness_internal.duty_object UNION SELECT reserve.duty, unnest(objects)) l (duty, name);
-    EXECUTE 'CREATE OR REPLACE VIEW freshness_internal.duty_object (duty, object) AS VALUES ' || listed;
+    FROM (TABLE freshness.duty_object UNION SELECT reserve.duty, unnest(objects)) l (duty, name);
+    EXECUTE 'CREATE OR REPLACE VIEW freshness.duty_object (duty, object) AS VALUES ' || listed;
     FOREACH object IN ARRAY objects LOOP
         EXECUTE format('REVOKE ALL ON %s FROM PUBLIC', object);
     END LOOP;
@@ -106,12 +107,12 @@ BEGIN
     END IF;
     RETURN QUERY
         SELECT coalesce('EXECUTE ON FUNCTION ' || p.oid::regprocedure, 'SELECT ON ' || d.object)
-        FROM freshness_internal.duty_object d LEFT JOIN pg_proc p
+        FROM freshness.duty_object d LEFT JOIN pg_proc p
             ON p.pronamespace = 'freshness'::regnamespace AND d.object = 'FUNCTION freshness.' || p.proname AND p.proacl IS NOT NULL
         WHERE d.duty = lower(duty_privileges.duty);
     IF NOT FOUND THEN
         RAISE EXCEPTION 'unknown duty "%"', duty USING ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT format('Use one of: %s.', string_agg(DISTINCT d.duty, ', ')) FROM freshness_internal.duty_object d);
+            HINT = (SELECT format('Use one of: %s.', string_agg(DISTINCT d.duty, ', ')) FROM freshness.duty_object d);
     END IF;
 END
 $$;

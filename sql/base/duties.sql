@@ -3,12 +3,12 @@
 
 -- A view of constants, which reserve() rewrites. A table's rows would be published with the users' own, and collide
 -- on a subscriber. An object is spelt as GRANT names it: 'FUNCTION freshness.claim', 'TABLE freshness.queue'.
-CREATE VIEW freshness_internal.duty_object (duty, object) AS SELECT NULL::text, NULL::text WHERE false;
-COMMENT ON VIEW freshness_internal.duty_object IS 'internal: the objects that each duty grants';
+CREATE VIEW freshness.duty_object (duty, object) AS SELECT NULL::text, NULL::text WHERE false;
+COMMENT ON VIEW freshness.duty_object IS 'the objects that each duty grants';
 
 CREATE VIEW freshness.duties AS
 SELECT d.duty, a.grantee::regrole AS role
-FROM freshness_internal.duty_object d
+FROM freshness.duty_object d
 LEFT JOIN pg_catalog.pg_class c
     ON c.relnamespace = 'freshness'::regnamespace AND d.object = 'TABLE freshness.' || c.relname
 LEFT JOIN pg_catalog.pg_proc p
@@ -16,9 +16,9 @@ LEFT JOIN pg_catalog.pg_proc p
 pg_catalog.aclexplode(coalesce(c.relacl, p.proacl)) a
 WHERE a.privilege_type IN ('SELECT', 'EXECUTE') AND a.grantee NOT IN (0, a.grantor)
 GROUP BY d.duty, a.grantee
-HAVING count(DISTINCT d.object) = (SELECT count(*) FROM freshness_internal.duty_object o WHERE o.duty = d.duty);
+HAVING count(DISTINCT d.object) = (SELECT count(*) FROM freshness.duty_object o WHERE o.duty = d.duty);
 COMMENT ON VIEW freshness.duties IS 'the roles that have been granted each duty';
-GRANT SELECT ON freshness_internal.duty_object, freshness.duties TO PUBLIC;
+GRANT SELECT ON freshness.duty_object, freshness.duties TO PUBLIC;
 
 CREATE FUNCTION freshness_internal.reserve(duty text, VARIADIC objects text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -28,8 +28,8 @@ DECLARE
     object  text;
 BEGIN
     SELECT string_agg(format('(%L, %L)', l.duty, l.name), ', ' ORDER BY l.duty COLLATE "C", l.name COLLATE "C") INTO listed
-    FROM (TABLE freshness_internal.duty_object UNION SELECT reserve.duty, unnest(objects)) l (duty, name);
-    EXECUTE 'CREATE OR REPLACE VIEW freshness_internal.duty_object (duty, object) AS VALUES ' || listed;
+    FROM (TABLE freshness.duty_object UNION SELECT reserve.duty, unnest(objects)) l (duty, name);
+    EXECUTE 'CREATE OR REPLACE VIEW freshness.duty_object (duty, object) AS VALUES ' || listed;
     FOREACH object IN ARRAY objects LOOP
         EXECUTE format('REVOKE ALL ON %s FROM PUBLIC', object);
     END LOOP;
@@ -52,12 +52,12 @@ BEGIN
     END IF;
     RETURN QUERY
         SELECT coalesce('EXECUTE ON FUNCTION ' || p.oid::regprocedure, 'SELECT ON ' || d.object)
-        FROM freshness_internal.duty_object d LEFT JOIN pg_proc p
+        FROM freshness.duty_object d LEFT JOIN pg_proc p
             ON p.pronamespace = 'freshness'::regnamespace AND d.object = 'FUNCTION freshness.' || p.proname AND p.proacl IS NOT NULL
         WHERE d.duty = lower(duty_privileges.duty);
     IF NOT FOUND THEN
         RAISE EXCEPTION 'unknown duty "%"', duty USING ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT format('Use one of: %s.', string_agg(DISTINCT d.duty, ', ')) FROM freshness_internal.duty_object d);
+            HINT = (SELECT format('Use one of: %s.', string_agg(DISTINCT d.duty, ', ')) FROM freshness.duty_object d);
     END IF;
 END
 $$;

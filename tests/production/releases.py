@@ -1,4 +1,4 @@
-"""`make freeze`: keeps this version's SQL, and a sample of all that it stores, to test later versions against."""
+"""`make freeze`: keeps this version's SQL, its manual's examples and a sample of its data, to test later versions."""
 
 import json
 import os
@@ -9,11 +9,13 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.cluster import ROOT, running
+from tests.manual import PAGES, examples_only
 from tests.production.site import build
 
 VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
 SCRIPTS = ROOT / "sql" / "releases"
 SAMPLES = Path(__file__).parent / "releases"
+MANUALS = Path(__file__).parent / "manuals"
 # Each released version, and the SHA-256 of its frozen files.
 RELEASED = {"0.1.0": "a5df994faae7fd6c8477d68e954277e1b74e8b764d3f707023f04353235f206a"}
 # The dump is loaded where the extension already is, by any version of psql and of the server.
@@ -56,6 +58,7 @@ def freeze():
     (SCRIPTS / script_name(VERSION)).write_text(built_script())
     (samples / "dump.sql").write_text(NOT_KEPT.sub("", dump))
     (samples / "types.json").write_text(json.dumps(forms, indent=1) + "\n")
+    (MANUALS / f"{VERSION}.md").write_text(examples_only(PAGES))
     print(f"== froze {VERSION} in {SCRIPTS.relative_to(ROOT)} and {samples.relative_to(ROOT)}")
 
 

@@ -33,7 +33,7 @@ def refused(db):
 
 
 def granted_by(db, *duties):
-    sql = "select split_part(object, '.', 2) from freshness_internal.duty_object where duty = any (%s)"
+    sql = "select split_part(object, '.', 2) from freshness.duty_object where duty = any (%s)"
     return set(db.column(sql, list(duties))) & {call.name for call in calls(db)}
 
 

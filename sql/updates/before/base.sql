@@ -24,7 +24,7 @@ DECLARE
         take_claim, unclaimed_since, unreferenced_condition, upkeep_symptoms, uses_inheritance, vouch,
         with_partitions}';
     views name[] := '{
-        alarm_subjects, duty_object, guard_trigger_kinds, live_claims, logs, pending_reads, pending_slots,
+        alarm_subjects, guard_trigger_kinds, live_claims, logs, pending_reads, pending_slots,
         read_slots}';
     command text;
 BEGIN
