@@ -40,6 +40,7 @@ pub mod spool;
 pub mod summary;
 pub mod table;
 pub mod text;
+pub mod timer;
 pub mod transaction;
 pub mod trigger;
 pub mod types;

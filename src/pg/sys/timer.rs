@@ -1,0 +1,1 @@
+//! Cancels work that runs too long.
