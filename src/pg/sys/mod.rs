@@ -44,6 +44,7 @@ pub mod timer;
 pub mod transaction;
 pub mod trigger;
 pub mod types;
+pub mod versions;
 pub mod window;
 pub mod zone;
 
