@@ -2,6 +2,7 @@
 
 use crate::model::error::{Kind, Result};
 use crate::model::rate::learner::forecast::Outlook;
+use crate::model::rate::learner::harm_curve::{HarmCurve, KNOTS};
 use crate::model::rate::learner::record::GapSums;
 
 /// Release 0.1.0 kept an item's polls here too.
@@ -16,6 +17,8 @@ pub struct History {
     pub outlook: Option<Outlook>,
     /// What release 0.1.0 had learnt of it, until the learner has taken that in.
     pub released: Option<GapSums>,
+    /// How many of its changes will hurt, given its present value. Only an endpoint knows that.
+    pub harm: HarmCurve,
     prompts: f32,
     prompted_changes: f32,
     unprompted_changes: f32,
@@ -61,12 +64,12 @@ impl History {
         (found + GROUP_SHAPE * coupling) / (found + f64::from(unprompted) + GROUP_SHAPE)
     }
 
-    /// A format tag, and then little-endian floats.
+    /// A format tag, the harm, and then little-endian floats.
     pub fn encode(self) -> Vec<u8> {
         let Outlook { rate, spell, tier } = self.outlook.unwrap_or(Outlook::steady(0.0));
         let floats = [rate, spell, tier.into(), self.prompts, self.prompted_changes, self.unprompted_changes];
         let floats = floats.into_iter().chain(self.released.into_iter().flat_map(GapSums::sums));
-        [FORMAT].into_iter().chain(floats.flat_map(f32::to_le_bytes)).collect()
+        [FORMAT].into_iter().chain(self.harm.to_bytes()).chain(floats.flat_map(f32::to_le_bytes)).collect()
     }
 
     /// No bytes at all are an empty history.
@@ -75,14 +78,16 @@ impl History {
         match bytes.first() {
             None => Ok(Self::default()),
             Some(&FORMAT) => {
-                let [rate, spell, tier, prompts, prompted_changes, unprompted_changes, sums @ ..] = floats::<9>(bytes);
+                let (harm, rest) = bytes[1..].split_first_chunk().unwrap_or((&[0; KNOTS], &[]));
+                let [rate, spell, tier, prompts, prompted_changes, unprompted_changes, sums @ ..] = floats::<9>(rest);
+                let harm = HarmCurve::from_bytes(*harm);
                 let outlook = (rate > 0.0).then_some(Outlook { rate, spell: spell.max(0.0), tier: tier as u8 });
-                Ok(Self { outlook, released: released(sums), prompts, prompted_changes, unprompted_changes })
+                Ok(Self { outlook, released: released(sums), harm, prompts, prompted_changes, unprompted_changes })
             }
             Some(&FORMAT_WITH_POLLS) => {
-                let [sums @ .., _, _, _, prompts, prompted_changes] = floats::<8>(bytes);
+                let [sums @ .., _, _, _, prompts, prompted_changes] = floats::<8>(&bytes[1..]);
                 let unprompted_changes = (sums[0] - prompted_changes).max(0.0);
-                Ok(Self { outlook: None, released: released(sums), prompts, prompted_changes, unprompted_changes })
+                Ok(Self { released: released(sums), prompts, prompted_changes, unprompted_changes, ..Self::default() })
             }
             Some(format) => Err(Kind::Unsupported
                 .error(format!("unsupported format {format} of an item's history"))
@@ -91,9 +96,9 @@ impl History {
     }
 }
 
-/// The first floats after a format tag. Zeros at the end may have been left off, and nonsense counts as zero.
+/// The first floats. Zeros at the end may have been left off, and nonsense counts as zero.
 fn floats<const N: usize>(bytes: &[u8]) -> [f32; N] {
-    let floats = bytes.get(1..).unwrap_or_default().as_chunks().0;
+    let floats = bytes.as_chunks().0;
     std::array::from_fn(|at| {
         floats
             .get(at)

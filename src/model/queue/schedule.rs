@@ -125,6 +125,13 @@ impl QueueItem<'_> {
         Bidder { id: self.id, outlook, rate, prompt_rate, weight: self.demand() + self.lead_weight }
     }
 
+    /// What a poll at `at` would gain: its demand, times the chance that its copy is then wrong.
+    pub fn gain(&self, rules: &Rules, at: Timestamp) -> f64 {
+        let exposure = self.polled_at.map_or(f64::INFINITY, |since| rules.forecast.likeliest.exposure(since, at));
+        let changes = rules.forecast.changes(self.outlook(rules), exposure.min(1e12));
+        self.demand() * -(-self.history.harm.harmful(changes)).exp_m1()
+    }
+
     /// When it next falls due: always after `now`, and within `max_interval` of its last poll if that can be.
     pub fn next_due(&self, rules: &Rules, now: Timestamp) -> Timestamp {
         let (mut draws, bidder) = (self.draws(0), self.bidder(rules));

@@ -1,6 +1,7 @@
 //! Change rates: how fast values go stale.
 
 mod gaps;
+pub mod harm;
 pub mod hazard;
 pub mod learner;
 pub mod likelihood;

@@ -20,7 +20,7 @@ pub mod field;
 mod horizon;
 mod ingest;
 mod input;
-mod install;
+pub mod install;
 mod intent;
 mod key_hash;
 pub mod layout;

@@ -57,7 +57,7 @@ pub fn learn(source: &Source, class: &Class, at: Timestamp) -> Result<i64> {
         items += rows.len() as f64;
         rows.iter().try_for_each(|row| {
             let past = History::decode(row.get(2)?)?.released;
-            let item = Standing { key: "null".to_owned(), as_of: row.get(1)?, is_live: true, past };
+            let item = Standing { key: "null".to_owned(), as_of: row.get(1)?, is_live: true, past, values: Vec::new() };
             intake.add_item(ITEMS, key_hash(row.get(0)?), item);
             Ok(())
         })
@@ -69,7 +69,7 @@ pub fn learn(source: &Source, class: &Class, at: Timestamp) -> Result<i64> {
             for (item_id, event) in row.get::<Option<&[u8]>>(0)?.map(log::decode).transpose()?.unwrap_or_default() {
                 if !is_far_ahead(event.at(), at) {
                     latest = latest.max(event.at());
-                    intake.add_event(ITEMS, key_hash(item_id), event, false);
+                    intake.add_event(ITEMS, key_hash(item_id), (event, Vec::new()), false);
                     intake.add_activity(ACTIVITY, 0, event);
                 }
             }
@@ -96,6 +96,7 @@ pub fn learn(source: &Source, class: &Class, at: Timestamp) -> Result<i64> {
         pushed: false,
         outages: Vec::from_iter((!is_logging(source, at)).then(|| Window { start: logs_until(source), end })),
         watermark: None,
+        rules: Vec::new(),
     };
     let mut run = Run::new(bucket, last, scope);
     let items = intake.learn(ITEMS, id, &mut run, &source.zone)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::harm::LearntHarms;
 use super::intake::{Intake, Standing};
 use super::progress::Progress;
 use crate::model::error::Result;
@@ -12,6 +13,7 @@ use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::{Column, Columns, Guard};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
+use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::role::{as_extension_owner, as_maintenance};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
@@ -23,7 +25,8 @@ const OVERLAP: Span = Span::HOUR;
 
 const ENTRIES: &str = "
     SELECT coalesce(source, ''), observed_at, key::text, field_class, outcome, least(observed_at, source_as_of),
-           previous_as_of, look, jsonb_hash(old_value), jsonb_hash(new_value)
+           previous_as_of, look, jsonb_hash(old_value), jsonb_hash(new_value),
+           CASE WHEN $4 THEN old_value END, CASE WHEN $4 THEN new_value END
     FROM freshness.change_entry WHERE guard_id = $1 AND observed_at > $2 AND observed_at <= $3";
 
 /// How far one source's entries have been read.
@@ -53,9 +56,9 @@ impl<'a> Columns<'a> for Selection<'a, '_> {
 }
 
 /// Everything that is new, sorted.
-pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<(Intake, Bookmarks)> {
+pub fn read(table: &Table, guard: &Guard, harms: &[LearntHarms<'_>], window: Window) -> Result<(Intake, Bookmarks)> {
     let mut intake = Intake::new();
-    let mut sources = as_maintenance(table, || read_rows(table, guard, window, &mut intake))?;
+    let mut sources = as_maintenance(table, || read_rows(table, guard, harms, window, &mut intake))?;
     as_extension_owner(|| {
         let sql = "SELECT source, min(read_until) FROM freshness.learnt_bucket WHERE guard_id = $1 GROUP BY 1";
         Query::volatile(sql).bind(guard.id()).map(|row| {
@@ -63,16 +66,23 @@ pub fn read(table: &Table, guard: &Guard, window: Window) -> Result<(Intake, Boo
             sources.get_mut(row.get::<&str>(0)?).into_iter().for_each(|source| source.read_until = read_until);
             Ok(())
         })?;
-        read_log(table, guard, window, &sources, &mut intake)
+        read_log(table, guard, harms, window, &sources, &mut intake)
     })?;
     intake.sort()?;
     Ok((intake, sources))
 }
 
 /// The table's rows, tombstones included.
-fn read_rows(table: &Table, guard: &Guard, window: Window, intake: &mut Intake) -> Result<Bookmarks> {
+fn read_rows(
+    table: &Table,
+    guard: &Guard,
+    harms: &[LearntHarms<'_>],
+    window: Window,
+    intake: &mut Intake,
+) -> Result<Bookmarks> {
     let optional = [&guard.source, &guard.source_as_of, &guard.tombstone].into_iter().flatten();
     let optional = optional.chain(guard.patches.iter().map(|patches| &patches.column));
+    let optional = optional.chain(harms.iter().flat_map(LearntHarms::columns));
     let columns: Vec<&Column> = guard.key.iter().chain([&guard.observed_at]).chain(optional).collect();
     let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
     let sql = format!("SELECT {} FROM {}", names.join(", "), table.sql_name());
@@ -85,9 +95,9 @@ fn read_rows(table: &Table, guard: &Guard, window: Window, intake: &mut Intake) 
             let source = sources.entry(name.into_owned()).or_insert(new);
             source.newest = source.newest.max(guard.dates(&row)?.observed_at.unwrap_or(window.start).min(window.end));
             let (key, is_live) = (guard.key_json(row.cells.memory(), &row)?.text(), guard.is_live(&row)?);
-            for class in 0..guard.classes.len() {
-                let item =
-                    Standing { key: key.clone(), as_of: guard.class_dates(&row, class)?.as_of(), is_live, past: None };
+            for (class, harms) in harms.iter().enumerate() {
+                let (as_of, values) = (guard.class_dates(&row, class)?.as_of(), harms.values(&row)?);
+                let item = Standing { key: key.clone(), as_of, is_live, past: None, values };
                 intake.add_item(source.slot + 1 + class as i64, key_hash(&key), item);
             }
         }
@@ -98,7 +108,14 @@ fn read_rows(table: &Table, guard: &Guard, window: Window, intake: &mut Intake) 
 }
 
 /// The entries since each source's bookmark. Those of classes that the guard no longer has are left out.
-fn read_log(table: &Table, guard: &Guard, window: Window, sources: &Bookmarks, intake: &mut Intake) -> Result<()> {
+fn read_log(
+    table: &Table,
+    guard: &Guard,
+    harms: &[LearntHarms<'_>],
+    window: Window,
+    sources: &Bookmarks,
+    intake: &mut Intake,
+) -> Result<()> {
     // If the guard is younger than the window, earlier entries were replayed, and show which items were watched.
     let first = if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start };
     let after = |source: &Bookmark| source.read_until.map_or(first, |until| (until - OVERLAP).max(first));
@@ -107,7 +124,8 @@ fn read_log(table: &Table, guard: &Guard, window: Window, sources: &Bookmarks, i
     let is_active = |source: &&Bookmark| Some(source.newest) > source.read_until || newest - source.newest < OVERLAP;
     let since = sources.values().filter(is_active).map(after).min().unwrap_or(window.end);
     let mut progress = Progress::new(table.name(), "log entries read");
-    Query::stable(ENTRIES).bind(guard.id()).bind(since).bind(window.end).stream(BATCH, |rows| {
+    let needs_values = harms.iter().any(|harms| harms.columns().next().is_some());
+    Query::stable(ENTRIES).bind(guard.id()).bind(since).bind(window.end).bind(needs_values).stream(BATCH, |rows| {
         for &row in rows {
             let observed_at: Timestamp = row.get(1)?;
             let source = sources.get(row.get::<&str>(0)?).filter(|source| observed_at > after(source));
@@ -115,7 +133,10 @@ fn read_log(table: &Table, guard: &Guard, window: Window, sources: &Bookmarks, i
             let (key_hash, name, event) = (key_hash(row.get(2)?), row.get::<Option<&str>>(3)?, event(row)?);
             let was_read = Some(observed_at) <= source.read_until;
             for (class, _) in (0..).zip(&guard.classes).filter(|(_, class)| name.is_none_or(|name| name == class.0)) {
-                intake.add_event(source.slot + 1 + i64::from(class), key_hash, event, was_read);
+                let values =
+                    |column: usize| row.get(column).map(|values: Option<Json<'_>>| values.unwrap_or(Json::Null));
+                let moves = harms[class as usize].moves(values(10)?, values(11)?);
+                intake.add_event(source.slot + 1 + i64::from(class), key_hash, (event, moves), was_read);
                 if !was_read && event.at().is_finite() {
                     intake.add_activity(source.slot, class, event);
                 }

@@ -11,6 +11,7 @@ use crate::model::error::Result;
 use crate::model::rate::learner::activity::Burst;
 use crate::model::rate::learner::evidence::Event;
 use crate::model::rate::learner::fold::{FoldInput, StoreAction, Subject, fold};
+use crate::model::rate::learner::harm_trials::Move;
 use crate::model::rate::learner::record::{GapSums, ItemRecord};
 use crate::model::rate::learner::run::Run;
 use crate::model::rate::learner::stored;
@@ -34,6 +35,8 @@ pub struct Standing {
     pub is_live: bool,
     /// What to start it from, if it has no record.
     pub past: Option<GapSums>,
+    /// For each harm of its class.
+    pub values: Vec<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +44,7 @@ enum SortEntry {
     Burst(u32, Burst),
     Item(Standing),
     /// With whether an earlier run has read it.
-    Event(Event, bool),
+    Event(Event, Vec<Move>, bool),
 }
 
 /// What an item is filed under. Its key is given only if it must be added to the store.
@@ -71,7 +74,7 @@ impl Intake {
     }
 
     /// An event that `was_read` by an earlier run counts only if that run missed it.
-    pub fn add_event(&mut self, slot: i64, key_hash: i64, event: Event, was_read: bool) {
+    pub fn add_event(&mut self, slot: i64, key_hash: i64, (event, moves): (Event, Vec<Move>), was_read: bool) {
         // Of two at one instant, an item's going comes before its coming back, and that before a change.
         let rank = match event {
             Event::Deleted(_) => 1,
@@ -79,7 +82,7 @@ impl Intake {
             Event::Changed(_) | Event::Unwatched(..) => 3,
         };
         let order = event.at().0.clamp(i64::MIN / 4, i64::MAX / 4) * 4 + rank;
-        self.push(slot, key_hash, order, &SortEntry::Event(event, was_read));
+        self.push(slot, key_hash, order, &SortEntry::Event(event, moves, was_read));
     }
 
     /// Counts a change toward the activity of one of the buckets that a slot is for.
@@ -124,24 +127,32 @@ impl Intake {
             let stored = if is_item || bound.is_none() { reader.next_up_to(bound.unwrap_or(i64::MAX))? } else { None };
             if let Some(gone) = stored.as_ref().filter(|stored| Some(stored.key_hash) != bound) {
                 let key = Filing { key_hash: gone.key_hash, key: None };
-                let subject = Subject { key, record: None, outlook: None, as_of: None, is_live: false };
+                let subject =
+                    Subject { key, record: None, outlook: None, as_of: None, is_live: false, values: Vec::new() };
                 return Ok(Some(FoldInput::Item(Box::new(subject))));
             }
             match self.next_in(slot)? {
                 None => return Ok(None),
-                Some((key_hash, SortEntry::Item(Standing { key, as_of, is_live, past }))) if is_item => {
+                Some((key_hash, SortEntry::Item(Standing { key, as_of, is_live, past, values }))) if is_item => {
                     let key = Filing { key_hash, key: stored.is_none().then_some(key) };
                     let (record, outlook) = stored.map_or((None, None), |stored| (stored.record, stored.outlook));
                     open = Some((key_hash, record.is_some()));
                     let record =
                         record.or_else(|| past.zip(as_of).map(|(past, as_of)| ItemRecord::from_gaps(past, as_of)));
-                    return Ok(Some(FoldInput::Item(Box::new(Subject { key, record, outlook, as_of, is_live }))));
+                    return Ok(Some(FoldInput::Item(Box::new(Subject {
+                        key,
+                        record,
+                        outlook,
+                        as_of,
+                        is_live,
+                        values,
+                    }))));
                 }
                 // Those of a key that has no row are dropped.
-                Some((hash, SortEntry::Event(event, was_read)))
+                Some((hash, SortEntry::Event(event, moves, was_read)))
                     if open == Some((hash, true)) || open == Some((hash, false)) && !was_read =>
                 {
-                    return Ok(Some(FoldInput::Event(event)));
+                    return Ok(Some(FoldInput::Event(event, moves)));
                 }
                 Some(_) => {}
             }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use pgrx::pg_extern;
 
+use super::harm::{Harms, LearntHarms};
 use super::history::{self, Bookmark};
 use super::intake::Intake;
 use super::store::{BucketId, BucketLabel};
@@ -53,10 +54,21 @@ fn learn(
     }
     let guard = lookup::required(&table)?;
     let zone = as_extension_owner(|| begin(&table, &guard, window, named_zone))?;
-    let (intake, sources) = history::read(&table, &guard, window)?;
+    let harms = Harms::of(&guard)?;
+    let harms = harms.to_learn(guard.classes.len());
+    let (intake, sources) = history::read(&table, &guard, &harms, window)?;
     let log_start = as_extension_owner(|| history::log_start(&guard, window))?;
     let classes = guard.classes.iter().map(|_| ClassTotals::default()).collect();
-    let mut learner = TableLearner { guard: &guard, window, zone, log_start, intake, classes, buckets: HashSet::new() };
+    let mut learner = TableLearner {
+        guard: &guard,
+        harms: &harms,
+        window,
+        zone,
+        log_start,
+        intake,
+        classes,
+        buckets: HashSet::new(),
+    };
     let (mut sources, mut scratch) = (Vec::from_iter(sources), Scratch::new());
     sources.sort_unstable_by_key(|(_, bookmark)| bookmark.slot);
     for (source, bookmark) in &sources {
@@ -72,12 +84,7 @@ fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZo
             .error(format!("the guard on table \"{}\" keeps no change log", table.name()))
             .hint("Call freshness.guard() again with log_changes => true."));
     }
-    let sql = "SELECT FROM freshness.guard_claim WHERE guard_id = $1 AND target::oid = $2";
-    if Query::stable(sql).bind(guard.id()).bind(table.oid()).run() == 0 {
-        return Err(Kind::WrongObjectType
-            .error(format!("the guard on \"{}\" belongs to another table", table.name()))
-            .hint("Name the table that was guarded, not a partition or a copy of it."));
-    }
+    require_claim(table, guard)?;
     let sql = "INSERT INTO freshness.learning AS l (guard_id, learnt_at, time_zone) VALUES ($1, $2, $3)
                ON CONFLICT (guard_id) DO UPDATE SET time_zone = coalesce($3, l.time_zone)
                RETURNING time_zone, (learnt_at <= $2 AND history = $4 AND log_began = $5) IS TRUE";
@@ -95,6 +102,17 @@ fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZo
         "UPDATE freshness.learning SET (learnt_at, history, log_began, run) = ($2, $3, $4, $5) WHERE guard_id = $1";
     Query::volatile(sql).bind(guard.id()).bind(window.end).bind(history).bind(log_began).bind(random_id()).run();
     Ok(zone.unwrap_or_else(TimeZone::current))
+}
+
+/// Refuses a partition of a guarded table, and a copy of one.
+pub(super) fn require_claim(table: &Table, guard: &Guard) -> Result<()> {
+    let sql = "SELECT FROM freshness.guard_claim WHERE guard_id = $1 AND target::oid = $2";
+    if Query::stable(sql).bind(guard.id()).bind(table.oid()).run() == 0 {
+        return Err(Kind::WrongObjectType
+            .error(format!("the guard on \"{}\" belongs to another table", table.name()))
+            .hint("Name the table that was guarded, not a partition or a copy of it."));
+    }
+    Ok(())
 }
 
 /// The time in which every change of a source is known to have been applied.
@@ -115,6 +133,8 @@ struct ClassTotals {
 /// One call of `learn`.
 struct TableLearner<'a> {
     guard: &'a Guard,
+    /// For each class.
+    harms: &'a [LearntHarms<'a>],
     window: Window,
     zone: TimeZone,
     log_start: Timestamp,
@@ -146,9 +166,11 @@ impl TableLearner<'_> {
             pushed: activity.is_pushed(),
             outages: as_extension_owner(|| history::outages(guard, source))?,
             watermark: watermark(guard, source)?,
+            rules: Vec::new(),
         };
         for (class, (bucket, last)) in buckets.into_iter().enumerate() {
             let (field_class, mut scope) = (guard.classes[class].0.as_str(), scope.clone());
+            scope.rules = self.harms[class].rules();
             // Nobody noted when a column was added to a guard that takes all columns, so its first change must say.
             let since = guard.settings.logged_since(field_class).or(bucket.activity.first());
             let since = since.unwrap_or(Timestamp::INFINITY).min(window.end);

@@ -1,5 +1,6 @@
 //! Change rates: how fast values go stale.
 
+pub mod harm;
 mod hazard;
 mod history;
 pub mod intake;
@@ -9,4 +10,5 @@ mod prior;
 pub mod profile;
 mod progress;
 mod samples;
+mod set_harm;
 pub mod store;

@@ -132,6 +132,15 @@ impl BucketId {
     }
 }
 
+/// The buckets of some of a source's field classes, or of all, that have a forecast. The busiest is first.
+pub fn row_buckets(guard_id: i64, source: &str, field_classes: Option<&[String]>) -> Result<Vec<BucketId>> {
+    let sql = "SELECT bucket FROM freshness.learnt_bucket
+               WHERE guard_id = $1 AND source = $2 AND (field_class = ANY ($3)) IS NOT FALSE AND forecast IS NOT NULL
+               ORDER BY rate DESC, bucket";
+    let query = Query::stable(sql).bind(guard_id).bind(source).bind(field_classes.map(<[String]>::to_vec));
+    as_extension_owner(|| query.map(|row| Ok(BucketId { guard_id, bucket: row.get(0)? })))
+}
+
 /// The rate of an item with no history, and its bounds.
 fn newcomer(prior: Gamma, pace: f64) -> [f64; 3] {
     let (low, high, _) = ItemRecord::new(Timestamp(0)).bounds(prior);

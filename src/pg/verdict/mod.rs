@@ -10,5 +10,5 @@ mod note;
 mod policy;
 mod reader;
 mod rows;
-mod store;
+pub mod store;
 mod times;

@@ -1,9 +1,12 @@
 //! What a bucket carries from one run to the next. Its size does not depend on its items or on its log.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::clock::Clock;
+use super::harm_trials::{Outcomes, RuleId};
 use super::minute::Minutes;
 use super::series::HourlySeries;
 use super::spell::{Count, Counts};
@@ -39,6 +42,7 @@ pub(super) struct BucketSums {
     /// The changes that were found, against those that the forecasts had allowed for; and the same before correction.
     pub checked: Count,
     pub uncorrected: Count,
+    pub harms: BTreeMap<RuleId, Outcomes>,
 }
 
 impl BucketSums {
@@ -51,6 +55,9 @@ impl BucketSums {
         self.undone = self.undone.faded(kept, more.undone);
         self.checked = self.checked.faded(check_kept, more.checked);
         self.uncorrected = self.uncorrected.faded(check_kept, more.uncorrected);
+        for (rule, outcomes) in &mut self.harms {
+            outcomes.fade(kept, more.harms.get(rule).unwrap_or(&Outcomes::default()));
+        }
     }
 }
 

@@ -19,7 +19,7 @@ const CHECK_DOUBT: f64 = 20.0;
 /// It may lower rates only this far,
 const LEAST_CORRECTION: f64 = 0.75;
 /// and it aims this much above the risk that was found.
-const MARGIN: f64 = 1.08;
+pub const MARGIN: f64 = 1.08;
 /// A score is shown once the changes that were found and promised come to this many.
 const FEWEST_SCORED: f64 = 40.0;
 

@@ -14,6 +14,8 @@ use crate::model::time::{Span, Timestamp};
 
 /// A forecast lists this many hours ahead.
 const AHEAD: usize = 21 * 24;
+/// A harm's curves are believed for this share of the time that the bucket has been watched.
+const HARM_HORIZON: f64 = 0.5;
 
 /// The end of a run.
 pub struct Learnt {
@@ -61,6 +63,8 @@ pub(super) fn fit(
     let forecast = mean_rate.map(|mean| Forecast {
         factors: Factors::fit(&sums.spells, !timetable.has_batches()),
         correction: correction as f32,
+        harms: sums.harms.iter().map(|(&rule, outcomes)| (rule, outcomes.fit())).collect(),
+        harm_horizon: HARM_HORIZON * pace.mean * HOUR * hours.iter().filter(|hour| hour.expected > 0.0).count() as f64,
         publication: sums.minutes.publication(),
         ..Forecast::plain(at, mean, clock)
     });

@@ -2,6 +2,7 @@
 
 use super::evidence::Event;
 use super::forecast::Outlook;
+use super::harm_trials::Move;
 use super::record::ItemRecord;
 use super::run::{OpenItem, Run};
 use crate::model::error::Result;
@@ -20,12 +21,15 @@ pub struct Subject<K> {
     /// When its value was last seen.
     pub as_of: Option<Timestamp>,
     pub is_live: bool,
+    /// Its present value, for each of the scope's rules.
+    pub values: Vec<f64>,
 }
 
 /// Each item comes before its events, and those come in the order of their times.
 pub enum FoldInput<K> {
     Item(Box<Subject<K>>),
-    Event(Event),
+    /// With what it did, for each of the scope's rules, if it is a change.
+    Event(Event, Vec<Move>),
 }
 
 /// What must be done to the store for one item.
@@ -55,10 +59,10 @@ pub fn fold<K>(
         for input in &sample {
             match (input, &mut open) {
                 (FoldInput::Item(subject), _) => {
-                    let next = (&**subject, trial.begin(subject.record.clone(), subject.outlook));
+                    let next = (&**subject, trial.begin(subject.record.clone(), subject.outlook, &subject.values));
                     open.replace(next).map(|(subject, mut item)| end(trial, subject, &mut item)).transpose()?;
                 }
-                (&FoldInput::Event(event), Some((_, item))) => trial.add(item, event),
+                (FoldInput::Event(event, moves), Some((_, item))) => trial.add(item, *event, moves),
                 _ => {}
             }
         }
@@ -80,11 +84,13 @@ pub fn fold<K>(
             next()?
         };
         let begun = match input {
-            Some(FoldInput::Event(event)) => {
-                open.iter_mut().for_each(|(_, item)| run.add(item, event));
+            Some(FoldInput::Event(event, moves)) => {
+                open.iter_mut().for_each(|(_, item)| run.add(item, event, &moves));
                 continue;
             }
-            Some(FoldInput::Item(mut subject)) => Some((run.begin(subject.record.take(), subject.outlook), subject)),
+            Some(FoldInput::Item(mut subject)) => {
+                Some((run.begin(subject.record.take(), subject.outlook, &subject.values), subject))
+            }
             None => None,
         };
         if let Some((subject, mut item)) = open.take() {

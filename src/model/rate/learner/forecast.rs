@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
+use super::harm_curve::HarmCurve;
+use super::harm_trials::{Curves, Rule, RuleId};
+use super::risk::Risk;
 use super::spell::Factors;
 use super::stored;
 use crate::model::error::Result;
@@ -39,6 +42,9 @@ pub struct Forecast {
     pub(super) correction: f32,
     /// If the source publishes once an hour, the minute of the UTC hour by which it has.
     pub publication: Option<u8>,
+    pub(super) harms: Vec<(RuleId, Curves)>,
+    /// The exposure over which its curves are believed. After that, every change is taken to hurt.
+    pub(super) harm_horizon: f64,
 }
 
 impl Forecast {
@@ -53,6 +59,8 @@ impl Forecast {
             mean_rate: mean_rate as f32,
             correction: 1.0,
             publication: None,
+            harms: Vec::new(),
+            harm_horizon: 0.0,
         }
     }
 
@@ -66,6 +74,24 @@ impl Forecast {
     #[inline]
     pub fn newcomer(&self) -> Outlook {
         Outlook { rate: self.mean_rate, spell: 0.0, tier: 0 }
+    }
+
+    /// An item's risk, if any change hurts.
+    #[inline(always)]
+    pub fn risk(&self, outlook: Outlook) -> Risk<'_> {
+        Risk { forecast: self, outlook, harm: HarmCurve::default() }
+    }
+
+    /// How many of the changes of an item with this value will hurt; all, if the rule has not been learnt.
+    #[inline]
+    pub fn harm_curve(&self, rule: Rule, _outlook: Outlook, value: f64) -> HarmCurve {
+        let curves = self.harms.iter().find(|(id, _)| *id == rule.id);
+        curves.map_or_else(HarmCurve::default, |(_, curves)| curves.of(rule.harm, value))
+    }
+
+    #[inline]
+    pub fn harm_horizon(&self) -> f64 {
+        self.harm_horizon
     }
 
     /// The changes to expect of an item in this much exposure: it is wrong with a chance of 1 − e^(−changes).

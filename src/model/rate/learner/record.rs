@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::clock::HOUR;
+use super::harm_trials::Trials;
 use super::{spell, stored};
 use crate::model::confidence::Confidence;
 use crate::model::error::Result;
@@ -103,6 +104,8 @@ pub struct ItemRecord {
     pub pushed: Option<bool>,
     /// Oldest first.
     pub last_changes: Vec<DatedChange>,
+    /// For each of its bucket's harms.
+    pub(super) trials: Vec<Trials>,
 }
 
 impl ItemRecord {
@@ -118,6 +121,7 @@ impl ItemRecord {
             former_value: 0,
             pushed: None,
             last_changes: Vec::new(),
+            trials: Vec::new(),
         }
     }
 

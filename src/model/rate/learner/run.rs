@@ -4,15 +4,16 @@
 //! run's forecast, but enters the stored sums only when the record takes it in.
 
 use super::bucket::{Bucket, BucketSums};
-use super::check::{CHECK_HALF_LIFE, Check};
+use super::check::{CHECK_HALF_LIFE, Check, MARGIN};
 use super::clock::{Clock, HOUR};
 use super::evidence::{Change, Event};
 use super::fit::{Learnt, fit};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
+use super::harm_trials::{Move, Rule, Trials};
 use super::record::ItemRecord;
 use super::scope::{Scope, Watch};
 use super::series::{Additions, LONGEST};
-use super::spell::{self, Count, Factors};
+use super::spell::{self, Count};
 use crate::model::error::Result;
 use crate::model::rate::likelihood::time_to_change;
 use crate::model::rate::local_time::Zone;
@@ -59,8 +60,8 @@ pub struct Run {
     scope: Scope,
     bucket: Bucket,
     watch: Watch,
-    clock: Clock,
-    factors: Factors,
+    /// The last forecast, which exposure is measured by.
+    last: Forecast,
     check: Option<Check>,
     settled: Gathered,
     deferred: Gathered,
@@ -75,6 +76,9 @@ impl Run {
         let until = watch.end();
         let known = (bucket.until - bucket.series.start).as_seconds();
         let is_new = bucket.prior.is_none() || (until - bucket.until).as_seconds() > (0.25 * known).min(3.0 * 86_400.0);
+        let mut harms = std::mem::take(&mut bucket.sums.harms);
+        bucket.sums.harms =
+            scope.rules.iter().map(|rule| (rule.id, harms.remove(&rule.id).unwrap_or_default())).collect();
         bucket.series.cover(scope.window.start, until);
         if until > bucket.until {
             let passed = (until - bucket.until).as_seconds();
@@ -94,8 +98,7 @@ impl Run {
             scope,
             bucket,
             watch,
-            clock: last.likeliest,
-            factors: last.factors,
+            last,
             check,
             settled: empty.clone(),
             deferred: empty,
@@ -117,8 +120,7 @@ impl Run {
             feed(&mut trial)?;
             let learnt = trial.finish_over(self.bucket.series.window(), zone);
             if let Some(forecast) = learnt.forecast.filter(|_| self.bucket.prior.is_some()) {
-                (self.clock, self.factors, self.bucket.level) =
-                    (forecast.likeliest, forecast.factors, learnt.bucket.level);
+                (self.last, self.bucket.level) = (forecast, learnt.bucket.level);
             }
             self.bucket.prior = learnt.bucket.prior;
         }
@@ -126,21 +128,27 @@ impl Run {
     }
 
     /// Begins an item, from what is stored of it. One with no record is new if its first event says so.
-    pub fn begin(&self, record: Option<ItemRecord>, promised: Option<Outlook>) -> OpenItem {
+    pub fn begin(&self, record: Option<ItemRecord>, promised: Option<Outlook>, values: &[f64]) -> OpenItem {
         let counted = record.as_ref().map(|record| record.changed_at);
-        let record = record.unwrap_or_else(|| ItemRecord::new(self.scope.watched_since));
+        let mut record = record.unwrap_or_else(|| ItemRecord::new(self.scope.watched_since));
+        let trials = |(rule, &value): (&Rule, &f64)| {
+            let running = record.trials.iter().find(|trials| trials.rule == rule.id);
+            running.cloned().unwrap_or_else(|| Trials::new(rule.id, value))
+        };
+        record.trials = self.scope.rules.iter().zip(values).map(trials).collect();
         OpenItem { record, promised, is_changed: counted.is_none(), is_live: true, counted }
     }
 
     /// Counts an item's next event. One that an earlier run has counted is passed over.
-    pub fn add(&mut self, item: &mut OpenItem, event: Event) {
+    pub fn add(&mut self, item: &mut OpenItem, event: Event, moves: &[Move]) {
         match event {
             Event::Restarted(at, gaps) => {
-                *item = OpenItem { is_changed: true, ..self.begin(Some(ItemRecord::from_gaps(gaps, at)), None) };
+                *item = OpenItem { is_changed: true, ..self.begin(Some(ItemRecord::from_gaps(gaps, at)), None, &[]) };
             }
             _ if Some(event.at()) <= item.counted || event.at() > self.scope.window.end => {}
             Event::Appeared(at) if item.counted.is_none() || at > item.record.until || !item.is_live => {
                 (item.record.until, item.is_live, item.is_changed) = (at, true, true);
+                item.record.trials.iter_mut().for_each(Trials::restart);
             }
             Event::Unwatched(since, until) => {
                 item.is_changed = true;
@@ -151,7 +159,11 @@ impl Run {
                 if matches!(event, Event::Changed(_)) {
                     item.record.pushed = item.record.pushed.max(Some(change.last_seen.is_none()));
                 }
-                self.add_change(item, change);
+                item.record.trials.iter_mut().zip(moves).for_each(|(trials, &change)| trials.expect(change));
+                self.add_change(item, change, moves);
+                if matches!(event, Event::Deleted(_)) {
+                    self.fail_trials(item);
+                }
                 (item.is_live, item.is_changed) = (matches!(event, Event::Changed(_)), true);
             }
             _ => {}
@@ -164,7 +176,7 @@ impl Run {
         let since = item.record.until;
         if item.is_live && until > since {
             item.is_changed |= until - since > LONGEST_DEFERRAL
-                || self.clock.exposure(since, until) > DEFERRED_SHARE * f64::from(item.record.spell);
+                || self.last.likeliest.exposure(since, until) > DEFERRED_SHARE * f64::from(item.record.spell);
         }
         // An outlook also moves with its bucket's prior.
         let moved = |promised: Outlook| (self.outlook(&item.record).rate / promised.rate - 1.0).abs() > 0.1;
@@ -192,7 +204,7 @@ impl Run {
         let rate = record.rate(self.prior().unwrap_or(NO_PRIOR));
         let undone = self.bucket.sums.undone.faded(1.0, self.settled.sums.undone);
         let (undone, gap) = (undone.seen / (undone.expected + 5.0), record.changed_gap());
-        let changes = (rate * self.factors.sum(record.tier.max(1), 0.0, gap).max(gap)).min(1.5);
+        let changes = (rate * self.last.factors.sum(record.tier.max(1), 0.0, gap).max(gap)).min(1.5);
         // A random walk undoes half of its changes. More than that is flicker, most of which no look sees.
         let hidden = undone * changes * (1.0 + changes) / 2.0 + FLICKER * (undone - 0.5).max(0.0);
         let unbounded = if record.is_saturated() { SATURATED } else { 1.0 };
@@ -202,12 +214,13 @@ impl Run {
     /// Counts the time up to `until` as quiet.
     fn add_quiet(&mut self, item: &mut OpenItem, until: Timestamp) {
         for part in self.watch.parts(item.record.until, until) {
-            self.add_gap(item, part, false);
+            let changes = self.add_gap(item, part, false);
+            self.run_trials(item, changes, &[]);
         }
         item.record.until = item.record.until.max(until);
     }
 
-    fn add_change(&mut self, item: &mut OpenItem, Change { at, last_seen, values }: Change) {
+    fn add_change(&mut self, item: &mut OpenItem, Change { at, last_seen, values }: Change, moves: &[Move]) {
         item.is_changed = true;
         let since = last_seen.unwrap_or(at).min(at);
         // Time before a change in a silent feed, such as an edit by hand, is no better known than the rest.
@@ -215,7 +228,8 @@ impl Run {
         self.add_quiet(item, trusted);
         let since = since.max(item.record.until.min(at));
         if self.watch.counts(at, last_seen.is_some()) {
-            self.add_gap(item, Window { start: since.max(at - LONGEST), end: at }, true);
+            let changes = self.add_gap(item, Window { start: since.max(at - LONGEST), end: at }, true);
+            self.run_trials(item, changes, moves);
             let hours = Count { seen: ((at - since).as_seconds() / HOUR).min(48.0), expected: 1.0 };
             self.settled.sums.gap_hours = hours.faded(1.0, self.settled.sums.gap_hours);
             self.settled.sums.minutes.add(Window { start: since, end: at });
@@ -224,14 +238,15 @@ impl Run {
                 self.settled.sums.undone = Count { seen, expected: 1.0 }.faded(1.0, self.settled.sums.undone);
             }
         }
+        item.record.trials.iter_mut().zip(moves).for_each(|(trials, &change)| trials.apply(change));
         (item.record.until, item.record.former_value) = (item.record.until.max(at), values.0);
         item.record.note_change(since, at, self.prior().unwrap_or(NO_PRIOR));
     }
 
     /// Counts a gap, in the record and in the bucket. A changed one counts only for as long as the first change is
-    /// expected to have taken.
-    fn add_gap(&mut self, item: &mut OpenItem, gap: Window, changed: bool) {
-        let (prior, clock, factors) = (self.prior().unwrap_or(NO_PRIOR), &self.clock, &self.factors);
+    /// expected to have taken. Returns the changes that were expected in all of it.
+    fn add_gap(&mut self, item: &mut OpenItem, gap: Window, changed: bool) -> f64 {
+        let (prior, clock, factors) = (self.prior().unwrap_or(NO_PRIOR), &self.last.likeliest, &self.last.factors);
         let gathered = if item.is_changed { &mut self.settled } else { &mut self.deferred };
         if let Some((check, promised)) = self.check.as_ref().zip(item.promised) {
             check.score(&mut gathered.sums, promised, gap, changed);
@@ -251,7 +266,7 @@ impl Run {
             gathered.hours.event(until + shift, say);
             gathered.sums.spells[usize::from(tier)][spell::bin(first).0].seen += 1.0;
         }
-        let (mut spell, last) = (first, first + (end - start));
+        let (mut spell, last, mut changes) = (first, first + (end - start), 0.0);
         while spell < last && !is_event {
             let (bin, bin_end) = spell::bin(spell);
             let next = if bin_end < last { clock.seconds_to(start + bin_end - first) } else { until };
@@ -267,12 +282,43 @@ impl Run {
             // The factors stay out of what the hours expect. They depend on the clock, and the two would chase each other.
             let each = Count { seen: say * seen * mean * factor, expected: say * at_risk * mean };
             gathered.hours.spread(since + shift, next + shift, each);
-            (spell, since) = (bin_end, next);
+            (spell, since, changes) = (bin_end, next, changes + mean * factor * exposure);
         }
         record.spell = last as f32;
         if changed {
             record.add(gap.length().as_seconds() / half_life, (end - start) / level, true);
         }
+        changes
+    }
+
+    /// Lets an item's values stand for a gap in which this many changes were expected. If a look then found a harmful
+    /// move, the gap counts only for as long as that is expected to have taken.
+    fn run_trials(&mut self, item: &mut OpenItem, changes: f64, moves: &[Move]) {
+        if item.record.trials.is_empty() {
+            return;
+        }
+        let (outlook, weight) = (self.outlook(&item.record), self.say(&item.record));
+        let gathered = if item.is_changed { &mut self.settled } else { &mut self.deferred };
+        for (number, (trials, &rule)) in item.record.trials.iter_mut().zip(&self.scope.rules).enumerate() {
+            let mut changes = changes * f64::from(self.last.correction) / MARGIN;
+            if moves.get(number).is_some_and(|&change| trials.is_hurt_by(rule.harm, change)) {
+                changes *= time_to_change(self.last.harm_curve(rule, outlook, trials.value).harmful(changes), 1.0);
+            }
+            trials.wait(rule.harm, changes, weight, gathered.sums.harms.entry(rule.id).or_default());
+        }
+    }
+
+    fn fail_trials(&mut self, item: &OpenItem) {
+        let weight = self.say(&item.record);
+        for (trials, rule) in item.record.trials.iter().zip(&self.scope.rules) {
+            trials.fail(rule.harm, weight, self.settled.sums.harms.entry(rule.id).or_default());
+        }
+    }
+
+    /// A few restless items must not speak for all the rest.
+    fn say(&self, record: &ItemRecord) -> f64 {
+        let prior = self.prior().unwrap_or(NO_PRIOR);
+        (RESTLESS * prior.mean / record.rate(prior)).min(1.0)
     }
 
     /// Fits the bucket.
@@ -284,11 +330,11 @@ impl Run {
     /// The forecast's clock lists the hours of `listed`, and those ahead of it.
     fn finish_over(self, listed: Window, zone: &impl Zone) -> Learnt {
         let mut bucket = self.bucket;
-        bucket.series.add(&self.settled.hours, &self.clock);
+        bucket.series.add(&self.settled.hours, &self.last.likeliest);
         bucket.sums.fade(1.0, 1.0, &self.settled.sums);
         bucket.prior = self.rates.fit().map(|prior| (prior.mean, prior.shape));
         let (mut series, mut sums) = (bucket.series.clone(), bucket.sums.clone());
-        series.add(&self.deferred.hours, &self.clock);
+        series.add(&self.deferred.hours, &self.last.likeliest);
         sums.fade(1.0, 1.0, &self.deferred.sums);
         series.trim();
         bucket.series.keep_from(series.start);

@@ -1,6 +1,7 @@
 //! The time in which an item counts as watched. Silence outside it is no evidence.
 
 use super::activity::{Activity, Alive};
+use super::harm_trials::Rule;
 use super::record::ItemRecord;
 use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
@@ -21,6 +22,8 @@ pub struct Scope {
     pub outages: Vec<Window>,
     /// When every change is known to have been applied. It takes the place of the guesses about a stream.
     pub watermark: Option<Window>,
+    /// The harms to learn. Values and moves are listed in this order.
+    pub rules: Vec<Rule>,
 }
 
 /// A scope, with what one bucket's own changes say of it.

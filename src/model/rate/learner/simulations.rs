@@ -111,13 +111,15 @@ impl Feed {
             pushed: false,
             outages: Vec::new(),
             watermark: None,
+            rules: Vec::new(),
         };
         let mut run = Run::new(bucket, self.stored.as_ref().map(|_| self.forecast()), scope);
         let mut inputs = self.items.clone().into_iter().zip(events).enumerate().flat_map(|(key, (stored, events))| {
             let record = stored.as_ref().map(|stored| ItemRecord::decode(&stored.0).unwrap());
             let outlook = stored.and_then(|stored| stored.1).map(Outlook::from_bits);
-            let subject = Subject { key, record, outlook, as_of: Some(time(day)), is_live: true };
-            std::iter::once(FoldInput::Item(Box::new(subject))).chain(events.into_iter().map(FoldInput::Event))
+            let subject = Subject { key, record, outlook, as_of: Some(time(day)), is_live: true, values: Vec::new() };
+            std::iter::once(FoldInput::Item(Box::new(subject)))
+                .chain(events.into_iter().map(|event| FoldInput::Event(event, Vec::new())))
         });
         let write = |_: &Run, subject: &Subject<usize>, write: StoreAction<'_>| {
             if let StoreAction::Store(record, outlook) = write {
