@@ -10,6 +10,7 @@ CREATE TABLE freshness.watermark (
     longest_pause interval NOT NULL,
     mark_numbers  bigint[] NOT NULL,  -- the claims that a gap may hold it back to: the stream's high water, and as_of
     mark_times    timestamptz[] NOT NULL,
+    marked_in     bigint NOT NULL,  -- the transaction that made the last of them
     PRIMARY KEY (guard_id, source)
 ) WITH (fillfactor = 50);
 COMMENT ON TABLE freshness.watermark IS 'internal: what set_watermark has been told of each feed';
@@ -33,3 +34,19 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION freshness_internal.close_gaps IS 'internal: forgets the gaps of a feed''s stream that each of its feeds has had a snapshot since';
 REVOKE ALL ON FUNCTION freshness_internal.close_gaps FROM PUBLIC;
+
+-- A watermark does not count while its feed has an open episode of loss. maintain would open it only minutes later,
+-- and will close it as it does any other.
+CREATE FUNCTION freshness_internal.suspend_watermark(id bigint, of_source text, of_class text, at timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
+    SELECT 'loss', id, of_source, of_class, at, at, 'A value missed an update that the stream has passed.'
+    WHERE EXISTS (SELECT FROM freshness.watermark w WHERE w.guard_id = id AND freshness_internal.source_key(w.source) = of_source)
+      AND NOT EXISTS (SELECT FROM freshness.alarm_episode e
+                      WHERE (e.alarm, e.source, e.cleared_at, e.guard_id, e.part) = ('loss', of_source, 'infinity', id, of_class))
+    ON CONFLICT DO NOTHING;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.suspend_watermark IS 'internal: opens a feed''s episode of loss, if it has a watermark';
+REVOKE ALL ON FUNCTION freshness_internal.suspend_watermark FROM PUBLIC;

@@ -98,7 +98,7 @@ def test_a_gap_holds_it_back(feed, mend):
     else:
         snapshot(feed, 45, 7, 2)
         assert feed.column("select finding::text from freshness.audit_log") == ["loss"]
-        feed.run("delete from freshness.audit_entry")
+        feed.run("delete from freshness.audit_entry; delete from freshness.alarm_episode")
     mark(feed, 50)
     assert feed.rows(AS_OF) == [("k", 50)] and feed.rows("table freshness.stream_gaps") == []
 
@@ -109,15 +109,44 @@ def test_what_a_snapshot_had_to_mend_is_loss_and_suspends_it(feed):
     snapshot(feed, 20, 1, 1)
     assert "loss" not in alarms(feed, 31)
     snapshot(feed, 25, 7, 2)
+    assert feed.rows(AS_OF) == [("k", 25)]
     feed.run(f"select freshness.maintain({minute(31)})")
     mark(feed, 40)
     assert "loss" in alarms(feed, 31) and feed.rows(AS_OF) == [("k", 25)]
+    assert feed.value("select count(*) from freshness.alarm_history where alarm = 'loss'") == 1
+
+
+@pytest.mark.parametrize("messages", [[(3, 30)], [(2, 25), (4, 30)], [(2, 25), (4, 30), (5, 35)]])
+def test_a_claim_made_before_its_number_is_noted_does_not_pass_the_gap(feed, messages):
+    note(feed, 1, 10)
+    mark(feed, 20, f", stream => 's', since => {minute(0)}")
+    with feed.connection.transaction():
+        for number, at in messages:
+            mark(feed, at)
+            note(feed, number, at)
+    mark(feed, 40)
+    assert feed.rows(AS_OF) == [("k", 20)]
+    note(feed, messages[0][0] + (-1 if len(messages) == 1 else 1), 45)
+    assert feed.rows(AS_OF) == [("k", 40)]
 
 
 def test_a_misspelt_stream_does_not_slip_past_a_gap(feed):
+    misspelt = "select freshness.set_watermark('t', now(), 'a', stream => 'ss')"
     note(feed, 1, 10)
+    assert '"ss"' in feed.fails("22023", misspelt).message_primary
     mark(feed, 10, ", stream => 's'")
-    feed.fails("22023", "select freshness.set_watermark('t', now(), 'a', stream => 'ss')")
+    feed.fails("22023", misspelt)
+
+
+@pytest.mark.parametrize("first", ["", ", stream => 'ss'"])
+def test_claims_made_under_no_stream_or_a_wrong_one_do_not_pass_its_gap(feed, first):
+    mark(feed, 40, f", since => {minute(0)}{first}")
+    note(feed, 1, 10)
+    note(feed, 3, 30)
+    if first:
+        feed.fails("22023", "select freshness.set_watermark('t', now(), 'a')")
+    mark(feed, 50, ", stream => 's'")
+    assert feed.rows(AS_OF) == [("k", 10)]
 
 
 def test_it_does_not_vouch_for_a_column_that_was_added_or_a_row_that_was_put_back(feed):

@@ -22,12 +22,35 @@ impl Vouched {
     }
 }
 
+/// How much of a watermark counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Credit {
+    Full(Vouched),
+    /// Its stream has an open gap, so only what was claimed before that.
+    BeforeGap(Option<Vouched>),
+    /// None, while the alarm of this name is open.
+    Suspended(&'static str),
+}
+
+impl Credit {
+    #[inline]
+    pub fn vouched(self) -> Option<Vouched> {
+        match self {
+            Self::Full(vouched) => Some(vouched),
+            Self::BeforeGap(vouched) => vouched,
+            Self::Suspended(_) => None,
+        }
+    }
+}
+
 /// What a consumer has claimed of one feed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Watermark {
     pub claimed: Vouched,
     /// Earlier claims that a gap may hold it back to: the stream's highest number then, and the time. Oldest first.
     pub marks: Vec<(i64, Timestamp)>,
+    /// The transaction that made the last of them.
+    pub marked_in: i64,
     /// When it last moved, and the longest of its recent pauses.
     pub advanced_at: Timestamp,
     pub longest_pause: Span,
@@ -40,6 +63,7 @@ pub struct Assertion {
     pub since: Option<Timestamp>,
     /// The highest number that its stream has had.
     pub high_water: i64,
+    pub transaction: i64,
     pub at: Timestamp,
 }
 
@@ -61,17 +85,25 @@ impl Assertion {
 impl Watermark {
     /// The watermark after a claim. `gaps` has the first missing number of each open gap.
     pub fn after(known: Option<Self>, claim: Assertion, gaps: &[i64]) -> Self {
-        let Assertion { as_of, since, high_water, at } = claim;
+        let Assertion { as_of, since, high_water, transaction, at } = claim;
         let Some(mut next) = known else {
-            let claimed = Vouched { since: since.unwrap_or(as_of), until: as_of };
-            return Self { claimed, marks: vec![(high_water, as_of)], advanced_at: at, longest_pause: Span::ZERO };
+            return Self {
+                claimed: Vouched { since: since.unwrap_or(as_of), until: as_of },
+                marks: vec![(high_water, as_of)],
+                marked_in: transaction,
+                advanced_at: at,
+                longest_pause: Span::ZERO,
+            };
         };
         // A claim that ends before the known period begins says nothing of the time between them.
         next.claimed.since = since.filter(|_| as_of >= next.claimed.since).unwrap_or(next.claimed.since);
         if as_of > next.claimed.until {
-            let needed: Vec<_> = gaps.iter().filter_map(|&gap| next.mark_before(gap)).collect();
+            // This transaction may yet note a gap, which then holds back all of its own claims.
+            let committed = next.marks.iter().rev().nth(usize::from(next.marked_in == transaction)).copied();
+            let needed: Vec<_> = gaps.iter().filter_map(|&gap| next.mark_before(gap)).chain(committed).collect();
             next.marks.retain(|mark| needed.contains(mark));
             next.marks.push((high_water, as_of));
+            next.marked_in = transaction;
             next.longest_pause =
                 (at - next.advanced_at).max(Span::from_seconds(next.longest_pause.as_seconds() * 0.95));
             (next.claimed.until, next.advanced_at) = (as_of, at.max(next.advanced_at));
@@ -84,9 +116,10 @@ impl Watermark {
     }
 
     /// What counts of it while its stream lacks this number.
-    pub fn held_back(&self, first_missing: Option<i64>) -> Option<Vouched> {
-        let until = first_missing.map_or(Some(self.claimed.until), |gap| Some(self.mark_before(gap)?.1))?;
-        Some(Vouched { until, ..self.claimed }).filter(|held| held.since <= held.until)
+    pub fn credit(&self, first_missing: Option<i64>) -> Credit {
+        let Some(gap) = first_missing else { return Credit::Full(self.claimed) };
+        let held = self.mark_before(gap).map(|(_, until)| Vouched { until, ..self.claimed });
+        Credit::BeforeGap(held.filter(|held| held.since <= held.until))
     }
 }
 
@@ -112,7 +145,8 @@ mod tests {
 
     fn claim(known: Option<Watermark>, as_of: i64, high_water: i64, gaps: &[i64]) -> Option<Watermark> {
         let as_of = Timestamp(as_of);
-        Some(Watermark::after(known, Assertion { as_of, since: None, high_water, at: as_of }, gaps))
+        let claim = Assertion { as_of, since: None, high_water, transaction: as_of.0, at: as_of };
+        Some(Watermark::after(known, claim, gaps))
     }
 
     #[test]
@@ -124,8 +158,8 @@ mod tests {
             known = claim(known, as_of, high_water, gaps);
         }
         let known = known.unwrap();
-        let until = |gap| known.held_back(gap).map(|held| held.until.0);
+        let until = |gap| known.credit(gap).vouched().map(|held| held.until.0);
         assert_eq!([Some(0), Some(3), Some(7), None].map(until), [None, Some(20), Some(40), Some(60)]);
-        assert_eq!((known.claimed.since, known.marks.len()), (Timestamp(10), 3));
+        assert_eq!((known.claimed.since, known.marks.len()), (Timestamp(10), 4));
     }
 }

@@ -13,10 +13,13 @@ use crate::pg::sys::spi::Query;
 use crate::pg::sys::types::Family;
 
 const STORE: &str = "
-    INSERT INTO freshness.audit_entry (guard_id, at, copy, weight, finding, in_budget, source, field_class, stratum, key, served, actual)
-    SELECT $1, $2, hashtextextended($2 || key, 0), 1, 'loss', false, freshness_internal.source_key(source), class, 'snapshot',
-           key::jsonb, served::jsonb, actual::jsonb
-    FROM unnest($3::jsonb[]) loss, jsonb_to_record(loss) l (source text, class text, key text, served text, actual text)";
+    WITH filed AS (
+        INSERT INTO freshness.audit_entry (guard_id, at, copy, weight, finding, in_budget, source, field_class, stratum, key, served, actual)
+        SELECT $1, $2, hashtextextended($2 || key, 0), 1, 'loss', false, freshness_internal.source_key(source), class, 'snapshot',
+               key::jsonb, served::jsonb, actual::jsonb
+        FROM unnest($3::jsonb[]) loss, jsonb_to_record(loss) l (source text, class text, key text, served text, actual text)
+        RETURNING source, field_class)
+    SELECT freshness_internal.suspend_watermark($1, source, field_class, $2) FROM filed GROUP BY source, field_class";
 
 impl Writer {
     /// Notes each class that a snapshot's write changes, if the stream should have brought that change.
@@ -52,6 +55,7 @@ impl Writer {
     }
 }
 
+/// Files them, and suspends their feed's watermark.
 pub fn store(guard: i64, at: Timestamp, losses: Vec<String>) {
     as_extension_owner(|| Query::volatile(STORE).bind(guard).bind(at).bind(losses).run());
 }

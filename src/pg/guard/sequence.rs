@@ -2,6 +2,7 @@
 
 use pgrx::pg_extern;
 
+use super::watermark;
 use crate::model::guard::sequence::Seen;
 use crate::model::names::check_length;
 use crate::model::time::Timestamp;
@@ -54,6 +55,7 @@ fn note_sequence(
         Some(beyond) => {
             if let Some((first, last)) = beyond.skipped {
                 as_extension_owner(|| Query::volatile(OPEN_GAP).bind(stream).bind(first).bind(last).bind(at).run());
+                watermark::hold_back_own_claims(stream, number);
             }
             beyond.outcome
         }

@@ -8,7 +8,7 @@ use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::names::check_length;
 use crate::model::time::Timestamp;
-use crate::model::verdict::watermark::{Assertion, LossTest, Vouched, Watermark};
+use crate::model::verdict::watermark::{Assertion, Credit, LossTest, Vouched, Watermark};
 use crate::pg::sys::backend::{wall_time, write_time};
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::datum::{Oid, ToValue};
@@ -17,11 +17,14 @@ use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
+use crate::pg::sys::transaction;
 
 const LOCK: &str = "SELECT * FROM freshness.watermark WHERE guard_id = $1 AND source = $2 FOR UPDATE";
 const STORE: &str = "
-    INSERT INTO freshness.watermark VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (guard_id, source) DO UPDATE
-    SET (stream, since, as_of, advanced_at, longest_pause, mark_numbers, mark_times) = ($3, $4, $5, $6, $7, $8, $9)";
+    INSERT INTO freshness.watermark VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+    ON CONFLICT (guard_id, source) DO UPDATE
+    SET (stream, since, as_of, advanced_at, longest_pause, mark_numbers, mark_times, marked_in)
+      = ($3, $4, $5, $6, $7, $8, $9, $10)";
 
 #[pg_extern(sql = false)]
 fn set_watermark(
@@ -33,7 +36,7 @@ fn set_watermark(
     since: Option<Timestamp>,
     at: Option<Timestamp>,
 ) -> SqlResult<()> {
-    let claim = Assertion { as_of, since, high_water: i64::MIN, at: write_time(at)? }.check(wall_time())?;
+    let claim = Assertion { as_of, since, high_water: i64::MIN, transaction: 0, at: write_time(at)? }.check(wall_time())?;
     let table = Table::open(target.0)?;
     let guard = lookup::required(&table)?;
     claim::require_whole(&table, &guard)?;
@@ -56,39 +59,57 @@ fn require_writer(table: &Table) -> Result<()> {
         .hint("It takes the UPDATE privilege, and under row-level security the queue duty too."))
 }
 
-fn store(guard: i64, source: &str, stream: Option<String>, mut claim: Assertion) -> Result<()> {
+fn store(guard: i64, source: &str, stream: Option<String>, claim: Assertion) -> Result<()> {
     let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
     let known_stream = known_stream.flatten();
     // A call that leaves the stream out must not slip past its gaps.
     let stream = stream.or_else(|| known_stream.clone());
+    let (high_water, gaps) = stream.as_deref().map_or(Ok((i64::MIN, Vec::new())), progress)?;
     if let Some(known) = known.as_mut().filter(|_| known_stream != stream) {
-        require_clean_switch(known_stream, stream.as_deref())?;
-        known.marks = vec![(i64::MIN, known.claimed.until)];
+        require_no_gap(known_stream.as_deref())?;
+        // Nothing says which of the new stream's numbers had come by then, so any gap in it holds all back.
+        known.marks = vec![(high_water, known.claimed.until)];
     }
-    let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)
-               FROM freshness.stream WHERE stream = $1";
-    let seen = Query::volatile(sql).bind(stream.as_deref()).first(|row| Ok((row.get(0)?, row.get::<Vec<i64>>(1)?)))?;
-    let gaps;
-    (claim.high_water, gaps) = seen.unwrap_or((i64::MIN, Vec::new()));
+    let claim = Assertion { high_water, transaction: transaction::id(), ..claim };
 
-    let Watermark { claimed, marks, advanced_at, longest_pause } = Watermark::after(known, claim, &gaps);
+    let Watermark { claimed, marks, marked_in, advanced_at, longest_pause } = Watermark::after(known, claim, &gaps);
     let (numbers, times): (Vec<_>, Vec<_>) = marks.into_iter().unzip();
     let query = Query::volatile(STORE).bind(guard).bind(source).bind(stream).bind(claimed.since).bind(claimed.until);
-    query.bind(advanced_at).bind(longest_pause).bind(numbers).bind(times).run();
+    query.bind(advanced_at).bind(longest_pause).bind(numbers).bind(times).bind(marked_in).run();
     Ok(())
 }
 
-/// Nor may one that misspells it.
-fn require_clean_switch(old: Option<String>, new: Option<&str>) -> Result<()> {
-    let sql = "SELECT FROM freshness.stream s WHERE s.stream = $1
-               AND (EXISTS (SELECT FROM freshness.stream_gap WHERE stream = $1) OR NOT EXISTS (SELECT FROM freshness.stream WHERE stream = $2))";
-    if Query::volatile(sql).bind(old.as_deref()).bind(new).run() == 0 {
+/// A stream's highest number, and the first missing number of each of its gaps.
+///
+/// A misspelt name would never have a gap, so an unknown one is refused, unless there is no stream to mistake it for.
+fn progress(stream: &str) -> Result<(i64, Vec<i64>)> {
+    let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)
+               FROM freshness.stream WHERE stream = $1";
+    match Query::volatile(sql).bind(stream).first(|row| Ok((row.get(0)?, row.get(1)?)))? {
+        Some(progress) => Ok(progress),
+        None if Query::volatile("SELECT FROM freshness.stream LIMIT 1").run() == 0 => Ok((i64::MIN, Vec::new())),
+        None => Err(Kind::InvalidParameter
+            .error(format!("no number has been noted on stream \"{stream}\""))
+            .hint("Check the name, and call note_sequence before set_watermark.")),
+    }
+}
+
+/// Nor may a move to another stream leave a gap behind.
+fn require_no_gap(stream: Option<&str>) -> Result<()> {
+    if Query::volatile("SELECT FROM freshness.stream_gap WHERE stream = $1 LIMIT 1").bind(stream).run() == 0 {
         return Ok(());
     }
-    let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
     Err(Kind::InvalidParameter
-        .error(format!("cannot move the watermark from stream \"{old}\" to \"{new}\""))
-        .hint("Check the name. The new stream must have been noted, and the old one must have no open gap."))
+        .error(format!("cannot move the watermark from stream \"{}\", which has a gap", stream.unwrap_or_default()))
+        .hint("Replay what is missing, load a snapshot, or call forget_stream."))
+}
+
+/// For when `number` has just opened a gap. A claim that this transaction has already made may well have been of that
+/// very message, so it counts as made after it.
+pub fn hold_back_own_claims(stream: &str, number: i64) {
+    let sql = "UPDATE freshness.watermark SET mark_numbers[cardinality(mark_numbers)] = $2
+               WHERE stream = $1 AND marked_in = $3 AND mark_numbers[cardinality(mark_numbers)] < $2";
+    as_extension_owner(|| Query::volatile(sql).bind(stream).bind(number).bind(transaction::id()).run());
 }
 
 /// A row of `watermark`, and its stream.
@@ -97,6 +118,7 @@ fn read(row: Row<'_>) -> Result<(Watermark, Option<String>)> {
     let watermark = Watermark {
         claimed: Vouched { since: row.get("since")?, until: row.get("as_of")? },
         marks: numbers.into_iter().zip(times).collect(),
+        marked_in: row.get("marked_in")?,
         advanced_at: row.get("advanced_at")?,
         longest_pause: row.get("longest_pause")?,
     };
@@ -131,8 +153,13 @@ pub fn any(guard: &Guard) -> Result<bool> {
     Ok(Table::own("watermark")?.stable_cursor("watermark_pkey", 1)?.first(&[&guard.id()], |_| Ok(()))?.is_some())
 }
 
-/// What counts of a feed's watermark. It is read under the statement's snapshot, so it is never ahead of the rows.
+/// The period that a feed's watermark vouches for.
 pub fn vouched(guard: &Guard, source: &str) -> Result<Option<Vouched>> {
+    Ok(credit(guard, source)?.and_then(Credit::vouched))
+}
+
+/// What counts of a feed's watermark. It is read under the statement's snapshot, so it is never ahead of the rows.
+pub fn credit(guard: &Guard, source: &str) -> Result<Option<Credit>> {
     let Some((watermark, gaps)) = find(guard.id(), source)? else { return Ok(None) };
     // As `source_key` cuts it.
     let subject: String = source.chars().take(500).collect();
@@ -140,10 +167,10 @@ pub fn vouched(guard: &Guard, source: &str) -> Result<Option<Vouched>> {
         let key: [&dyn ToValue; 3] = [&alarm, &subject, &Timestamp::INFINITY];
         if rows("alarm_episode", "alarm_episode_subject", &key, |row| row.get("guard_id"))?.contains(&Some(guard.id()))
         {
-            return Ok(None);
+            return Ok(Some(Credit::Suspended(alarm)));
         }
     }
-    Ok(watermark.held_back(gaps.first().map(|gap| gap.0)))
+    Ok(Some(watermark.credit(gaps.first().map(|gap| gap.0))))
 }
 
 /// What a snapshot of this time can hold against the feed's watermark.
