@@ -4,6 +4,7 @@
 //! Whatever borrows PostgreSQL's memory has the lifetime of a [`memory::Memory`]. An open table, scan or sort
 //! panics if it is used after PostgreSQL has closed it; see `resource.rs`.
 
+pub mod allocator;
 pub mod array;
 pub mod backend;
 pub mod call;
@@ -45,6 +46,7 @@ pub mod transaction;
 pub mod trigger;
 pub mod types;
 pub mod versions;
+pub mod virtual_table;
 pub mod window;
 pub mod zone;
 
