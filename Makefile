@@ -24,9 +24,14 @@ BUILD = target/extension/$(MAJOR)-$(PROFILE)
 SQL := $(addprefix sql/,$(shell cat sql/order))
 UPDATES := $(wildcard sql/pg_freshness--*--*.sql)
 SOURCES := Cargo.toml Cargo.lock build.rs pg_freshness.control sql/order $(SQL) $(UPDATES) $(shell find src)
+SOURCES += $(wildcard worker/Cargo.* worker/build.rs) $(shell find worker/src worker/dist)
 
 XLOCALE = $(shell grep -s '^.define HAVE_XLOCALE_H' "$$($(PG_CONFIG) --includedir-server 2>/dev/null)/pg_config.h")
 PGRX = CARGO_TARGET_DIR=$(TARGET) PGRX_PG_CONFIG_PATH=$(shell command -v $(PG_CONFIG)) $(if $(XLOCALE),CPATH=$(CURDIR)/scripts/include)
+# The worker needs no server, so one build serves every major version.
+WORKER = --manifest-path worker/Cargo.toml --target-dir $(CARGO_TARGET_DIR)/worker
+# Where there is no pkg-config to find OpenSSL, the compiler's own paths do.
+OPENSSL = $(if $(OPENSSL_DIR)$(shell command -v pkg-config),,OPENSSL_DIR=/usr OPENSSL_STATIC=0)
 SERVER = PG_CONFIG=$(PG_CONFIG) BUILD_TARGET_DIR=$(TARGET) EXTENSION_DIR=$(CURDIR)/$(BUILD)
 OLD_PG_CONFIG = $(shell scripts/setup locate $(FROM))
 OLD_SERVER = OLD_PG_CONFIG=$(OLD_PG_CONFIG) OLD_EXTENSION_DIR=$(CURDIR)/target/extension/$(FROM)-dev
@@ -41,8 +46,11 @@ all: build
 build: check-tools
 	@echo "== building for PostgreSQL $(MAJOR); the first build takes a few minutes"
 	$(PGRX) $(CARGO) build --locked --profile $(PROFILE) --features pg$(MAJOR)
+	$(OPENSSL) $(CARGO) build --locked --profile $(PROFILE) $(WORKER)
 	@rm -rf $(BUILD)
 	@install -D $(TARGET)/$(PROFILE:dev=debug)/libpg_freshness.so $(BUILD)/pg_freshness.so
+	@install -t $(BUILD) $(CARGO_TARGET_DIR)/worker/$(PROFILE:dev=debug)/pg-freshness-worker
+	@cp worker/dist/pg-freshness-worker.service worker/dist/worker.toml $(BUILD)
 	@cat $(SQL) > $(BUILD)/pg_freshness--$(VERSION).sql
 	@$(if $(UPDATES),cp $(UPDATES) $(BUILD))
 	@sed 's/@CARGO_VERSION@/$(VERSION)/' pg_freshness.control > $(BUILD)/pg_freshness.control
@@ -53,10 +61,13 @@ $(BUILD)/pg_freshness.control: $(SOURCES)
 
 install: $(BUILD)/pg_freshness.control
 	scripts/install $(PG_CONFIG) $(BUILD) $(DESTDIR)
+	@echo "== the worker is in $$($(PG_CONFIG) --bindir), and its systemd unit in $$($(PG_CONFIG) --sharedir)/pg_freshness"
 
 uninstall:
 	libraries=$$($(PG_CONFIG) --pkglibdir) && extensions="$(DESTDIR)$$($(PG_CONFIG) --sharedir)/extension" && \
 		rm -f "$(DESTDIR)$$libraries/pg_freshness.so" "$$extensions/pg_freshness.control" "$$extensions"/pg_freshness--*.sql
+	programs=$$($(PG_CONFIG) --bindir) && shared=$$($(PG_CONFIG) --sharedir) && \
+		rm -rf "$(DESTDIR)$$programs/pg-freshness-worker" "$(DESTDIR)$$shared/pg_freshness"
 
 package: build
 	scripts/package $(MAJOR) $(BUILD) target/package
@@ -112,12 +123,12 @@ bench: setup-tests build
 lint: setup-tests
 	$(CARGO) fmt --check
 	$(PGRX) $(CARGO) clippy --locked --all-targets --features pg$(MAJOR) -- -D warnings
-	$(CARGO) fmt --check --manifest-path examples/poller/Cargo.toml
-	$(CARGO) clippy --locked --manifest-path examples/poller/Cargo.toml --target-dir target/poller -- -D warnings
+	$(CARGO) fmt --check --manifest-path worker/Cargo.toml
+	$(OPENSSL) $(CARGO) clippy --locked $(WORKER) -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	git grep -lE '^#!/usr/bin/env bash' | xargs shellcheck
+	git grep -lE '^#!(/usr/bin/env bash|/bin/sh)' | xargs shellcheck
 
 check-tools:
 	@CARGO=$(CARGO) scripts/setup check $(PG_CONFIG)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,8 @@ class Clone:
         ours = shutil.ignore_patterns("incremental", "*pg_freshness*", "allocation-*", "*.d")
         newer_major = COMPILED.name if COMPILED.name.startswith("pg") else ""
         shutil.copytree(COMPILED / "debug", directory / "cargo" / newer_major / "debug", ignore=ours)
+        worker = (COMPILED.parent if newer_major else COMPILED) / "worker"
+        shutil.copytree(worker / "debug", directory / "cargo" / "worker" / "debug", ignore=ours)
         for name in INSTALLERS:
             (directory / name).write_text(f'#!/bin/sh\necho "$0 $*" >>"{self.calls}"\nexit 1\n')
             (directory / name).chmod(0o755)
@@ -88,6 +91,15 @@ def pg_config(db):
     return db.cluster.directory / "bin" / "pg_config"
 
 
+def has_the_worker(db):
+    """It is beside the server's programs, and its unit says so."""
+    programs, shared = (Path(run(pg_config(db), option).strip()) for option in ("--bindir", "--sharedir"))
+    worker = programs / "pg-freshness-worker"
+    assert run(worker, "--version") == f"pg-freshness-worker {VERSION}\n"
+    (start,) = re.findall(r"^ExecStart=(\S+)", (shared / "pg_freshness" / f"{worker.name}.service").read_text(), re.M)
+    assert Path(start) in (worker, "/" / worker.relative_to(root(db)))
+
+
 def installation(db):
     """The control file, the update scripts, and the catalog of a new database that has the extension."""
     directory = Path(run(pg_config(db), "--sharedir").strip()) / "extension"
@@ -125,8 +137,9 @@ def test_make_install_needs_cargo_only_if_the_sources_have_changed(clone, bare, 
     clone.run("make")
     clone.run(*install)
     works(bare)
+    has_the_worker(bare)
     clone.run("make", "uninstall", f"DESTDIR={root(bare)}")
-    assert list(root(bare).rglob("pg_freshness[.-]*")) == []
+    assert list(root(bare).rglob("pg[_-]freshness*")) == []
 
 
 @pytest.mark.parametrize("goal", [[], ["install"], ["package"]])
@@ -146,6 +159,7 @@ def test_from_the_tarball(clone, bare, works):
     libraries.chmod(0o755)
     clone.run(files / "install", pg_config(bare))
     works(bare)
+    has_the_worker(bare)
 
     (files / "PG_VERSION").write_text("14\n")
     with pytest.raises(AssertionError, match="This build is for PostgreSQL 14"):
@@ -154,7 +168,7 @@ def test_from_the_tarball(clone, bare, works):
 
 @pytest.mark.debian_modules
 def test_from_the_deb(clone, bare, works):
-    deb, major = clone.package("*.deb"), bare.connection.info.server_version // 10000
+    deb, major = clone.package("postgresql-*.deb"), bare.connection.info.server_version // 10000
     run("lintian", "--fail-on", "error,warning", deb)
     assert run("dpkg-deb", "--field", deb, "Depends").startswith(f"postgresql-{major}, libc6 (>= 2.")
     (root(bare) / "var/lib/dpkg").mkdir(parents=True)
@@ -163,6 +177,21 @@ def test_from_the_deb(clone, bare, works):
     works(bare)
     run(*dpkg, "--purge", f"postgresql-{major}-pg-freshness")
     assert list(root(bare).rglob("pg_freshness*")) == []
+
+
+@pytest.mark.debian_modules
+def test_the_workers_deb(clone, tmp_path):
+    deb, files = clone.package("pg-freshness-worker_*.deb"), tmp_path / "root"
+    run("lintian", "--fail-on", "error,warning", deb)
+    (files / "var/lib/dpkg").mkdir(parents=True)
+    dpkg = ["dpkg", f"--root={files}", f"--log={tmp_path}/log", "--force-not-root,depends,bad-path,script-chrootless"]
+    run(*dpkg, "--install", deb)
+    unit = (files / "usr/lib/systemd/system/pg-freshness-worker.service").read_text()
+    program, option, configuration = re.search(r"^ExecStart=(.*)", unit, re.M)[1].split()
+    with pytest.raises(AssertionError, match="no origin is listed"):
+        run(f"{files}{program}", option, f"{files}{configuration}")
+    run(*dpkg, "--purge", "pg-freshness-worker")
+    assert list(files.rglob("pg-freshness*")) == []
 
 
 @pytest.mark.debian_modules
@@ -184,6 +213,7 @@ def test_pgxn_install(clone, bare, works):
     pgxn = ["pgxn", "install", "--pg_config", PG_CONFIG, "--sudo", "env", "--", clone.package("*.zip")]
     clone.run(*pgxn, DESTDIR=str(root(bare)))
     works(bare)
+    has_the_worker(bare)
 
 
 def test_the_pgxn_archive(clone):
@@ -200,6 +230,6 @@ def test_the_pgxn_archive(clone):
 def test_the_version_is_written_in_one_place():
     """Lock files, the changelog, frozen releases and update scripts only record it."""
     records = [":!*Cargo.lock", ":!CHANGELOG.md", ":!sql/releases", ":!sql/updates", ":!sql/*--*--*.sql"]
-    records += [":!examples/*/Cargo.toml", ":!tests/clients/requirements.txt"]
+    records += [":!tests/clients/requirements.txt"]
     naming = run("git", "-C", ROOT, "grep", "-lwF", VERSION, "--", *records)
     assert [Path(name) for name in naming.split()] == [Path("Cargo.toml")]
