@@ -109,7 +109,7 @@ def upsert(table: str, source: str) -> str:
 def reset(bench: Bench, filled: bool = True) -> None:
     """Puts every table back as it was before the feed."""
     bench.db.run("begin; set local freshness.repair = 'benchmark'")
-    bench.db.run(f"truncate {', '.join(TABLES)}, generic_log, freshness.change_entry")
+    bench.db.run(f"truncate {', '.join(TABLES)}, generic_log, freshness.log_block, freshness.recent_write")
     for table in TABLES if filled else ():
         bench.db.run(f"insert into {table} ({COLUMNS}) select * from stored")
     bench.db.run("commit")

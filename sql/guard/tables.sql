@@ -1,6 +1,10 @@
 -- What guards keep beside their tables. Rows belong to a guard's id, which is random and lives in its trigger, so
 -- a new table never inherits an old one's records. Only the guard writes here; users read through the views.
 
+CREATE FUNCTION freshness_internal.next_id() RETURNS bigint
+AS 'MODULE_PATHNAME', 'next_id_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.next_id IS 'internal: a number for a primary key, from the clock and the connection';
+
 CREATE TABLE freshness.guard_claim (
     guard_id bigint PRIMARY KEY,
     target   regclass NOT NULL
@@ -16,25 +20,24 @@ CREATE TABLE freshness.guarded_name (
 );
 COMMENT ON TABLE freshness.guarded_name IS 'internal: the names that guarded tables have had';
 
+-- Release 0.1.0 kept the change log here, so its dumps fill this table. A trigger takes each row into the log instead.
 CREATE TABLE freshness.change_entry (
     guard_id       bigint NOT NULL,
     observed_at    timestamptz NOT NULL,
     source_as_of   timestamptz,
-    previous_as_of timestamptz,  -- when the old value was last known good; NULL for a first sighting
-    look           boolean NOT NULL,  -- found by a look (somewhere in the gap), or brought by a message (an event)
-    outcome        text NOT NULL,  -- inserted, updated, deleted or revived
-    source         text,  -- NULL without a source_column
+    previous_as_of timestamptz,
+    look           boolean NOT NULL,
+    outcome        text NOT NULL,
+    source         text,
     key            jsonb NOT NULL,
-    field_class    text,  -- NULL for a first sighting, which only says since when the item is watched
+    field_class    text,
     old_value      jsonb,
     new_value      jsonb,
     version        text NOT NULL,
-    logged_at      timestamptz  -- to compare with a handover; NULL unless the table has row-level security
+    id             bigint DEFAULT freshness_internal.next_id() PRIMARY KEY
 );
-CREATE INDEX change_entry_time ON freshness.change_entry (guard_id, observed_at);
-COMMENT ON TABLE freshness.change_entry IS 'internal: the entries behind change_log, and first sightings';
+COMMENT ON TABLE freshness.change_entry IS 'internal: takes in the change log of an earlier release, and stays empty';
 
--- Append-only, a row for each statement and source, so writers never wait on a counter. Sum it to read it.
 CREATE TABLE freshness.write_count (
     guard_id  bigint NOT NULL,
     at        timestamptz NOT NULL,
@@ -53,7 +56,9 @@ CREATE TABLE freshness.write_count (
     changed   bigint NOT NULL,  -- applied writes that moved a feed value or the row's presence
     lagged    bigint NOT NULL,  -- applied messages that carried a source_as_of
     lag       float8 NOT NULL,  -- their observed_at - source_as_of, summed, in seconds
-    source    text
+    source    text,
+    id        bigint DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (guard_id, at, id)
 );
 COMMENT ON TABLE freshness.write_count IS 'internal: the counts behind write_stats';
 
@@ -66,8 +71,11 @@ CREATE TABLE freshness.rejected_entry (
     version        text NOT NULL,
     stored_version text,
     payload        jsonb NOT NULL,
-    logged_at      timestamptz
+    logged_at      timestamptz,  -- by the server's clock, to compare with a handover
+    id             bigint DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (guard_id, at, id)
 );
+CREATE INDEX rejected_entry_key ON freshness.rejected_entry (pg_catalog.jsonb_hash(key));
 COMMENT ON TABLE freshness.rejected_entry IS 'internal: the entries behind rejected_writes';
 
 CREATE TABLE freshness.repair_entry (
@@ -76,7 +84,9 @@ CREATE TABLE freshness.repair_entry (
     role      text NOT NULL,
     reason    text NOT NULL,
     operation text NOT NULL,
-    rows      bigint NOT NULL
+    rows      bigint NOT NULL,
+    id        bigint DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (guard_id, at, id)
 );
 COMMENT ON TABLE freshness.repair_entry IS 'internal: the entries behind repair_log';
 
@@ -98,7 +108,7 @@ CREATE TABLE freshness.unversioned_delete (
     observed_at  timestamptz,  -- the row's three times before the DELETE
     source_as_of timestamptz,
     valid_until  timestamptz,
-    entries      tid[] NOT NULL,  -- its rows of change_entry, good until its transaction ends
+    entry        tid,  -- its row of recent_write, good until its transaction ends
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.unversioned_delete IS 'internal: the tombstones that a DELETE with no version made';
@@ -145,7 +155,9 @@ CREATE TABLE freshness.snapshot_entry (
     rows      bigint NOT NULL,  -- live keys in the snapshot
     live_rows bigint NOT NULL,  -- live rows of the source before it
     source    text,
-    refusal   text  -- the cause; NULL if the snapshot was promoted
+    refusal   text,  -- the cause; NULL if the snapshot was promoted
+    id        bigint DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (guard_id, at, id)
 );
 COMMENT ON TABLE freshness.snapshot_entry IS 'internal: the entries behind snapshot_log';
 

@@ -11,7 +11,9 @@ DECLARE
 BEGIN
     FOR records IN
         SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'guard_id'
-        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r' ORDER BY c.relname
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+        -- Upkeep may be moving rows from that one to others.
+        ORDER BY c.relname <> 'recent_write', c.relname
     LOOP
         EXECUTE format('DELETE FROM %s WHERE guard_id = $1', records) USING id;
     END LOOP;
@@ -56,12 +58,15 @@ COMMENT ON FUNCTION freshness_internal.forget_orphans IS 'internal: forgets the 
 
 CREATE FUNCTION freshness_internal.forget_keys(id bigint, keys jsonb[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
     records regclass;
 BEGIN
+    DELETE FROM freshness.rejected_entry e USING unnest(keys) k (key)
+    WHERE jsonb_hash(e.key) = jsonb_hash(k.key) AND (e.guard_id = id AND e.key = k.key) IS TRUE;
     FOR records IN
         SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
-        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r' AND (c.relname <> 'rejected_entry' OR keys IS NULL)
           AND (a.attname = 'guard_id' OR a.attname = 'key' AND a.atttypid = 'jsonb'::regtype)
         GROUP BY c.oid HAVING count(*) = 2 ORDER BY min(c.relname::text COLLATE "C")
     LOOP
@@ -69,6 +74,7 @@ BEGIN
                        CASE WHEN keys IS NULL THEN 'IS NOT NULL' ELSE 'IN (SELECT unnest($2))' END) USING id, keys;
     END LOOP;
     IF keys IS NULL THEN
+        DELETE FROM freshness.log_block WHERE guard_id = id;
         DELETE FROM freshness.tombstone WHERE guard_id = id;
         DELETE FROM freshness.unversioned_delete WHERE guard_id = id;
         DELETE FROM freshness.dispute WHERE guard_id = id;
@@ -79,18 +85,18 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION freshness_internal.forget_keys IS 'internal: erases what is recorded of some keys, or with NULL of all';
+COMMENT ON FUNCTION freshness_internal.forget_keys IS 'internal: erases what is recorded of some keys outside the change log, or with NULL all of all keys';
 
 -- These two are called many times in a transaction whose tables grow meanwhile, so a plan must not count on a small one.
 CREATE FUNCTION freshness_internal.end_deletions(id bigint, keys text[], undone boolean[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     places tid[];
 BEGIN
     WITH ended AS (DELETE FROM freshness.unversioned_delete d WHERE d.guard_id = id AND d.key = ANY (keys) RETURNING d.*)
-    SELECT array_agg(place) INTO places
-    FROM ended JOIN unnest(keys, undone) k (key, undo) USING (key), unnest(ended.entries) place WHERE k.undo;
-    DELETE FROM freshness.change_entry e WHERE e.ctid = ANY (places) AND (e.guard_id = id AND e.outcome = 'deleted') IS TRUE;
+    SELECT array_agg(ended.entry) INTO places FROM ended JOIN unnest(keys, undone) k (key, undo) USING (key) WHERE k.undo;
+    DELETE FROM freshness.recent_write w WHERE w.ctid = ANY (places) AND (w.guard_id = id) IS TRUE;
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.end_deletions IS 'internal: forgets unversioned deletes, and unlogs those that were undone';
@@ -113,7 +119,11 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     records text;
 BEGIN
-    FOREACH records IN ARRAY '{change_entry, rejected_entry, demand_entry, demand_total}'::text[] LOOP
+    UPDATE freshness.log_layout l SET key_columns = ARRAY(
+        SELECT coalesce(new_names[array_position(old_names, c.name)], c.name)
+        FROM unnest(l.key_columns) WITH ORDINALITY c (name, place) ORDER BY c.place)
+    WHERE l.guard_id = rename_keys.id;
+    FOREACH records IN ARRAY '{rejected_entry, demand_entry, demand_total}'::text[] LOOP
         EXECUTE format('UPDATE freshness.%I SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest($2, $3) n (old, new))
                         WHERE guard_id = $1', records) USING id, old_names, new_names;
     END LOOP;
@@ -125,7 +135,8 @@ CREATE FUNCTION freshness_internal.note_snapshot(id bigint, of_source text, at t
                                         live_before bigint, refusal text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    INSERT INTO freshness.snapshot_entry VALUES (id, at, taken, held, live_before, nullif(of_source, ''), refusal);
+    INSERT INTO freshness.snapshot_entry (guard_id, at, as_of, rows, live_rows, source, refusal)
+    VALUES (id, at, taken, held, live_before, nullif(of_source, ''), refusal);
     INSERT INTO freshness.snapshot_horizon SELECT id, of_source, taken WHERE refusal IS NULL
     ON CONFLICT (guard_id, source) DO UPDATE SET as_of = excluded.as_of;
     DELETE FROM freshness.stamp WHERE guard_id = id AND source = of_source AND stamped < taken AND refusal IS NULL;

@@ -15,8 +15,7 @@ AS 'MODULE_PATHNAME', 'may_read_entry_wrapper' LANGUAGE c STABLE PARALLEL RESTRI
 COMMENT ON FUNCTION freshness_internal.may_read_entry IS 'internal: whether the current user could read that row, and it has not changed hands since';
 
 CREATE FUNCTION freshness_internal.may_read_totals(guard_id bigint) RETURNS boolean
-LANGUAGE sql STABLE PARALLEL RESTRICTED
-RETURN freshness_internal.may_read(guard_id, NULL) OR pg_catalog.has_table_privilege('freshness.stream'::regclass, 'select');
+AS 'MODULE_PATHNAME', 'may_read_totals_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
 COMMENT ON FUNCTION freshness_internal.may_read_totals IS 'internal: whether the current user could read the whole table, or has the monitor duty';
 
 CREATE VIEW freshness.guards AS
@@ -28,11 +27,7 @@ FROM freshness_internal.guard_list() g,
 WHERE g.guard_id IS NOT NULL;
 COMMENT ON VIEW freshness.guards IS 'each guarded table and its settings';
 
-CREATE VIEW freshness.node_change_log WITH (security_barrier) AS
-SELECT k.target, e.source, e.key, e.field_class, e.outcome, e.old_value, e.new_value, e.version, e.observed_at,
-       e.source_as_of, e.previous_as_of, e.look
-FROM freshness.change_entry e JOIN freshness.guard_claim k USING (guard_id)
-WHERE e.outcome <> 'inserted' AND freshness_internal.may_read_entry(e.guard_id, e.key, e.source, e.logged_at);
+CREATE VIEW freshness.node_change_log AS TABLE freshness_internal.readable_change;
 COMMENT ON VIEW freshness.node_change_log IS 'the part of change_log that this server holds';
 
 CREATE VIEW freshness.node_rejected_writes WITH (security_barrier) AS
@@ -47,7 +42,8 @@ SELECT k.target, c.source, sum(c.inserted)::bigint AS inserted, sum(c.updated)::
        sum(c.duplicate)::bigint AS duplicate, sum(c.stale)::bigint AS stale, sum(c.conflict)::bigint AS conflict,
        sum(c.future)::bigint AS future, sum(c.mismatch)::bigint AS mismatch, sum(c.clamped)::bigint AS clamped,
        sum(c.repaired)::bigint AS repaired, max(c.at) AS last_write
-FROM freshness.write_count c JOIN freshness_internal.live_claims k USING (guard_id)
+FROM (TABLE freshness.write_count UNION ALL SELECT * FROM freshness_internal.recent_counts(NULL)) c
+JOIN freshness_internal.live_claims k USING (guard_id)
 WHERE freshness_internal.may_read_totals(k.guard_id)
 GROUP BY k.target, c.source;
 COMMENT ON VIEW freshness.node_write_stats IS 'the part of write_stats that this server holds';

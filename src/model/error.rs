@@ -1,5 +1,6 @@
 //! The one error type, and the SQLSTATE of each kind of error.
 
+use std::collections::TryReserveError;
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +25,7 @@ pub enum Kind {
     NotInPrerequisiteState,
     Unsupported,
     LimitExceeded,
+    OutOfMemory,
     SerializationFailure,
     TriggerProtocol,
     /// A write that a guard cannot order, such as a feed column edited without a version.
@@ -52,6 +54,7 @@ impl Kind {
             Self::InsufficientPrivilege => b"42501",
             Self::NotInPrerequisiteState => b"55000",
             Self::Unsupported => b"0A000",
+            Self::OutOfMemory => b"53200",
             Self::LimitExceeded => b"54000",
             Self::SerializationFailure => b"40001",
             Self::TriggerProtocol => b"39P01",
@@ -109,6 +112,17 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        out_of_memory()
+    }
+}
+
+#[cold]
+pub fn out_of_memory() -> Error {
+    Kind::OutOfMemory.error("out of memory").hint("Pass less at a time.")
+}
 
 /// Unwraps an argument that has no default.
 #[inline]

@@ -66,7 +66,7 @@ def test_a_bad_row_is_named_and_nothing_is_applied(offers, bad, sqlstate, words)
         sqlstate, "select * from freshness.ingest('offer', %s)", dumps([put(1, sku="a"), bad, put(1, sku="z")])
     )
     assert all(word in error.message_primary for word in words), error.message_primary
-    assert offers.value("select (select count(*) from offer) + (select count(*) from freshness.write_count)") == 0
+    assert offers.value("select (select count(*) from offer) + (select count(*) from freshness.write_stats)") == 0
 
 
 def test_a_constraint_error_keeps_its_fields(offers):

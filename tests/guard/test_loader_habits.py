@@ -89,7 +89,7 @@ def test_an_offered_version_counts_though_set_leaves_it_out(db, version, dead, a
     db.run(UPSERT, 1, 5)
     db.run(f"""insert into t (id, price, source_version, tombstoned) values (1, 1, {version}, {dead})
                on conflict (id) do update set {assigned} = excluded.{assigned}""")
-    assert live(db) == rows and db.value("select sum(confirmed) from freshness.write_count") == 0
+    assert live(db) == rows and db.value("select sum(confirmed) from freshness.write_stats") == 0
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 1, 0)])

@@ -35,7 +35,10 @@ def test_the_log_grows_only_on_change(offers):
 def test_the_log_can_be_off(db):
     db.run(f"{TABLE}; {GUARD.replace('source_column', 'log_changes => false, source_column')}")
     ingest(db, put(1), put(2, 5))
-    assert db.value("select count(*) from freshness.change_entry") == 0 and stats(db) == {"inserted": 1, "updated": 1}
+    assert db.value("select count(token) from freshness.recent_write") == 0 and stats(db) == {
+        "inserted": 1,
+        "updated": 1,
+    }
 
 
 def test_counting_blocks_no_other_writer(offers):

@@ -41,7 +41,7 @@ KEPT, KEPT_DEAD = (5, 100, t(10)), (5, None, t(10))
 )
 def test_outcome(offers, plain_sql, stored, write, outcome, after):
     ingest(offers, *stored, at=500)
-    offers.run("delete from freshness.write_count")
+    offers.run("delete from freshness.recent_write")
     if plain_sql:
         upsert(offers, write)
     else:

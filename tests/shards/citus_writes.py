@@ -207,7 +207,10 @@ def test_unguard_leaves_an_ordinary_table_and_no_records(citus):
     deliver(db, feed(count=100))
     db.run("select freshness.unguard('offer')")
     for worker in (citus.first, citus.second):
-        assert worker.value("select count(*) from freshness.change_entry") == 0
+        assert (
+            worker.value("select (select count(*) from freshness.log_block) + count(*) from freshness.recent_write")
+            == 0
+        )
     db.run("delete from offer")
     assert db.rows("table offer") == []
 

@@ -1,7 +1,10 @@
 //! Guarded writes: any delivery order leaves the same table.
 
+pub mod block;
+pub mod counts;
 pub mod dates;
 pub mod decide;
+pub mod entry;
 pub mod headings;
 pub mod key;
 pub mod outcome;

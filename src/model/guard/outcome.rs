@@ -1,7 +1,7 @@
 //! What can become of a write, and tallies of it.
 
-/// The order is that of the columns of `write_count`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The order is that of the columns of `write_count`, and is part of the log's stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Inserted,
     Updated,
@@ -66,6 +66,10 @@ impl OutcomeCounts {
 
     pub fn of(&self, outcome: Outcome) -> i64 {
         self.0[outcome as usize]
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut i64> {
+        self.0.iter_mut()
     }
 
     pub fn total(&self) -> i64 {

@@ -24,7 +24,7 @@ use crate::pg::sys::role::{as_extension_owner, current_user};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{self, Table};
-use crate::pg::sys::types::Input;
+use crate::pg::sys::types::{Family, Input};
 
 /// A row for each guarded table, with its settings. A broken guard has a `problem`; a copied one has no id.
 #[pg_extern(sql = false)]
@@ -81,11 +81,85 @@ pub fn table_of_row(offer: &Composite<'_>) -> Result<Table> {
 }
 
 /// How much of a guarded table the current user can read.
-enum RowAccess {
+pub enum RowAccess {
     Nothing,
     Everything,
-    /// Row-level security decides: this query finds a row by its key, and gives its key and source.
-    Policies(Rc<Guard>, String),
+    Policies(Policies),
+}
+
+/// A guarded table in which row-level security decides.
+pub struct Policies {
+    pub guard: Rc<Guard>,
+    /// These give the key and the source of every row, and of the one with a key.
+    all: String,
+    by_key: String,
+}
+
+/// Who has a visible row now, and since when. Its key may have changed hands before.
+pub struct Tenure {
+    source: String,
+    since: Option<Timestamp>,
+}
+
+impl Tenure {
+    /// Whether an entry of the logs is of the row's present source, and later than its last handover.
+    pub fn covers(&self, source: &str, logged_at: Option<Timestamp>) -> bool {
+        self.source == source && self.since.is_none_or(|since| logged_at > Some(since))
+    }
+}
+
+/// The key and the source of a row that the policies let through.
+pub struct Found<'g, 'a>(&'g Guard, Cells<'a>);
+
+impl<'a> Columns<'a> for Found<'_, 'a> {
+    fn get(&self, column: &Column) -> Value<'a> {
+        self.1.value(self.0.key.iter().position(|own| own.is(column)).unwrap_or(self.0.key.len()))
+    }
+}
+
+impl Policies {
+    fn new(table: &Table, guard: Rc<Guard>) -> Self {
+        let shown: Vec<String> = guard.key.iter().chain(&guard.source).map(Column::sql_name).collect();
+        let all = format!("SELECT {} FROM {}", shown.join(", "), table.sql_name());
+        Self { by_key: format!("{all} WHERE {}", guard.key_condition()), all, guard }
+    }
+
+    /// Reads the row with this key, if the policies let it through.
+    fn find<T>(&self, key: Json<'_>, read: impl FnOnce(&Found<'_, '_>) -> Result<T>) -> Result<Option<T>> {
+        let Json::Object(key) = key else { return Ok(None) };
+        memory::with_current(|memory| {
+            let mut query = Query::stable(&self.by_key);
+            for column in &self.guard.key {
+                let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(None) };
+                query = query
+                    .bind(Input::new(column.kind).read(memory, Some(&text)).unwrap_or_else(|error| error.rethrow()));
+            }
+            query.first(|row| read(&Found(&self.guard, row.into())))
+        })
+    }
+
+    /// `None` unless the policies let the row with this key through.
+    pub fn tenure(&self, key: Json<'_>) -> Result<Option<Tenure>> {
+        let guard = &self.guard;
+        self.find(key, |row| {
+            let (id, key, handovers) = (guard.id(), guard.key_text(row)?, Table::own("handover")?);
+            let since = handovers.stable_cursor("handover_pkey", 2)?.first(&[&id, &key], |row| row.get("at"))?;
+            Ok(Tenure { source: guard.source_of(row)?.into_owned(), since })
+        })
+    }
+
+    /// Whether it is certain that they let no row of this source through.
+    pub fn hides_source(&self, source: &str) -> Result<bool> {
+        let is_plain = |column: &&Column| column.kind.family() == Family::Text && !source.is_empty();
+        let Some(column) = self.guard.source.as_ref().filter(is_plain) else { return Ok(false) };
+        let sql = format!("{} WHERE {} OPERATOR(pg_catalog.=) $1 LIMIT 1", self.all, column.sql_name());
+        Ok(Query::stable(&sql).bind(source).run() == 0)
+    }
+
+    pub fn each_row(&self, mut visit: impl FnMut(&Found<'_, '_>) -> Result<()>) -> Result<()> {
+        Query::stable(&self.all)
+            .stream(1_000, |rows| rows.iter().try_for_each(|&row| visit(&Found(&self.guard, row.into()))))
+    }
 }
 
 /// What a call site knows of the current user's rights, for one statement.
@@ -93,6 +167,8 @@ enum RowAccess {
 pub struct ReadRights {
     asked: Option<(Oid, Timestamp)>,
     of_guard: HashMap<i64, RowAccess>,
+    whole: HashMap<i64, bool>,
+    has_monitor_duty: Option<bool>,
 }
 
 /// Whether the current user could read the row with this key; with no key, every row.
@@ -101,8 +177,13 @@ fn may_read(call: Call<'_>, id: Option<i64>, key: Option<Json<'_>>) -> SqlResult
     Ok(id.map_or(Ok(false), |id| call.with_site(|rights: &mut ReadRights| rights.may_read(id, key)))?)
 }
 
-/// Whether the current user could read an entry of the logs. Under row-level security a key may have changed hands,
-/// so the entry must be of the row's present source, and later than its last handover.
+/// Whether the current user could read a whole table, or has the monitor duty.
+#[pg_extern(sql = false)]
+fn may_read_totals(call: Call<'_>, id: Option<i64>) -> SqlResult<bool> {
+    Ok(call.with_site(|rights: &mut ReadRights| rights.may_read_totals(id.unwrap_or_default()))?)
+}
+
+/// Whether the current user could read an entry of the logs.
 #[pg_extern(sql = false)]
 fn may_read_entry(
     call: Call<'_>,
@@ -111,27 +192,39 @@ fn may_read_entry(
     source: Option<Text>,
     logged_at: Option<Timestamp>,
 ) -> SqlResult<bool> {
-    let Some(id) = id else { return Ok(false) };
-    let is_own = |guard: &Guard, row: &Found<'_, '_>| {
-        let sql = "SELECT FROM freshness.handover WHERE guard_id = $1 AND key = $2 AND (at < $3) IS NOT TRUE";
-        let handover = Query::stable(sql).bind(id).bind(guard.key_text(row)?).bind(logged_at);
-        Ok(guard.source_of(row)? == source.as_deref().unwrap_or_default() && as_extension_owner(|| handover.run()) == 0)
-    };
-    Ok(call.with_site(|rights: &mut ReadRights| rights.may_read_if(id, key, is_own))?)
-}
-
-/// The key and the source of a row that the policies let through.
-struct Found<'g, 'a>(&'g Guard, Cells<'a>);
-
-impl<'a> Columns<'a> for Found<'_, 'a> {
-    fn get(&self, column: &Column) -> Value<'a> {
-        self.1.value(self.0.key.iter().position(|own| own.is(column)).unwrap_or(self.0.key.len()))
-    }
+    let (Some(id), source) = (id, source.as_deref().unwrap_or_default()) else { return Ok(false) };
+    Ok(call.with_site(|rights: &mut ReadRights| match (rights.of(id)?, key) {
+        (RowAccess::Policies(policies), Some(key)) => {
+            policies.tenure(key).map(|tenure| tenure.is_some_and(|tenure| tenure.covers(source, logged_at)))
+        }
+        (access, _) => Ok(matches!(access, RowAccess::Everything)),
+    })?)
 }
 
 impl ReadRights {
     pub fn may_read(&mut self, id: i64, key: Option<Json<'_>>) -> Result<bool> {
-        self.may_read_if(id, key, |_, _| Ok(true))
+        let Some(key) = key else { return self.may_read_whole(id) };
+        match self.of(id)? {
+            RowAccess::Policies(policies) => Ok(policies.find(key, |_| Ok(()))?.is_some()),
+            access => Ok(matches!(access, RowAccess::Everything)),
+        }
+    }
+
+    pub fn may_read_totals(&mut self, id: i64) -> Result<bool> {
+        self.renew();
+        if self.has_monitor_duty.is_none() {
+            let sql = "SELECT pg_catalog.has_table_privilege('freshness.stream'::pg_catalog.regclass, 'select')";
+            self.has_monitor_duty = Query::stable(sql).first(|row| row.get(0))?;
+        }
+        Ok(self.has_monitor_duty == Some(true) || self.may_read_whole(id)?)
+    }
+
+    fn may_read_whole(&mut self, id: i64) -> Result<bool> {
+        self.renew();
+        Ok(match self.whole.entry(id) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => *place.insert(grant_on(id)?.is_some_and(|grant| !grant.has_policies)),
+        })
     }
 
     /// Whether the current user may read the table at all, if only the rows that its policies let through.
@@ -140,61 +233,56 @@ impl ReadRights {
     }
 
     fn of(&mut self, id: i64) -> Result<&RowAccess> {
-        let asked = Some((current_user(), statement_time()));
-        if std::mem::replace(&mut self.asked, asked) != asked {
-            self.of_guard.clear();
-        }
+        self.renew();
         Ok(match self.of_guard.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(visibility(id)?),
         })
     }
 
-    /// `also` must hold of a row that row-level security lets through.
-    fn may_read_if(
-        &mut self,
-        id: i64,
-        key: Option<Json<'_>>,
-        also: impl FnOnce(&Guard, &Found<'_, '_>) -> Result<bool>,
-    ) -> Result<bool> {
-        match (self.of(id)?, key) {
-            (RowAccess::Everything, _) => Ok(true),
-            (RowAccess::Policies(guard, sql), Some(Json::Object(key))) => memory::with_current(|memory| {
-                let mut query = Query::stable(sql);
-                for column in &guard.key {
-                    let Some(text) = key.get(&column.name).and_then(Json::unquoted) else { return Ok(false) };
-                    query = query.bind(
-                        Input::new(column.kind).read(memory, Some(&text)).unwrap_or_else(|error| error.rethrow()),
-                    );
-                }
-                Ok(query.first(|row| also(guard, &Found(guard, row.into())))? == Some(true))
-            }),
-            _ => Ok(false),
+    #[inline]
+    fn renew(&mut self) {
+        let asked = Some((current_user(), statement_time()));
+        if self.asked != asked {
+            *self = Self { asked, ..Self::default() };
         }
     }
 }
 
-fn visibility(id: i64) -> Result<RowAccess> {
-    let Some(table) = claimed_by(id)?.and_then(|oid| Table::open(oid).ok()) else { return Ok(RowAccess::Nothing) };
-    let guard = lookup::guard_of(&table).ok().flatten();
+/// The current user's right to select from a guarded table.
+struct Grant {
+    target: Oid,
+    has_policies: bool,
+}
+
+/// It goes by the catalog, and so waits for no lock on the table, unless the user has only some of its columns.
+fn grant_on(id: i64) -> Result<Option<Grant>> {
+    let Some(target) = claimed_by(id)? else { return Ok(None) };
+    let sql = "SELECT pg_catalog.has_table_privilege($1, 'select') IS TRUE, pg_catalog.row_security_active($1)
+               FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) $1
+               AND pg_catalog.has_schema_privilege(c.relnamespace, 'usage') AND pg_catalog.has_any_column_privilege($1, 'select')";
+    let found = Query::stable(sql).bind(target).first(|row| Ok((row.get(0)?, row.get(1)?)))?;
+    let Some((has_table, has_policies)) = found else { return Ok(None) };
     // The log shows every guarded column, so grants on columns must cover them all.
-    let sql = "SELECT pg_catalog.has_schema_privilege(c.relnamespace, 'usage')
-                      AND (pg_catalog.has_table_privilege($1, 'select')
-                           OR (SELECT pg_catalog.bool_and(pg_catalog.has_column_privilege($1, name, 'select')) FROM pg_catalog.unnest($2) name) IS TRUE)
-               FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) $1";
-    let columns: Vec<String> = guard
-        .iter()
-        .flat_map(|guard| guard.key.iter().chain(guard.written()))
-        .map(|column| column.name.clone())
-        .collect();
-    let granted = Query::stable(sql).bind(table.oid()).bind(columns).first(|row| row.get(0))? == Some(true);
-    Ok(match guard {
-        _ if granted && !table.has_row_security() => RowAccess::Everything,
-        Some(guard) if granted => {
-            let shown: Vec<String> = guard.key.iter().chain(&guard.source).map(Column::sql_name).collect();
-            let sql = format!("SELECT {} FROM {} WHERE {}", shown.join(", "), table.sql_name(), guard.key_condition());
-            RowAccess::Policies(guard, sql)
-        }
-        _ => RowAccess::Nothing,
+    let has_columns = || {
+        let covers = |(table, guard): (Table, Rc<Guard>)| {
+            guard.key.iter().chain(guard.written()).all(|column| table.may_select(&column.name))
+        };
+        open_guarded(target).is_some_and(covers)
+    };
+    Ok((has_table || has_columns()).then_some(Grant { target, has_policies }))
+}
+
+fn open_guarded(target: Oid) -> Option<(Table, Rc<Guard>)> {
+    let table = Table::open(target).ok()?;
+    lookup::guard_of(&table).ok().flatten().map(|guard| (table, guard))
+}
+
+pub fn visibility(id: i64) -> Result<RowAccess> {
+    Ok(match grant_on(id)? {
+        None => RowAccess::Nothing,
+        Some(Grant { has_policies: false, .. }) => RowAccess::Everything,
+        Some(Grant { target, .. }) => open_guarded(target)
+            .map_or(RowAccess::Nothing, |(table, guard)| RowAccess::Policies(Policies::new(&table, guard))),
     })
 }

@@ -13,6 +13,7 @@ use super::horizon::Horizons;
 use super::key_hash::KeyHash;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::dates::Dates;
+use crate::model::guard::entry::Layout;
 use crate::model::guard::key;
 use crate::model::guard::settings::{Absent, CLASS_VERSIONS, Settings};
 use crate::model::names::EMPTY;
@@ -54,6 +55,7 @@ pub struct Guard {
     horizons: Horizons,
     constraints: OnceCell<Rc<Constraints>>,
     key_hash: OnceCell<KeyHash>,
+    log_layout: OnceCell<Rc<Layout>>,
     /// The count of invalidations when its triggers were last found to be enabled.
     pub(super) enabled_at: Cell<Option<u64>>,
     /// The table that the guard was installed on, once `claim` has checked it. This may be its partition.
@@ -130,6 +132,7 @@ impl Guard {
             horizons: Horizons::default(),
             constraints: OnceCell::new(),
             key_hash: OnceCell::new(),
+            log_layout: OnceCell::new(),
             enabled_at: Cell::new(None),
             target: Cell::new(None),
             settings,
@@ -183,6 +186,13 @@ impl Guard {
             fields.entry(class.clone()).or_default().extend(columns.iter().map(|column| column.name.clone()));
         }
         fields
+    }
+
+    /// The names that go with its log entries.
+    pub fn log_layout(&self) -> &Rc<Layout> {
+        let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect();
+        let classes = || self.classes.iter().map(|(class, columns)| (class.clone(), names(columns))).collect();
+        self.log_layout.get_or_init(|| Rc::new(Layout::new(names(&self.key), classes())))
     }
 
     /// Whether a poller's `observed_at` serves as the version.

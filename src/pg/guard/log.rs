@@ -1,17 +1,19 @@
 //! The record of each write: its count, its change-log entries, or its rejection.
 
+use super::cell::{cell_of, cells_of, key_cells};
 use super::column::{Column, Columns, object_of};
 use super::deletion::Deletion;
 use super::intent::Intent;
-use super::pending::{self, Counts, DeletionEntry, Pending};
+use super::pending::{self, DeletionEntry, Pending};
 use super::watermark;
 use super::writer::Writer;
 use crate::model::error::Result;
+use crate::model::guard::counts::Counts;
+use crate::model::guard::entry::{Change, Entry};
 use crate::model::guard::outcome::Outcome;
-use crate::model::time::Timestamp;
-use crate::pg::sys::backend::wall_time;
-use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::memory::{self, Memory};
+use crate::model::names::allocated;
+use crate::pg::sys::backend::{unique_id, wall_time};
+use crate::pg::sys::memory;
 
 impl Writer {
     #[inline]
@@ -57,19 +59,20 @@ impl Writer {
         let (guard, source) = (&self.guard, self.guard.source_of(write)?);
         let version = guard.version_text(write)?.unwrap_or_default();
         memory::with_current(|memory| {
-            let key = guard.key_json(memory, write)?;
+            let (key, source) = (guard.key_json(memory, write)?, Some(&*source).filter(|source| !source.is_empty()));
             let payload = object_of(memory, write, guard.key.iter().chain(guard.written()))?;
             self.note(|pending| {
                 pending.rejections.push(&[
                     ("guard_id", &guard.id()),
                     ("at", &self.now()),
                     ("outcome", &outcome.name()),
-                    ("source", &or_null(&source)),
+                    ("source", &source),
                     ("key", &key),
                     ("version", &version),
                     ("stored_version", &stored_version),
                     ("payload", &payload),
-                    ("logged_at", &self.logged_at()),
+                    ("logged_at", &wall_time()),
+                    ("id", &unique_id()),
                 ])
             });
             Ok(())
@@ -79,19 +82,16 @@ impl Writer {
     /// Logs a DELETE that carried no version, and keeps what it takes to undo it.
     pub fn log_deletion<'a>(&self, old: &impl Columns<'a>, tombstone: &impl Columns<'a>) -> Result<()> {
         let guard = &self.guard;
-        let entry = DeletionEntry {
+        let entry = self.record(Outcome::Deleted, Some(old), tombstone)?;
+        let deletion = DeletionEntry {
             key: guard.key_text(old)?,
             date: guard.dates(tombstone)?.stored(),
             dates: guard.dates(old)?,
             valid_until: old.time(guard.valid_until.as_ref())?,
-            changes: 0..0,
+            logged: entry.map(|entry| (guard.log_layout().clone(), entry)),
         };
-        let logged = if guard.settings.log_changes { guard.classes.len() } else { 0 };
-        pending::together(|| {
-            self.log_applied(Outcome::Deleted, Some(old), tombstone)?;
-            self.note(|pending| pending.add_deletion(entry, logged));
-            Ok(())
-        })
+        self.note(|pending| pending.add_deletion(deletion));
+        Ok(())
     }
 
     /// Takes such a DELETE out of the log and the counts.
@@ -125,11 +125,6 @@ impl Writer {
         Ok(())
     }
 
-    /// The time to compare an entry with its key's last handover. Only a table under row-level security needs one.
-    fn logged_at(&self) -> Option<Timestamp> {
-        self.constraints.policy_columns.as_ref().map(|_| wall_time())
-    }
-
     /// Counts an applied write, and logs each field class that it moved. `old` is the row, if there was one.
     #[inline]
     pub fn log_applied<'a>(
@@ -138,6 +133,27 @@ impl Writer {
         old: Option<&impl Columns<'a>>,
         new: &impl Columns<'a>,
     ) -> Result<()> {
+        if let Some(entry) = self.record(outcome, old, new)? {
+            self.note(|pending| pending.entries.push(self.guard.log_layout(), entry));
+        }
+        Ok(())
+    }
+
+    /// Logs that a key is watched from now on.
+    pub fn log_sighting<'a>(&self, row: &impl Columns<'a>) -> Result<()> {
+        let entry = self.entry(row, vec![Change::sighting(None)])?;
+        self.note(|pending| pending.entries.push(self.guard.log_layout(), entry));
+        Ok(())
+    }
+
+    /// Counts an applied write, and gives its log entry if it is to have one.
+    #[inline]
+    fn record<'a>(
+        &self,
+        outcome: Outcome,
+        old: Option<&impl Columns<'a>>,
+        new: &impl Columns<'a>,
+    ) -> Result<Option<Entry>> {
         let guard = &self.guard;
         let live_old = self.if_live(old)?;
         let live = outcome != Outcome::Deleted;
@@ -152,89 +168,67 @@ impl Writer {
             counts.outcomes.add(outcome);
             counts.changed += i64::from(changed);
             counts.lagged += i64::from(lag.is_some());
-            counts.lag += lag.map_or(0.0, |lag| lag.as_seconds().max(0.0));
+            counts.lag = counts.lag.saturating_add(lag.map_or(0, |lag| lag.0.max(0)));
         })?;
         if let Some(check) = self.batch().and_then(|batch| batch.mode.watermark).filter(|_| changed) {
             self.note_losses(check, live_old, new, live)?;
         }
-        if changed && guard.settings.log_changes {
-            memory::with_current(|memory| self.log_change(memory, outcome, old, new))?;
+        if !changed || !guard.settings.log_changes {
+            return Ok(None);
         }
-        Ok(())
+        let changes = self.changes(outcome, old, new)?;
+        (!changes.is_empty()).then(|| self.entry(new, changes)).transpose()
     }
 
-    /// Logs each field class that a write moved, or a first sighting.
-    pub fn log_change<'a>(
+    fn entry<'a>(&self, row: &impl Columns<'a>, changes: Vec<Change>) -> Result<Entry> {
+        let (guard, dates) = (&self.guard, self.guard.dates(row)?);
+        Ok(Entry {
+            source: allocated(&guard.source_of(row)?),
+            key: key_cells(row, &guard.key)?,
+            version: cell_of(row, &guard.version)?,
+            observed_at: dates.observed_at.unwrap_or(self.now()),
+            source_as_of: dates.source_as_of,
+            logged_at: Some(wall_time()),
+            look: self.look(),
+            changes,
+        })
+    }
+
+    /// Each field class that a write moved, or a first sighting.
+    fn changes<'a>(
         &self,
-        memory: Memory<'_>,
         outcome: Outcome,
         old: Option<&impl Columns<'a>>,
         new: &impl Columns<'a>,
-    ) -> Result<()> {
-        let guard = &self.guard;
-        let (dates, live) = (guard.dates(new)?, outcome != Outcome::Deleted);
-        let (live_old, logged_at) = (self.if_live(old)?, self.logged_at());
-        let source = guard.source_of(new)?;
-        let (source, key) = (or_null(&source), guard.key_json(memory, new)?);
-        let version = guard.version_text(new)?.unwrap_or_default();
-        let add = |outcome: Outcome,
-                   class: Option<&str>,
-                   previous_as_of: Option<Timestamp>,
-                   values: [Option<Json<'_>>; 2]| {
-            let [old_value, new_value] = values;
-            self.note(|pending| {
-                pending.changes.push(&[
-                    ("guard_id", &guard.id()),
-                    ("observed_at", &dates.observed_at.unwrap_or(self.now())),
-                    ("source_as_of", &dates.source_as_of),
-                    ("previous_as_of", &previous_as_of),
-                    ("look", &self.look()),
-                    ("outcome", &outcome.name()),
-                    ("source", &source),
-                    ("key", &key),
-                    ("field_class", &class),
-                    ("old_value", &old_value),
-                    ("new_value", &new_value),
-                    ("version", &version),
-                    ("logged_at", &logged_at),
-                ])
-            });
-        };
+    ) -> Result<Vec<Change>> {
         if outcome == Outcome::Inserted {
-            add(outcome, None, None, [None, None]);
-            return Ok(());
+            return Ok(vec![Change::sighting(None)]);
         }
+        let (guard, live, live_old) = (&self.guard, outcome != Outcome::Deleted, self.if_live(old)?);
         let moved = |columns: &[Column]| {
             live_old.is_none_or(|old| !live || !columns.iter().all(|column| old.same(new, column)))
         };
-        for (number, (class, columns)) in guard.classes.iter().enumerate().filter(|(_, (_, columns))| moved(columns)) {
+        let mut changes = Vec::new();
+        for (number, (_, columns)) in guard.classes.iter().enumerate().filter(|(_, (_, columns))| moved(columns)) {
             let known = match live_old {
                 Some(old) => Some(guard.class_dates(old, number)?),
                 None => old.map(|old| guard.dates(old)).transpose()?,
             };
-            let previous_as_of = known.and_then(|dates| dates.as_of());
+            let (class, previous_as_of) = (Some(number as u16), known.and_then(|dates| dates.as_of()));
             // The first patch of a class is its first sighting.
             if guard.patches.is_some() && outcome == Outcome::Updated && previous_as_of.is_none() {
-                add(Outcome::Inserted, Some(class), None, [None, None]);
+                changes.push(Change::sighting(class));
                 continue;
             }
-            let old_value = live_old.map(|old| object_of(memory, old, columns)).transpose()?;
-            add(
-                outcome,
-                Some(class),
-                previous_as_of,
-                [old_value, live.then(|| object_of(memory, new, columns)).transpose()?],
-            );
+            let old = live_old.map_or(Ok(Vec::new()), |old| cells_of(old, columns))?;
+            let new = if live { cells_of(new, columns)? } else { Vec::new() };
+            changes.push(Change { class, outcome, previous_as_of, old, new });
         }
-        Ok(())
+        Ok(changes)
     }
 
     #[inline]
     fn if_live<'a, 'r, Row: Columns<'a>>(&self, row: Option<&'r Row>) -> Result<Option<&'r Row>> {
         row.map_or(Ok(None), |row| Ok(self.guard.is_live(row)?.then_some(row)))
     }
-}
-
-fn or_null(source: &str) -> Option<&str> {
-    Some(source).filter(|source| !source.is_empty())
 }

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::cascade;
 use super::column::Column;
 use super::current::{self, concurrent_write};
 use super::draft::Draft;
@@ -11,6 +10,7 @@ use super::layout::Guard;
 use super::meeting::violation;
 use super::rowless::Rowless;
 use super::writer::Writer;
+use super::{cascade, counts};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
 use crate::model::guard::outcome::Outcome;
@@ -18,7 +18,7 @@ use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::role::{as_extension_owner, as_table_owner};
+use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::trigger::{Reply, Trigger};
 
@@ -69,10 +69,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
 pub fn refuse_blind_sweep(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
     let (guard, column) = (&writer.guard, &writer.guard.observed_at.name);
     let sweeps = writer.plan.as_ref().is_some_and(|plan| plan.read.contains(column));
-    let repeats = || {
-        let sql = "SELECT FROM freshness.write_count WHERE guard_id = $1 AND duplicate > 0 LIMIT 1";
-        Ok(as_extension_owner(|| Query::volatile(sql).bind(guard.id()).run()) > 0)
-    };
+    let repeats = || counts::any_duplicate(guard.id());
     if !sweeps || guard.settings.polled || !writer.any_duplicate.get_or_ask(repeats)? {
         return Ok(());
     }

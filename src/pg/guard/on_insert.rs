@@ -319,7 +319,9 @@ fn meet_stored_row<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, mut draft:
 /// A write from the future. If the client waits for a row, or has just deleted it, it is dropped on meeting that row.
 fn drop_future<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
     let (guard, stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
-    let takes_back = |row: &Cells<'_>| Ok(writer.is_upsert() && writer.deletion_of(row)?.is_some_and(|one| one.is_own));
+    let takes_back = |row: &Cells<'_>| -> Result<bool> {
+        Ok(writer.is_upsert() && writer.deletion_of(row)?.is_some_and(|one| one.is_own))
+    };
     if stored.as_ref().map_or(Ok(false), |row| if writer.returns() { Ok(true) } else { takes_back(row) })? {
         return Ok(draft.proceed(trigger));
     }

@@ -4,35 +4,31 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::rc::Rc;
 
+use super::cell::key_from_json;
+use super::log_erase;
+use super::log_store::{self, MOST_BYTES, Unwritten};
 use crate::model::error::Result;
+use crate::model::guard::counts::Counts;
 use crate::model::guard::dates::Dates;
-use crate::model::guard::outcome::{Outcome, OutcomeCounts};
+use crate::model::guard::entry::{Entry, Layout};
 use crate::model::names::allocated;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::wall_time;
-use crate::pg::sys::datum::ToValue;
+use crate::pg::sys::backend::{unique_id, wall_time};
+use crate::pg::sys::error::raise;
 use crate::pg::sys::heap::Heap;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::{self, Scratch};
 use crate::pg::sys::role::{as_extension_owner, session_user_name};
 use crate::pg::sys::rows::tid_text;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::spool::Spool;
+use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction::{self, Listener};
 
-/// Bounds the memory of a long statement.
+/// Bounds the memory of a long statement. What holds a row's values is bounded by [`MOST_BYTES`] as well.
 const MOST_WAITING: usize = 256;
-
-/// A row of `write_count`.
-#[derive(Default)]
-pub struct Counts {
-    pub outcomes: OutcomeCounts,
-    pub clamped: i64,
-    pub repaired: i64,
-    pub changed: i64,
-    pub lagged: i64,
-    pub lag: f64,
-}
 
 /// What one guard has done at one subtransaction level.
 #[derive(Default)]
@@ -42,7 +38,7 @@ pub struct Pending {
     /// A batch's `at`; plain SQL takes the clock.
     at: Option<Timestamp>,
     counts: BTreeMap<String, Counts>,
-    pub changes: Spool,
+    pub entries: Unwritten,
     pub rejections: Spool,
     /// Rows by reason and operation.
     repairs: BTreeMap<(String, &'static str), i64>,
@@ -53,6 +49,7 @@ pub struct Pending {
     /// Each key's disputed columns, as they now are.
     pub disputes: BTreeMap<String, Vec<String>>,
     deletions: Vec<DeletionEntry>,
+    deleted_bytes: usize,
     /// The keys whose unversioned DELETE no longer counts, and whether it is to be taken out of the log too.
     pub ended_deletions: Vec<(String, bool)>,
     /// What a snapshot found lost, as JSON.
@@ -67,13 +64,11 @@ pub struct DeletionEntry {
     pub date: Timestamp,
     pub dates: Dates,
     pub valid_until: Option<Timestamp>,
-    /// Its entries among those that wait.
-    pub changes: Range<usize>,
+    pub logged: Option<(Rc<Layout>, Entry)>,
 }
 
 thread_local! {
     static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
-    static HELD: Cell<bool> = const { Cell::new(false) };
     static LISTENING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -94,25 +89,9 @@ pub fn note(guard: i64, at: Option<Timestamp>, add: impl FnOnce(&mut Pending)) {
         add(one);
         one.is_full()
     });
-    if full && !HELD.get() {
+    if full {
         append(false);
     }
-}
-
-/// Runs `body` so that all that it notes is appended at once.
-pub fn together(body: impl FnOnce() -> Result<()>) -> Result<()> {
-    struct Release;
-    impl Drop for Release {
-        fn drop(&mut self) {
-            HELD.set(false);
-        }
-    }
-    if PENDING.with_borrow(|all| all.iter().any(Pending::is_full)) {
-        append(false);
-    }
-    HELD.set(true);
-    let _release = Release;
-    body()
 }
 
 /// Appends any unversioned deletes that wait, so that they can be looked up.
@@ -141,40 +120,35 @@ pub fn flush() {
 fn append(finish: bool) {
     let level = transaction::level();
     let mut ready: Vec<Pending> = PENDING.with_borrow_mut(|all| all.extract_if(.., |one| one.level >= level).collect());
+    // The extension may have been dropped by the time of the commit.
+    if ready.is_empty() || Table::own("recent_write").is_err() {
+        return;
+    }
     for one in &mut ready {
-        one.append_entries();
-        if finish || one.counts.len() >= MOST_WAITING {
-            one.append_counts();
-        }
+        let appended = if finish { one.append(true) } else { Scratch::new().run(|_| one.append(false)) };
+        appended.unwrap_or_else(|error| raise(error));
     }
     if !finish {
         PENDING.with_borrow_mut(|all| all.append(&mut ready));
     }
 }
 
-/// Returns the `tid` of each row.
-fn append_to(name: &str, spool: Spool) -> Vec<u64> {
-    // The extension may have been dropped by the time of the commit.
-    match (spool.len() > 0).then(|| Heap::open(name)) {
-        Some(Ok(table)) => spool.append_to(&table),
-        _ => Vec::new(),
-    }
-}
-
 impl Pending {
     #[inline]
     fn is_full(&self) -> bool {
-        // Erasing scans the log, so it is done for many keys at once.
-        let waiting = self.changes.len()
-            + self.rejections.len()
+        // Erasing many keys reads the whole log, so it is done for very many at once.
+        let waiting = self.rejections.len()
             + self.stamps.len()
             + self.disputes.len()
             + self.deletions.len()
             + self.ended_deletions.len()
             + self.handovers.len()
             + self.losses.len()
-            + (self.counts.len() + self.erased.len()) / 256;
+            + self.counts.len() / 4
+            + self.erased.len() / 256;
+        let losses = self.losses.iter().map(String::len).sum::<usize>();
         waiting >= MOST_WAITING
+            || self.entries.bytes + self.rejections.bytes() + self.deleted_bytes + losses >= MOST_BYTES
     }
 
     #[inline]
@@ -189,50 +163,58 @@ impl Pending {
         *self.repairs.entry((reason, operation)).or_default() += rows;
     }
 
-    /// `logged` of the last changes are its own.
-    pub fn add_deletion(&mut self, entry: DeletionEntry, logged: usize) {
-        let end = self.changes.len();
-        self.deletions.push(DeletionEntry { changes: end - logged..end, ..entry });
+    pub fn add_deletion(&mut self, deletion: DeletionEntry) {
+        self.deleted_bytes += deletion.logged.as_ref().map_or(0, |(_, entry)| entry.size());
+        self.deletions.push(deletion);
     }
 
-    fn append_deletions(&mut self, places: &[u64]) {
+    /// The counts wait for the statement's end, unless there are many.
+    fn append(&mut self, finish: bool) -> Result<()> {
+        let at = self.at.unwrap_or_else(wall_time);
+        let has_counts = finish || self.counts.len() >= MOST_WAITING;
+        let counts = if has_counts { std::mem::take(&mut self.counts) } else { BTreeMap::new() };
+        std::mem::take(&mut self.entries).write(self.guard, at, counts)?;
+        self.append_deletions()?;
+        self.append_records(at)?;
+        self.erase()?;
+        if finish { self.append_repairs(at) } else { Ok(()) }
+    }
+
+    fn append_deletions(&mut self) -> Result<()> {
         if !self.ended_deletions.is_empty() {
             let (keys, undone): (Vec<_>, Vec<_>) = self.ended_deletions.drain(..).collect();
             let query = Query::volatile("SELECT freshness_internal.end_deletions($1, $2, $3)");
             as_extension_owner(|| query.bind(self.guard).bind(keys).bind(undone).run());
         }
         if self.deletions.is_empty() {
-            return;
+            return Ok(());
         }
-        let entries = |changes: Range<usize>| {
-            let own = places.get(changes).unwrap_or_default().iter().map(|&tid| format!("\"{}\"", tid_text(tid)));
-            format!("{{{}}}", own.collect::<Vec<_>>().join(","))
-        };
-        let row = |one: DeletionEntry| {
-            (one.key, one.date, one.dates.observed_at, one.dates.source_as_of, one.valid_until, entries(one.changes))
+        self.deleted_bytes = 0;
+        let places = log_store::write_apart(self.guard, self.deletions.iter_mut().map(|one| one.logged.take()))?;
+        let row = |(one, place): (DeletionEntry, Option<u64>)| {
+            (one.key, one.date, one.dates.observed_at, one.dates.source_as_of, one.valid_until, place.map(tid_text))
         };
         let (keys, dates, observed, theirs, expiries, entries): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            self.deletions.drain(..).map(row).collect();
+            self.deletions.drain(..).zip(places).map(row).collect();
         let sql = "INSERT INTO freshness.unversioned_delete
-                   SELECT $1, key, date, $2, observed_at, source_as_of, valid_until, entries::tid[]
-                   FROM unnest($3, $4, $5, $6, $7, $8) d (key, date, observed_at, source_as_of, valid_until, entries)
+                   SELECT $1, key, date, $2, observed_at, source_as_of, valid_until, entry::tid
+                   FROM unnest($3, $4, $5, $6, $7, $8) d (key, date, observed_at, source_as_of, valid_until, entry)
                    ON CONFLICT (guard_id, key) DO UPDATE
-                   SET (date, transaction, observed_at, source_as_of, valid_until, entries) = (excluded.date,
-                       excluded.transaction, excluded.observed_at, excluded.source_as_of, excluded.valid_until, excluded.entries)";
+                   SET (date, transaction, observed_at, source_as_of, valid_until, entry) = (excluded.date,
+                       excluded.transaction, excluded.observed_at, excluded.source_as_of, excluded.valid_until, excluded.entry)";
         let query = Query::volatile(sql).bind(self.guard).bind(transaction::id()).bind(keys).bind(dates);
         as_extension_owner(|| query.bind(observed).bind(theirs).bind(expiries).bind(entries).run());
+        Ok(())
     }
 
-    fn append_entries(&mut self) {
-        let places = append_to("change_entry", std::mem::take(&mut self.changes));
-        self.append_deletions(&places);
+    fn append_records(&mut self, at: Timestamp) -> Result<()> {
         if !self.disputes.is_empty() {
             let disputes = serde_json::json!(std::mem::take(&mut self.disputes)).to_string();
             let query = Query::volatile("SELECT freshness_internal.set_disputes($1, $2::jsonb)");
             as_extension_owner(|| query.bind(self.guard).bind(disputes).run());
         }
         if !self.losses.is_empty() {
-            super::loss::store(self.guard, self.at.unwrap_or_else(wall_time), std::mem::take(&mut self.losses));
+            super::loss::store(self.guard, at, std::mem::take(&mut self.losses));
         }
         if !self.handovers.is_empty() {
             let sql =
@@ -241,12 +223,8 @@ impl Pending {
             let (keys, times): (Vec<_>, Vec<_>) = self.handovers.drain(..).collect();
             as_extension_owner(|| Query::volatile(sql).bind(self.guard).bind(keys).bind(times).run());
         }
-        append_to("rejected_entry", std::mem::take(&mut self.rejections));
-        if !self.erased.is_empty() {
-            let query = Query::volatile("SELECT freshness_internal.forget_keys($1, $2::jsonb[])")
-                .bind(self.guard)
-                .bind(std::mem::take(&mut self.erased));
-            as_extension_owner(|| query.run());
+        if self.rejections.len() > 0 {
+            std::mem::take(&mut self.rejections).append_to(&Heap::open("rejected_entry")?);
         }
         if !self.stamps.is_empty() {
             let sql = "INSERT INTO freshness.stamp AS s
@@ -257,38 +235,34 @@ impl Pending {
             let query = Query::volatile(sql).bind(self.guard).bind(keys).bind(sources).bind(dates).bind(stamps);
             as_extension_owner(|| query.run());
         }
+        Ok(())
     }
 
-    fn append_counts(&mut self) {
-        let (guard, at) = (self.guard, self.at.unwrap_or_else(wall_time));
-        let (mut counted, mut repairs) = (Spool::default(), Spool::default());
-        for (source, counts) in std::mem::take(&mut self.counts) {
-            let outcomes = Outcome::ALL.map(|outcome| (outcome.name(), counts.outcomes.of(outcome)));
-            let source = Some(source).filter(|source| !source.is_empty());
-            let mut row: Vec<(&str, &dyn ToValue)> = vec![("guard_id", &guard), ("at", &at)];
-            row.extend(outcomes.iter().map(|(name, count)| (*name, count as _)));
-            row.extend_from_slice(&[
-                ("clamped", &counts.clamped),
-                ("repaired", &counts.repaired),
-                ("changed", &counts.changed),
-                ("lagged", &counts.lagged),
-                ("lag", &counts.lag),
-                ("source", &source),
-            ]);
-            counted.push(&row);
+    fn erase(&mut self) -> Result<()> {
+        if self.erased.is_empty() {
+            return Ok(());
         }
+        let erased = std::mem::take(&mut self.erased);
+        let parse = |key: &String| memory::with_current(|memory| Json::parse(memory, key).map(key_from_json));
+        log_erase::erase(self.guard, erased.iter().map(parse).collect::<Result<_>>()?)?;
+        let query = Query::volatile("SELECT freshness_internal.forget_keys($1, $2::jsonb[])").bind(self.guard);
+        as_extension_owner(|| query.bind(erased).run());
+        Ok(())
+    }
+
+    fn append_repairs(&mut self, at: Timestamp) -> Result<()> {
         for ((reason, operation), rows) in std::mem::take(&mut self.repairs) {
-            repairs.push(&[
-                ("guard_id", &guard),
+            Heap::open("repair_entry")?.insert(&[
+                ("guard_id", &self.guard),
                 ("at", &at),
                 ("role", &session_user_name()),
                 ("reason", &reason),
                 ("operation", &operation),
                 ("rows", &rows),
+                ("id", &unique_id()),
             ]);
         }
-        append_to("write_count", counted);
-        append_to("repair_entry", repairs);
+        Ok(())
     }
 }
 

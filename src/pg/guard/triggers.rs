@@ -3,7 +3,7 @@
 use pgrx::pg_extern;
 
 use super::writer::{Writer, repair_reason};
-use super::{claim, intent, lookup, on_delete, on_insert, on_update, pending};
+use super::{claim, intent, log_erase, lookup, on_delete, on_insert, on_update, pending};
 use crate::model::error::{Kind, Result};
 use crate::pg::shards;
 use crate::pg::sys::error::{SqlResult, raise};
@@ -65,6 +65,8 @@ fn truncate(trigger: &Trigger<'_>) -> Result<()> {
             .hint("DELETE leaves tombstones. To erase for good, SET LOCAL freshness.repair = 'the reason' as the table's owner."));
     };
     if target == table.oid() {
+        pending::flush();
+        log_erase::erase_recent(guard.id())?;
         as_extension_owner(|| {
             Query::volatile("SELECT freshness_internal.forget_keys($1, NULL)").bind(guard.id()).run()
         });

@@ -6,28 +6,25 @@ use super::harm::LearntHarms;
 use super::intake::{Intake, Standing};
 use super::progress::Progress;
 use crate::model::error::Result;
+use crate::model::guard::entry::{self, Entry};
+use crate::model::guard::outcome::Outcome;
 use crate::model::rate::learner::evidence::{Change, Event};
 use crate::model::rate::learner::key_hash;
 use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::{Column, Columns, Guard};
+use crate::pg::guard::log_reader::{LogReader, LoggedWrite, Search};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::role::{as_extension_owner, as_maintenance};
-use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
 const BATCH: usize = 1_000;
 /// A write may commit after others that are dated later, so this much of the log is read again.
 const OVERLAP: Span = Span::HOUR;
-
-const ENTRIES: &str = "
-    SELECT coalesce(source, ''), observed_at, key::text, field_class, outcome, least(observed_at, source_as_of),
-           previous_as_of, look, jsonb_hash(old_value), jsonb_hash(new_value),
-           CASE WHEN $4 THEN old_value END, CASE WHEN $4 THEN new_value END
-    FROM freshness.change_entry WHERE guard_id = $1 AND observed_at > $2 AND observed_at <= $3";
 
 /// How far one source's entries have been read.
 pub struct Bookmark {
@@ -124,48 +121,54 @@ fn read_log(
     let is_active = |source: &&Bookmark| Some(source.newest) > source.read_until || newest - source.newest < OVERLAP;
     let since = sources.values().filter(is_active).map(after).min().unwrap_or(window.end);
     let mut progress = Progress::new(table.name(), "log entries read");
-    let needs_values = harms.iter().any(|harms| harms.columns().next().is_some());
-    Query::stable(ENTRIES).bind(guard.id()).bind(since).bind(window.end).bind(needs_values).stream(BATCH, |rows| {
-        for &row in rows {
-            let observed_at: Timestamp = row.get(1)?;
-            let source = sources.get(row.get::<&str>(0)?).filter(|source| observed_at > after(source));
-            let Some(source) = source else { continue };
-            let (key_hash, name, event) = (key_hash(row.get(2)?), row.get::<Option<&str>>(3)?, event(row)?);
-            let was_read = Some(observed_at) <= source.read_until;
+    let mut log = LogReader::new(guard.id(), Search { from: since, until: window.end, ..Search::ALL });
+    let mut add = |memory: Memory<'_>, write: LoggedWrite| -> Result<()> {
+        let observed_at = write.entry.observed_at;
+        let source = sources.get(&write.entry.source).filter(|source| observed_at > since.max(after(source)));
+        let Some(source) = source else { return Ok(()) };
+        let (key_hash, was_read) = (key_hash(&write.key_json(memory)?.text()), Some(observed_at) <= source.read_until);
+        for change in &write.entry.changes {
+            let (name, event) = (write.class_name(change), event(&write.entry, change));
             for (class, _) in (0..).zip(&guard.classes).filter(|(_, class)| name.is_none_or(|name| name == class.0)) {
-                let values =
-                    |column: usize| row.get(column).map(|values: Option<Json<'_>>| values.unwrap_or(Json::Null));
-                let moves = harms[class as usize].moves(values(10)?, values(11)?);
+                let harms = &harms[class as usize];
+                let values = |cells| match harms.columns().next() {
+                    Some(_) => write.value_json(memory, change, cells).map(|values| values.unwrap_or(Json::Null)),
+                    None => Ok(Json::Null),
+                };
+                let moves = harms.moves(values(&change.old)?, values(&change.new)?);
                 intake.add_event(source.slot + 1 + i64::from(class), key_hash, (event, moves), was_read);
                 if !was_read && event.at().is_finite() {
                     intake.add_activity(source.slot, class, event);
                 }
             }
         }
-        progress.advance(rows.len());
+        progress.advance(write.entry.changes.len());
         Ok(())
-    })
+    };
+    let mut scratch = Scratch::new();
+    while let Some(write) = log.next()? {
+        scratch.run(|memory| add(memory, write))?;
+    }
+    Ok(())
 }
 
-/// One row of the log.
-fn event(row: Row<'_>) -> Result<Event> {
-    let (at, previous_as_of, look): (Timestamp, Option<Timestamp>, bool) = (row.get(5)?, row.get(6)?, row.get(7)?);
-    let fingerprint = |column: usize| row.get::<Option<i32>>(column).map(|hash| hash.unwrap_or(0) as u32);
-    let change = Change { at, last_seen: previous_as_of.filter(|_| look), values: (fingerprint(8)?, fingerprint(9)?) };
-    Ok(match row.get(4)? {
-        "inserted" | "revived" => Event::Appeared(at),
-        "deleted" => Event::Deleted(change),
+/// One change of the log.
+fn event(entry: &Entry, change: &entry::Change) -> Event {
+    let at = entry.source_as_of.map_or(entry.observed_at, |theirs| theirs.min(entry.observed_at));
+    let seen = Change { at, last_seen: change.previous_as_of.filter(|_| entry.look), values: change.fingerprints() };
+    match change.outcome {
+        Outcome::Inserted | Outcome::Revived => Event::Appeared(at),
+        Outcome::Deleted => Event::Deleted(seen),
         // The first look at a row that had never been observed.
-        _ if look && previous_as_of.is_none() => Event::Appeared(at),
-        _ => Event::Changed(change),
-    })
+        _ if entry.look && change.previous_as_of.is_none() => Event::Appeared(at),
+        _ => Event::Changed(seen),
+    }
 }
 
 /// Since when the log is complete: since it began, or since its first entry if older ones were pruned. A history that
 /// ended before its guard was made has only the entries to go by.
 pub fn log_start(guard: &Guard, window: Window) -> Result<Timestamp> {
-    let sql = "SELECT min(observed_at) FROM freshness.change_entry WHERE guard_id = $1";
-    let first = Query::stable(sql).bind(guard.id()).first(|row| row.get::<Option<Timestamp>>(0))?.flatten();
+    let first = LogReader::new(guard.id(), Search::ALL).next()?.map(|write| write.entry.observed_at);
     let began = guard.settings.log_began();
     Ok(first.map_or(began, |first| if began > window.end { first } else { first.max(began) }))
 }

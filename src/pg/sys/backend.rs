@@ -2,6 +2,7 @@
 //! would cost more than they do.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use pgrx::pg_sys;
 
@@ -89,6 +90,18 @@ pub fn random_id() -> i64 {
     // SAFETY: it fills the eight bytes.
     assert!(unsafe { pg_sys::pg_strong_random((&raw mut id).cast(), size_of::<u64>()) }, "no source of randomness");
     (id >> 1).max(1) as i64
+}
+
+/// A number for a row's primary key: the clock in microseconds, and this connection's slot. So later ones are larger.
+///
+/// A sequence would not do: logical replication leaves it behind, and a promoted subscriber would repeat its numbers.
+pub fn unique_id() -> i64 {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    let tick = wall_time().0.max(LAST.load(Relaxed) + 1);
+    LAST.store(tick, Relaxed);
+    // SAFETY: a backend's entry is one of the server's array of them.
+    let slot = unsafe { pg_sys::MyProc.offset_from((*pg_sys::ProcGlobal).allProcs) };
+    (tick << 12) | (slot as i64 & 0xFFF)
 }
 
 /// A setting's value, unless it is unset or empty.

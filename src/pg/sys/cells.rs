@@ -107,7 +107,11 @@ pub struct ByName<'a> {
 
 impl<'a> ByName<'a> {
     pub fn of(row: Row<'a>) -> Self {
-        Self { cells: row.into(), next: 0 }
+        Self::from_cells(row.into())
+    }
+
+    pub fn from_cells(cells: Cells<'a>) -> Self {
+        Self { cells, next: 0 }
     }
 
     #[inline(always)]

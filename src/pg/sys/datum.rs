@@ -236,12 +236,29 @@ macro_rules! by_value {
 }
 
 by_value!(bool, BOOLOID, |datum| datum.value() as u8 != 0, |value| *value);
+by_value!(i16, INT2OID, |datum| datum.value() as i16, |value| *value);
 by_value!(i32, INT4OID, |datum| datum.value() as i32, |value| *value);
 by_value!(i64, INT8OID, |datum| datum.value() as i64, |value| *value);
 by_value!(f64, FLOAT8OID, |datum| f64::from_bits(datum.value() as u64), |value| value.to_bits());
 by_value!(Oid, OIDOID | REGCLASSOID | REGROLEOID, |datum| Oid::from(datum.value() as u32), |value| value.to_u32());
 by_value!(Timestamp, TIMESTAMPTZOID, |datum| Timestamp(datum.value() as i64), |value| value.0);
 by_value!(WallClock, TIMESTAMPOID, |datum| WallClock(Timestamp(datum.value() as i64)), |value| value.0.0);
+by_value!(Regclass, REGCLASSOID, |datum| Regclass(Oid::from(datum.value() as u32)), |value| value.0.to_u32());
+
+/// A table's OID, where the type must be `regclass`.
+pub struct Regclass(pub Oid);
+
+/// A `date`: days since 2000.
+pub struct Date(i32);
+
+from_datum!(Date, DATEOID, |datum, _| Date(datum.value() as i32));
+
+impl Date {
+    /// When it begins in UTC.
+    pub fn midnight(self) -> Timestamp {
+        Timestamp(i64::from(self.0).saturating_mul(Span::DAY.0))
+    }
+}
 
 /// A `timestamp`: what a clock in some zone shows.
 pub struct WallClock(pub Timestamp);

@@ -59,32 +59,30 @@ impl Heap {
         Ok(Self { table, indexes: OnceCell::new() })
     }
 
-    /// Adds a row. A column that is not named is NULL.
-    pub fn insert(&self, fields: &Fields<'_>) {
+    /// Adds a row. A column that is not named is NULL. Returns its `tid`.
+    pub fn insert(&self, fields: &Fields<'_>) -> u64 {
         let slot = self.slot_of(None, fields);
         // SAFETY: the slot holds a row of this table.
-        unsafe { pg_sys::simple_table_tuple_insert(self.raw(), slot.0) };
+        let tid = unsafe {
+            pg_sys::simple_table_tuple_insert(self.raw(), slot.0);
+            (*slot.0).tts_tid
+        };
         self.index(&slot, false);
+        pgrx::itemptr::item_pointer_to_u64(tid)
     }
 
-    /// Adds many rows, a page at a time as COPY does. Returns the `tid` of each.
-    pub(super) fn append<'v>(
-        &self,
-        rows: impl Iterator<Item = impl ExactSizeIterator<Item = (usize, Value<'v>)>>,
-    ) -> Vec<u64> {
-        let mut tids = Vec::new();
+    /// Adds many rows, a page at a time as COPY does.
+    pub(super) fn append<'v>(&self, rows: impl Iterator<Item = impl ExactSizeIterator<Item = (usize, Value<'v>)>>) {
         let mut rows = rows.map(|row| self.slot(None, row)).peekable();
         while rows.peek().is_some() {
             let mut slots: Vec<Slot> = rows.by_ref().take(ROWS_AT_ONCE).collect();
             let (first, count) = (slots.as_mut_ptr().cast(), slots.len() as i32);
             // SAFETY: a `Slot` is its pointer, and each holds a row of this table.
             unsafe {
-                pg_sys::heap_multi_insert(self.raw(), first, count, pg_sys::GetCurrentCommandId(true), 0, null_mut());
-                tids.extend(slots.iter().map(|slot| pgrx::itemptr::item_pointer_to_u64((*slot.0).tts_tid)));
-            }
+                pg_sys::heap_multi_insert(self.raw(), first, count, pg_sys::GetCurrentCommandId(true), 0, null_mut())
+            };
             slots.iter().for_each(|slot| self.index(slot, false));
         }
-        tids
     }
 
     /// Changes these columns of a row that this transaction has locked, and returns the new version's `tid`.

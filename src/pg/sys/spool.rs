@@ -14,6 +14,7 @@ pub struct Spool {
     /// They point into `memory`, and are lent only with it.
     values: Vec<Value<'static>>,
     memory: Option<Scratch>,
+    bytes: usize,
 }
 
 impl Spool {
@@ -25,11 +26,12 @@ impl Spool {
         assert!(row.len() == self.names.len());
         let home = self.memory.get_or_insert_with(Scratch::new).memory();
         // SAFETY: each datum keeps its type, and a varlena is copied whole into our own context.
-        let keep = |mut value: Value<'_>| unsafe {
+        let mut keep = |mut value: Value<'_>| unsafe {
             match (value.type_oid, value.datum.map(|datum| datum.cast_mut_ptr::<pg_sys::varlena>())) {
                 (pg_sys::TEXTOID | pg_sys::JSONBOID, Some(source)) if !pgrx::varatt_is_1b_e(source) => {
                     let copy = home.allocate(pgrx::varsize_any(source));
                     copy.copy_from_nonoverlapping(source.cast(), pgrx::varsize_any(source));
+                    self.bytes += pgrx::varsize_any(source);
                     value.datum = Some(copy.into());
                 }
                 (pg_sys::BOOLOID | pg_sys::INT8OID | pg_sys::FLOAT8OID | pg_sys::TIMESTAMPTZOID, _) | (_, None) => {}
@@ -44,8 +46,12 @@ impl Spool {
         self.values.len() / self.names.len().max(1)
     }
 
-    /// Returns the `tid` of each row.
-    pub fn append_to(self, heap: &Heap) -> Vec<u64> {
+    /// How much text and `jsonb` it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn append_to(self, heap: &Heap) {
         let places = heap.places(self.names.iter().copied());
         heap.append(self.values.chunks(places.len().max(1)).map(|row| places.iter().copied().zip(row.iter().copied())))
     }

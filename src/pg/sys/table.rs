@@ -127,6 +127,13 @@ impl Table {
         }
     }
 
+    /// The size of a table that has storage.
+    pub fn pages(&self) -> u32 {
+        assert!(self.kind() == pg_sys::RELKIND_RELATION);
+        // SAFETY: the table is open.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
     pub fn has_checks(&self) -> bool {
         self.class().relchecks > 0
     }

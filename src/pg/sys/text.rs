@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pgrx::pg_sys;
 
 use super::call::sql_type;
-use super::datum::{into_datum, varlena};
+use super::datum::{IntoDatum, into_datum, varlena};
+use super::jsonb::{Json, RawText};
 use super::memory::{self, Memory};
 use crate::model::verdict::label::Label;
 
@@ -66,6 +67,33 @@ pub(super) unsafe fn decode<'a>(bytes: &'a [u8], memory: Memory<'a>) -> &'a str 
 #[inline]
 pub(super) fn encode<'a>(text: &'a str, memory: Memory<'a>) -> &'a [u8] {
     if is_utf8() { text.as_bytes() } else { convert(text.as_bytes(), memory, pg_sys::pg_any_to_server) }
+}
+
+impl<'a> RawText<'a> {
+    /// The text, unless it would have to be converted.
+    #[inline]
+    pub fn as_utf8(self) -> Option<&'a str> {
+        std::str::from_utf8(self.0).ok().filter(|text| is_utf8() || text.is_ascii())
+    }
+}
+
+/// JSON text that has not been converted, since that may fail.
+pub enum RawJson {
+    Utf8(String),
+    Undecoded { encoding: String, bytes: Vec<u8> },
+}
+
+/// As `jsonb` prints it.
+pub fn raw_json(json: Json<'_>) -> RawJson {
+    // SAFETY: an output function takes a value of its type, and both functions return a C string.
+    memory::with_current(|memory| unsafe {
+        let printed = pgrx::direct_function_call::<&CStr>(pg_sys::jsonb_out, &[json.to_datum(memory)]);
+        let text = RawText(printed.unwrap_or_default().to_bytes());
+        match text.as_utf8() {
+            Some(text) => RawJson::Utf8(text.to_owned()),
+            None => RawJson::Undecoded { encoding: from_c(pg_sys::GetDatabaseEncodingName()), bytes: text.0.to_vec() },
+        }
+    })
 }
 
 type Conversion = unsafe fn(*const c_char, c_int, c_int) -> *mut c_char;

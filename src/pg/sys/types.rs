@@ -263,7 +263,9 @@ impl Type {
     pub fn portable_text(self, value: Value<'_>) -> Result<Option<String>> {
         Ok(match self.family {
             Family::Integer => self.datum(value).map(|datum| self.ordinal(datum).to_string()),
-            _ => memory::with_current(|memory| Ok(self.json(memory, value)?.unquoted().map(Cow::into_owned)))?,
+            _ => memory::with_current(|memory| {
+                self.json(memory, value).map(|json| json.unquoted().map(Cow::into_owned))
+            })?,
         })
     }
 
