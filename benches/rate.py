@@ -167,7 +167,7 @@ def long_log(bench: Bench) -> None:
     for first, last, at in ((1, changes, "2026-01-28"), (changes + 1, changes + changes // 648, "2026-01-28 01:00")):
         bench.db.run(log, first, last)
         bench.db.run(f"update busy set observed_at = '{at}'")
-        bench.db.run("analyze freshness.change_entry")
+        bench.db.run("analyze freshness.log_block")
         before, started = bench.db.value(peak), bench.clock()
         bench.db.run(f"select freshness.learn('busy', at => '{at}')")
         times.append(bench.clock() - started)

@@ -44,8 +44,22 @@ $$;
 ALTER TYPE freshness.symptom SET SCHEMA freshness_internal;
 
 DROP FUNCTION freshness.guard;
-ALTER TABLE freshness.change_entry ADD logged_at timestamptz;
+
+-- Every table has a primary key.
+CREATE FUNCTION freshness_internal.next_id() RETURNS bigint
+AS 'MODULE_PATHNAME', 'next_id_wrapper' LANGUAGE c;
 ALTER TABLE freshness.rejected_entry ADD logged_at timestamptz;
+DO $$
+DECLARE
+    records text;
+BEGIN
+    FOREACH records IN ARRAY '{write_count, rejected_entry, repair_entry, snapshot_entry}'::text[] LOOP
+        EXECUTE format('ALTER TABLE freshness.%I ADD id bigint DEFAULT freshness_internal.next_id(),
+                        ADD PRIMARY KEY (guard_id, at, id), REPLICA IDENTITY DEFAULT', records);
+    END LOOP;
+END
+$$;
+DROP INDEX freshness.change_entry_time;
 
 -- Monitoring's rules are now in the library.
 DROP FUNCTION freshness_internal.feed_histories, freshness_internal.feed_states, freshness_internal.incidents,
@@ -142,6 +156,9 @@ BEGIN
     END LOOP;
 END
 $$;
+CREATE OR REPLACE FUNCTION freshness_internal.next_id() RETURNS bigint
+AS 'MODULE_PATHNAME', 'next_id_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.next_id IS 'internal: a number for a primary key, from the clock and the connection';
 CREATE TABLE freshness.guarded_name (
     schema_name name,
     table_name  name,
@@ -149,6 +166,8 @@ CREATE TABLE freshness.guarded_name (
     PRIMARY KEY (schema_name, table_name)
 );
 COMMENT ON TABLE freshness.guarded_name IS 'internal: the names that guarded tables have had';
+COMMENT ON TABLE freshness.change_entry IS 'internal: takes in the change log of an earlier release, and stays empty';
+CREATE INDEX rejected_entry_key ON freshness.rejected_entry (pg_catalog.jsonb_hash(key));
 CREATE TABLE freshness.unversioned_delete (
     guard_id     bigint NOT NULL,
     key          text COLLATE "C" NOT NULL,
@@ -157,7 +176,7 @@ CREATE TABLE freshness.unversioned_delete (
     observed_at  timestamptz,  -- the row's three times before the DELETE
     source_as_of timestamptz,
     valid_until  timestamptz,
-    entries      tid[] NOT NULL,  -- its rows of change_entry, good until its transaction ends
+    entry        tid,  -- its row of recent_write, good until its transaction ends
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.unversioned_delete IS 'internal: the tombstones that a DELETE with no version made';
@@ -175,6 +194,176 @@ CREATE TABLE freshness.handover (
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
+CREATE TABLE freshness.recent_write (
+    guard_id bigint,
+    last_at  timestamptz,
+    id       bigint,
+    token    integer,  -- NULL if the row holds only counts
+    block    bytea NOT NULL,
+    PRIMARY KEY (guard_id, last_at, id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+CREATE INDEX recent_write_token ON freshness.recent_write (token) WHERE token IS NOT NULL;
+COMMENT ON TABLE freshness.recent_write IS 'internal: each statement''s counts and odd log entries, until maintain packs them';
+CREATE TABLE freshness.log_block (
+    guard_id bigint,
+    last_at  timestamptz,  -- no entry was observed later, nor five minutes earlier
+    id       bigint,
+    tokens   smallint[] NOT NULL,  -- one for each entry
+    block    bytea NOT NULL,
+    PRIMARY KEY (guard_id, last_at, id)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX log_block_tokens ON freshness.log_block USING gin (tokens) WITH (gin_pending_list_limit = 1024);
+COMMENT ON TABLE freshness.log_block IS 'internal: the entries behind change_log, and first sightings';
+CREATE TABLE freshness.log_layout (
+    guard_id    bigint,
+    layout      integer,
+    id          bigint DEFAULT freshness_internal.next_id(),
+    key_columns text[] NOT NULL,
+    classes     jsonb NOT NULL,
+    PRIMARY KEY (guard_id, layout, id)
+);
+COMMENT ON TABLE freshness.log_layout IS 'internal: the names of the columns whose values the change log holds';
+CREATE OR REPLACE FUNCTION freshness_internal.import_change() RETURNS trigger
+AS 'MODULE_PATHNAME', 'import_change_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.import_change IS 'internal: takes a row of change_entry into the log instead';
+CREATE OR REPLACE TRIGGER import_change BEFORE INSERT ON freshness.change_entry
+FOR EACH ROW EXECUTE FUNCTION freshness_internal.import_change();
+CREATE OR REPLACE TRIGGER import_flush AFTER INSERT ON freshness.change_entry
+FOR EACH STATEMENT EXECUTE FUNCTION freshness_internal.import_change();
+ALTER TABLE freshness.change_entry ENABLE ALWAYS TRIGGER import_change, ENABLE ALWAYS TRIGGER import_flush;
+CREATE OR REPLACE FUNCTION freshness_internal.log_page(guard bigint, past_at timestamptz, past_id bigint, bound timestamptz,
+                                            newest_first boolean, size integer)
+RETURNS TABLE (last_at timestamptz, id bigint, block bytea) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    IF newest_first THEN
+        RETURN QUERY
+        (SELECT b.last_at, b.id, b.block FROM freshness.log_block b
+         WHERE b.guard_id = guard AND (b.last_at, b.id) < (past_at, past_id) AND b.last_at >= bound ORDER BY 1 DESC, 2 DESC)
+        UNION ALL
+        (SELECT w.last_at, w.id, w.block FROM freshness.recent_write w
+         WHERE w.guard_id = guard AND (w.last_at, w.id) < (past_at, past_id) AND w.last_at >= bound
+           AND num_nulls(w.token) = 0 ORDER BY 1 DESC, 2 DESC)
+        ORDER BY 1 DESC, 2 DESC LIMIT size;
+    ELSE
+        RETURN QUERY
+        (SELECT b.last_at, b.id, b.block FROM freshness.log_block b
+         WHERE b.guard_id = guard AND (b.last_at, b.id) > (past_at, past_id) AND b.last_at <= bound ORDER BY 1, 2)
+        UNION ALL
+        (SELECT w.last_at, w.id, w.block FROM freshness.recent_write w
+         WHERE w.guard_id = guard AND (w.last_at, w.id) > (past_at, past_id) AND w.last_at <= bound
+           AND num_nulls(w.token) = 0 ORDER BY 1, 2)
+        ORDER BY 1, 2 LIMIT size;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.log_page IS 'internal: a guard''s next blocks, in the order of their times';
+CREATE OR REPLACE FUNCTION freshness_internal.recent_with(guard bigint, wanted integer[])
+RETURNS TABLE (last_at timestamptz, id bigint, block bytea) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT w.last_at, w.id, w.block FROM freshness.recent_write w WHERE w.token = ANY (wanted) AND (w.guard_id = guard) IS TRUE;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.recent_with IS 'internal: a guard''s recent writes that have any of these tokens';
+CREATE OR REPLACE FUNCTION freshness_internal.blocks_with(guard bigint, wanted smallint[])
+RETURNS TABLE (last_at timestamptz, id bigint, block bytea) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT b.last_at, b.id, b.block FROM freshness.log_block b WHERE b.tokens && wanted AND (b.guard_id = guard) IS TRUE;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.blocks_with IS 'internal: a guard''s blocks that have any of these tokens';
+CREATE OR REPLACE FUNCTION freshness_internal.settle_writes(max_rows integer) RETURNS bigint
+AS 'MODULE_PATHNAME', 'settle_writes_wrapper' LANGUAGE c STRICT;
+COMMENT ON FUNCTION freshness_internal.settle_writes IS 'internal: moves recent writes into log_block and write_count';
+CREATE OR REPLACE FUNCTION freshness_internal.prune_changes(before timestamptz, max_rows integer) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    guard  bigint;
+    pruned bigint := 0;
+    gone   bigint;
+BEGIN
+    -- A restore that ran with the triggers off leaves its rows there.
+    WITH left_behind AS (DELETE FROM freshness.change_entry WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM freshness.change_entry ORDER BY id LIMIT max_rows FOR UPDATE SKIP LOCKED)) RETURNING *)
+    INSERT INTO freshness.change_entry TABLE left_behind;
+    FOR guard IN SELECT k.guard_id FROM freshness.guard_claim k LOOP
+        IF EXISTS (SELECT FROM freshness.recent_write w WHERE w.guard_id = guard AND w.last_at < before) THEN
+            PERFORM freshness_internal.settle_writes(max_rows);
+        END IF;
+        -- A full block has about 50 entries.
+        WHILE pruned < max_rows LOOP
+            WITH old AS (DELETE FROM freshness.log_block WHERE ctid = ANY (ARRAY(
+                SELECT b.ctid FROM freshness.log_block b WHERE b.guard_id = guard AND b.last_at < before
+                ORDER BY b.last_at LIMIT least((max_rows - pruned) / 50 + 1, 10000) FOR UPDATE SKIP LOCKED)) RETURNING tokens)
+            SELECT sum(cardinality(tokens)) INTO gone FROM old;
+            EXIT WHEN gone IS NULL;
+            pruned := pruned + gone;
+        END LOOP;
+    END LOOP;
+    RETURN pruned;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.prune_changes IS 'internal: deletes about max_rows of the entries that are older than a time';
+REVOKE ALL ON FUNCTION freshness_internal.import_change, freshness_internal.log_page, freshness_internal.recent_with,
+    freshness_internal.blocks_with, freshness_internal.settle_writes, freshness_internal.prune_changes FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness_internal.change_log_handler() RETURNS fdw_handler
+AS 'MODULE_PATHNAME', 'change_log_handler_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.change_log_handler IS 'internal: plans and runs scans of the change log';
+CREATE FOREIGN DATA WRAPPER pg_freshness_log HANDLER freshness_internal.change_log_handler;
+COMMENT ON FOREIGN DATA WRAPPER pg_freshness_log IS 'internal: reads this database''s change log';
+CREATE SERVER pg_freshness_log FOREIGN DATA WRAPPER pg_freshness_log;
+COMMENT ON SERVER pg_freshness_log IS 'internal: this database''s change log';
+CREATE FOREIGN TABLE freshness_internal.readable_change (
+    target regclass, source text, key jsonb, field_class text, outcome text, old_value jsonb, new_value jsonb, version text,
+    observed_at timestamptz, source_as_of timestamptz, previous_as_of timestamptz, look boolean
+) SERVER pg_freshness_log;
+COMMENT ON FOREIGN TABLE freshness_internal.readable_change IS 'internal: the entries of the change log that the current user may read';
+CREATE OR REPLACE FUNCTION freshness_internal.recent_counts(guard bigint) RETURNS SETOF freshness.write_count
+AS 'MODULE_PATHNAME', 'recent_counts_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 1000 ROWS 50;
+COMMENT ON FUNCTION freshness_internal.recent_counts IS 'internal: the counts in recent_write that the current user may read, by the minute';
+CREATE OR REPLACE FUNCTION freshness_internal.is_pending(c freshness.write_count) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN isfinite(c.at) AND (c.inserted | c.updated | c.deleted | c.revived | c.confirmed | c.duplicate | c.stale
+                           | c.conflict | c.future | c.mismatch | c.clamped | c.repaired | c.changed) <> 0;
+COMMENT ON FUNCTION freshness_internal.is_pending IS 'internal: whether a row of write_count is not one of its feed''s lasting two';
+CREATE OR REPLACE FUNCTION freshness_internal.pending_counts(guard bigint DEFAULT NULL) RETURNS SETOF freshness.write_count
+LANGUAGE sql STABLE PARALLEL RESTRICTED ROWS 100
+BEGIN ATOMIC
+    SELECT * FROM freshness_internal.recent_counts(guard)
+    UNION ALL
+    SELECT * FROM freshness.write_count c WHERE (guard IS NULL OR c.guard_id = guard) AND freshness_internal.is_pending(c);
+END;
+COMMENT ON FUNCTION freshness_internal.pending_counts IS 'internal: the counts that take_counts has not yet taken';
+CREATE OR REPLACE FUNCTION freshness_internal.take_counts(max_rows integer) RETURNS SETOF freshness.write_count
+LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT freshness_internal.settle_writes(max_rows);
+    WITH taken AS (
+        DELETE FROM freshness.write_count WHERE ctid = ANY (ARRAY(
+            SELECT c.ctid FROM freshness.write_count c WHERE freshness_internal.is_pending(c) LIMIT max_rows FOR UPDATE SKIP LOCKED))
+        RETURNING *),
+    lasting AS (
+        DELETE FROM freshness.write_count c
+        WHERE NOT freshness_internal.is_pending(c) AND (c.guard_id, coalesce(c.source, '')) IN (SELECT guard_id, coalesce(source, '') FROM taken)
+        RETURNING *),
+    parts AS (TABLE taken UNION ALL TABLE lasting),
+    totals AS (
+        INSERT INTO freshness.write_count (guard_id, source, at, inserted, updated, deleted, revived, confirmed, duplicate,
+                                           stale, conflict, future, mismatch, clamped, repaired, changed, lagged, lag)
+        SELECT guard_id, source, '-infinity', sum(inserted), sum(updated), sum(deleted), sum(revived), sum(confirmed),
+               sum(duplicate), sum(stale), sum(conflict), sum(future), sum(mismatch), sum(clamped), sum(repaired),
+               sum(changed), sum(lagged), sum(lag)
+        FROM parts GROUP BY guard_id, source
+        UNION ALL
+        SELECT guard_id, source, max(at), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM parts GROUP BY guard_id, source)
+    TABLE taken
+$$;
+COMMENT ON FUNCTION freshness_internal.take_counts IS 'internal: adds pending counts to their feeds'' sums, and returns them';
+REVOKE ALL ON FUNCTION freshness_internal.pending_counts, freshness_internal.take_counts FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.forget_guard(id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -182,7 +371,9 @@ DECLARE
 BEGIN
     FOR records IN
         SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'guard_id'
-        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r' ORDER BY c.relname
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+        -- Upkeep may be moving rows from that one to others.
+        ORDER BY c.relname <> 'recent_write', c.relname
     LOOP
         EXECUTE format('DELETE FROM %s WHERE guard_id = $1', records) USING id;
     END LOOP;
@@ -219,12 +410,15 @@ BEGIN ATOMIC
 END;
 CREATE OR REPLACE FUNCTION freshness_internal.forget_keys(id bigint, keys jsonb[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
     records regclass;
 BEGIN
+    DELETE FROM freshness.rejected_entry e USING unnest(keys) k (key)
+    WHERE jsonb_hash(e.key) = jsonb_hash(k.key) AND (e.guard_id = id AND e.key = k.key) IS TRUE;
     FOR records IN
         SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
-        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+        WHERE c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r' AND (c.relname <> 'rejected_entry' OR keys IS NULL)
           AND (a.attname = 'guard_id' OR a.attname = 'key' AND a.atttypid = 'jsonb'::regtype)
         GROUP BY c.oid HAVING count(*) = 2 ORDER BY min(c.relname::text COLLATE "C")
     LOOP
@@ -232,6 +426,7 @@ BEGIN
                        CASE WHEN keys IS NULL THEN 'IS NOT NULL' ELSE 'IN (SELECT unnest($2))' END) USING id, keys;
     END LOOP;
     IF keys IS NULL THEN
+        DELETE FROM freshness.log_block WHERE guard_id = id;
         DELETE FROM freshness.tombstone WHERE guard_id = id;
         DELETE FROM freshness.unversioned_delete WHERE guard_id = id;
         DELETE FROM freshness.dispute WHERE guard_id = id;
@@ -242,15 +437,16 @@ BEGIN
     END IF;
 END
 $$;
+COMMENT ON FUNCTION freshness_internal.forget_keys IS 'internal: erases what is recorded of some keys outside the change log, or with NULL all of all keys';
 CREATE OR REPLACE FUNCTION freshness_internal.end_deletions(id bigint, keys text[], undone boolean[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     places tid[];
 BEGIN
     WITH ended AS (DELETE FROM freshness.unversioned_delete d WHERE d.guard_id = id AND d.key = ANY (keys) RETURNING d.*)
-    SELECT array_agg(place) INTO places
-    FROM ended JOIN unnest(keys, undone) k (key, undo) USING (key), unnest(ended.entries) place WHERE k.undo;
-    DELETE FROM freshness.change_entry e WHERE e.ctid = ANY (places) AND (e.guard_id = id AND e.outcome = 'deleted') IS TRUE;
+    SELECT array_agg(ended.entry) INTO places FROM ended JOIN unnest(keys, undone) k (key, undo) USING (key) WHERE k.undo;
+    DELETE FROM freshness.recent_write w WHERE w.ctid = ANY (places) AND (w.guard_id = id) IS TRUE;
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.end_deletions IS 'internal: forgets unversioned deletes, and unlogs those that were undone';
@@ -271,7 +467,11 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     records text;
 BEGIN
-    FOREACH records IN ARRAY '{change_entry, rejected_entry, demand_entry, demand_total}'::text[] LOOP
+    UPDATE freshness.log_layout l SET key_columns = ARRAY(
+        SELECT coalesce(new_names[array_position(old_names, c.name)], c.name)
+        FROM unnest(l.key_columns) WITH ORDINALITY c (name, place) ORDER BY c.place)
+    WHERE l.guard_id = rename_keys.id;
+    FOREACH records IN ARRAY '{rejected_entry, demand_entry, demand_total}'::text[] LOOP
         EXECUTE format('UPDATE freshness.%I SET key = (SELECT jsonb_object_agg(n.new, key -> n.old) FROM unnest($2, $3) n (old, new))
                         WHERE guard_id = $1', records) USING id, old_names, new_names;
     END LOOP;
@@ -281,7 +481,8 @@ CREATE OR REPLACE FUNCTION freshness_internal.note_snapshot(id bigint, of_source
                                         live_before bigint, refusal text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    INSERT INTO freshness.snapshot_entry VALUES (id, at, taken, held, live_before, nullif(of_source, ''), refusal);
+    INSERT INTO freshness.snapshot_entry (guard_id, at, as_of, rows, live_rows, source, refusal)
+    VALUES (id, at, taken, held, live_before, nullif(of_source, ''), refusal);
     INSERT INTO freshness.snapshot_horizon SELECT id, of_source, taken WHERE refusal IS NULL
     ON CONFLICT (guard_id, source) DO UPDATE SET as_of = excluded.as_of;
     DELETE FROM freshness.stamp WHERE guard_id = id AND source = of_source AND stamped < taken AND refusal IS NULL;
@@ -529,8 +730,7 @@ CREATE OR REPLACE FUNCTION freshness_internal.may_read_entry(guard_id bigint, ke
 AS 'MODULE_PATHNAME', 'may_read_entry_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
 COMMENT ON FUNCTION freshness_internal.may_read_entry IS 'internal: whether the current user could read that row, and it has not changed hands since';
 CREATE OR REPLACE FUNCTION freshness_internal.may_read_totals(guard_id bigint) RETURNS boolean
-LANGUAGE sql STABLE PARALLEL RESTRICTED
-RETURN freshness_internal.may_read(guard_id, NULL) OR pg_catalog.has_table_privilege('freshness.stream'::regclass, 'select');
+AS 'MODULE_PATHNAME', 'may_read_totals_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 5;
 CREATE OR REPLACE VIEW freshness.guards AS
 SELECT g.guard_id, g.target::regclass, g.since, s.*, g.problem, g.settings ->> 'when_absent' AS absent, more.*
 FROM freshness_internal.guard_list() g,
@@ -538,11 +738,7 @@ FROM freshness_internal.guard_list() g,
          source_as_of name, valid_until name, tombstone name, fields jsonb, polled boolean, log_changes boolean),
      pg_catalog.jsonb_to_record(g.settings) more (local name[], time_zone text)
 WHERE g.guard_id IS NOT NULL;
-CREATE OR REPLACE VIEW freshness.node_change_log WITH (security_barrier) AS
-SELECT k.target, e.source, e.key, e.field_class, e.outcome, e.old_value, e.new_value, e.version, e.observed_at,
-       e.source_as_of, e.previous_as_of, e.look
-FROM freshness.change_entry e JOIN freshness.guard_claim k USING (guard_id)
-WHERE e.outcome <> 'inserted' AND freshness_internal.may_read_entry(e.guard_id, e.key, e.source, e.logged_at);
+CREATE OR REPLACE VIEW freshness.node_change_log AS TABLE freshness_internal.readable_change;
 COMMENT ON VIEW freshness.node_change_log IS 'the part of change_log that this server holds';
 CREATE OR REPLACE VIEW freshness.node_rejected_writes WITH (security_barrier) AS
 SELECT k.target, e.source, e.key, e.outcome, e.version, e.stored_version, e.payload, e.at
@@ -555,7 +751,8 @@ SELECT k.target, c.source, sum(c.inserted)::bigint AS inserted, sum(c.updated)::
        sum(c.duplicate)::bigint AS duplicate, sum(c.stale)::bigint AS stale, sum(c.conflict)::bigint AS conflict,
        sum(c.future)::bigint AS future, sum(c.mismatch)::bigint AS mismatch, sum(c.clamped)::bigint AS clamped,
        sum(c.repaired)::bigint AS repaired, max(c.at) AS last_write
-FROM freshness.write_count c JOIN freshness_internal.live_claims k USING (guard_id)
+FROM (TABLE freshness.write_count UNION ALL SELECT * FROM freshness_internal.recent_counts(NULL)) c
+JOIN freshness_internal.live_claims k USING (guard_id)
 WHERE freshness_internal.may_read_totals(k.guard_id)
 GROUP BY k.target, c.source;
 COMMENT ON VIEW freshness.node_write_stats IS 'the part of write_stats that this server holds';
@@ -1258,6 +1455,15 @@ $$;
 CREATE OR REPLACE FUNCTION freshness_internal.subject(target regclass, source text, part text) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified
 RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
+CREATE OR REPLACE VIEW freshness_internal.pending_slots AS
+SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at) AS last_write, max(at) FILTER (WHERE changed > 0) AS last_change,
+       sum(writes::float8) AS writes, sum(changed::float8) AS changed, sum(confirmed::float8) AS confirmed,
+       sum((stale + conflict + future)::float8) AS dropped, sum(clamped::float8) AS clamped,
+       sum(lagged::float8) AS lagged, sum(lag) AS lag, freshness_internal.source_key(source) COLLATE "C" AS source
+FROM (SELECT * FROM freshness_internal.recent_counts(NULL) UNION ALL TABLE freshness.write_count) c,
+LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
+WHERE isfinite(at) AND writes + repaired > 0
+GROUP BY 1, 2, 12;
 COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read and note_read sampled since the last maintain';
 CREATE OR REPLACE VIEW freshness_internal.pending_reads AS
 SELECT freshness_internal.slot_of(at) AS slot, sum(1 / sample) AS reads, count(*)::float8 AS samples,
@@ -2082,7 +2288,14 @@ END
 $$;
 CREATE OR REPLACE FUNCTION freshness_internal.roll_up_writes() RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_slots),
+    WITH taken AS MATERIALIZED (SELECT * FROM freshness_internal.take_counts(2000000000)),
+    pending AS (
+        SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at), max(at) FILTER (WHERE changed > 0),
+               sum(writes::float8) AS writes, sum(changed::float8), sum(confirmed::float8), sum((stale + conflict + future)::float8),
+               sum(clamped::float8), sum(lagged::float8), sum(lag), freshness_internal.source_key(source) COLLATE "C" AS source
+        FROM taken,
+        LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
+        WHERE writes + repaired > 0 GROUP BY 1, 2, 12),
     slots AS (
         INSERT INTO freshness.feed_slot AS s TABLE pending
         ON CONFLICT (guard_id, source, slot) DO UPDATE
@@ -2092,19 +2305,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             clamped = s.clamped + excluded.clamped, lagged = s.lagged + excluded.lagged, lag = s.lag + excluded.lag),
     feeds AS (
         INSERT INTO freshness.feed AS f SELECT guard_id, source, min(slot) FROM pending GROUP BY 1, 2
-        ON CONFLICT (guard_id, source) DO UPDATE SET first_seen = excluded.first_seen WHERE excluded.first_seen < f.first_seen),
-    taken AS (
-        DELETE FROM freshness.write_count
-        WHERE (guard_id, freshness_internal.source_key(source)) IN (SELECT guard_id, source FROM pending) RETURNING *),
-    totals AS (
-        INSERT INTO freshness.write_count (guard_id, source, at, inserted, updated, deleted, revived, confirmed, duplicate,
-                                           stale, conflict, future, mismatch, clamped, repaired, changed, lagged, lag)
-        SELECT guard_id, source, '-infinity', sum(inserted), sum(updated), sum(deleted), sum(revived), sum(confirmed),
-               sum(duplicate), sum(stale), sum(conflict), sum(future), sum(mismatch), sum(clamped), sum(repaired),
-               sum(changed), sum(lagged), sum(lag)
-        FROM taken GROUP BY guard_id, source
-        UNION ALL
-        SELECT guard_id, source, max(at), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM taken GROUP BY guard_id, source)
+        ON CONFLICT (guard_id, source) DO UPDATE SET first_seen = excluded.first_seen WHERE excluded.first_seen < f.first_seen)
     SELECT coalesce(sum(writes), 0)::bigint FROM pending
 $$;
 CREATE OR REPLACE FUNCTION freshness_internal.roll_up_reads() RETURNS bigint
@@ -2288,6 +2489,16 @@ BEGIN
             FROM freshness.age_report_at(at, period)))::text);
 END
 $$;
+CREATE OR REPLACE VIEW freshness_internal.logs (log, relation, time_column, usual, shortest) AS VALUES
+    ('changes', 'log_block', 'last_at', interval '90 days', interval '1 day'),
+    ('rejected_writes', 'rejected_entry', 'at', '30 days', '1 hour'),
+    ('repairs', 'repair_entry', 'at', '400 days', '1 hour'),
+    ('snapshots', 'snapshot_entry', 'at', '400 days', '14 days'),
+    ('feeds', 'feed_slot', 'slot', '90 days', '42 days'),
+    ('reads', 'read_slot', 'slot', '90 days', '1 day'),
+    ('audits', 'audit_entry', 'at', '90 days', '2 days'),
+    ('alarms', 'alarm_episode', 'cleared_at', '400 days', '42 days'),
+    ('maintenance', 'maintenance_run', 'at', '30 days', '1 day');
 CREATE OR REPLACE FUNCTION freshness.set_retention(log text, keep interval) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -2315,9 +2526,10 @@ DECLARE
 BEGIN
     SELECT l.relation, l.time_column, r.keep INTO entry
     FROM freshness_internal.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
+    IF log = 'changes' THEN
+        RETURN freshness_internal.prune_changes(at - freshness_internal.duration(entry.keep, 'retention'), 2000000000);
+    END IF;
     EXECUTE format('DELETE FROM freshness.%I t WHERE t.%I < $1 AND %s', entry.relation, entry.time_column, CASE log
-        -- Naming the guards lets the index find the old entries.
-        WHEN 'changes' THEN 'guard_id = ANY (ARRAY(SELECT guard_id FROM freshness.guard_claim))'
         -- The baseline of an open alarm stays, however old.
         WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
             SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)
@@ -2510,5 +2722,10 @@ END
 $$;
 
 SELECT freshness_internal.note_guarded_names(NULL);
+
+-- The table's trigger takes each row that is inserted into the new log.
+INSERT INTO freshness.change_entry SELECT * FROM freshness.change_entry ORDER BY guard_id, observed_at, ctid;
+TRUNCATE freshness.change_entry;
+ALTER TABLE freshness.change_entry ADD id bigint DEFAULT freshness_internal.next_id() PRIMARY KEY, REPLICA IDENTITY DEFAULT;
 
 DROP FUNCTION freshness_internal.list_field_classes;

@@ -1,7 +1,14 @@
 -- Each roll-up is one statement, so one snapshot: what it deletes is just what it adds, whatever commits meanwhile.
 CREATE FUNCTION freshness_internal.roll_up_writes() RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_slots),
+    WITH taken AS MATERIALIZED (SELECT * FROM freshness_internal.take_counts(2000000000)),
+    pending AS (
+        SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at), max(at) FILTER (WHERE changed > 0),
+               sum(writes::float8) AS writes, sum(changed::float8), sum(confirmed::float8), sum((stale + conflict + future)::float8),
+               sum(clamped::float8), sum(lagged::float8), sum(lag), freshness_internal.source_key(source) COLLATE "C" AS source
+        FROM taken,
+        LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
+        WHERE writes + repaired > 0 GROUP BY 1, 2, 12),
     slots AS (
         INSERT INTO freshness.feed_slot AS s TABLE pending
         ON CONFLICT (guard_id, source, slot) DO UPDATE
@@ -11,19 +18,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             clamped = s.clamped + excluded.clamped, lagged = s.lagged + excluded.lagged, lag = s.lag + excluded.lag),
     feeds AS (
         INSERT INTO freshness.feed AS f SELECT guard_id, source, min(slot) FROM pending GROUP BY 1, 2
-        ON CONFLICT (guard_id, source) DO UPDATE SET first_seen = excluded.first_seen WHERE excluded.first_seen < f.first_seen),
-    taken AS (
-        DELETE FROM freshness.write_count
-        WHERE (guard_id, freshness_internal.source_key(source)) IN (SELECT guard_id, source FROM pending) RETURNING *),
-    totals AS (
-        INSERT INTO freshness.write_count (guard_id, source, at, inserted, updated, deleted, revived, confirmed, duplicate,
-                                           stale, conflict, future, mismatch, clamped, repaired, changed, lagged, lag)
-        SELECT guard_id, source, '-infinity', sum(inserted), sum(updated), sum(deleted), sum(revived), sum(confirmed),
-               sum(duplicate), sum(stale), sum(conflict), sum(future), sum(mismatch), sum(clamped), sum(repaired),
-               sum(changed), sum(lagged), sum(lag)
-        FROM taken GROUP BY guard_id, source
-        UNION ALL
-        SELECT guard_id, source, max(at), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM taken GROUP BY guard_id, source)
+        ON CONFLICT (guard_id, source) DO UPDATE SET first_seen = excluded.first_seen WHERE excluded.first_seen < f.first_seen)
     SELECT coalesce(sum(writes), 0)::bigint FROM pending
 $$;
 COMMENT ON FUNCTION freshness_internal.roll_up_writes IS 'internal: adds write_count to the feeds'' slots, and leaves its sums';

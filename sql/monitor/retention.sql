@@ -1,5 +1,5 @@
 CREATE VIEW freshness_internal.logs (log, relation, time_column, usual, shortest) AS VALUES
-    ('changes', 'change_entry', 'observed_at', interval '90 days', interval '1 day'),
+    ('changes', 'log_block', 'last_at', interval '90 days', interval '1 day'),
     ('rejected_writes', 'rejected_entry', 'at', '30 days', '1 hour'),
     ('repairs', 'repair_entry', 'at', '400 days', '1 hour'),
     ('snapshots', 'snapshot_entry', 'at', '400 days', '14 days'),
@@ -44,9 +44,10 @@ DECLARE
 BEGIN
     SELECT l.relation, l.time_column, r.keep INTO entry
     FROM freshness_internal.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
+    IF log = 'changes' THEN
+        RETURN freshness_internal.prune_changes(at - freshness_internal.duration(entry.keep, 'retention'), 2000000000);
+    END IF;
     EXECUTE format('DELETE FROM freshness.%I t WHERE t.%I < $1 AND %s', entry.relation, entry.time_column, CASE log
-        -- Naming the guards lets the index find the old entries.
-        WHEN 'changes' THEN 'guard_id = ANY (ARRAY(SELECT guard_id FROM freshness.guard_claim))'
         -- The baseline of an open alarm stays, however old.
         WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
             SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)

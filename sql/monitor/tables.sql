@@ -41,7 +41,7 @@ SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at) AS last_write, 
        sum(writes::float8) AS writes, sum(changed::float8) AS changed, sum(confirmed::float8) AS confirmed,
        sum((stale + conflict + future)::float8) AS dropped, sum(clamped::float8) AS clamped,
        sum(lagged::float8) AS lagged, sum(lag) AS lag, freshness_internal.source_key(source) COLLATE "C" AS source
-FROM freshness.write_count,
+FROM (SELECT * FROM freshness_internal.recent_counts(NULL) UNION ALL TABLE freshness.write_count) c,
 LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
 WHERE isfinite(at) AND writes + repaired > 0
 GROUP BY 1, 2, 12;

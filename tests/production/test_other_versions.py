@@ -112,8 +112,7 @@ def test_the_library_finds_its_columns_by_name(site):
     """An update adds columns at the end, and leaves gaps where it drops them, so their numbers differ by history."""
     expected = answers(site, calls(site))
     for table, column in [
-        ("write_count", "changed"),
-        ("change_entry", "source"),
+        ("recent_write", "token"),
         ("queue_item", "due_at"),
         ("queue_gate", "tokens"),
         ("queue_source", "burst"),
@@ -125,11 +124,11 @@ def test_the_library_finds_its_columns_by_name(site):
                      update freshness.{table} set {column} = earlier""")
     hot = [call for call in calls(site) if call.name in ("ingest", "claim", "complete", "acquire", "note_sequence")]
     assert answers(site, hot) == {call.signature: expected[call.signature] for call in hot}
-    site.run("delete from freshness.write_count; update offer set price = price + 1, source_version = 99")
-    assert site.row("select count(earlier), sum(changed) > 0 from freshness.write_count") == (0, True)
+    site.run("delete from freshness.recent_write; update offer set price = price + 1, source_version = 99")
+    assert site.row("select count(earlier), count(*) > 0 from freshness.recent_write") == (0, True)
 
 
-@pytest.mark.parametrize("change", ["rename updated to other", "add extra int not null default 0"])
+@pytest.mark.parametrize("change", ["rename token to other", "add extra int not null default 0"])
 def test_a_table_that_was_altered_by_hand_is_reported(site, change):
-    site.run(f"alter table freshness.write_count {change}")
+    site.run(f"alter table freshness.recent_write {change}")
     assert "missing or unusable" in site.fails("55000", "update offer set source_version = 99").message_primary

@@ -86,7 +86,7 @@ def test_what_one_client_does_reaches_the_next_as_it_should(clients):
     one.run("rollback")
     for version in range(7, 10):
         ingest(two, offer("sku-1", version))
-    assert two.rows("select from freshness.change_entry where key ->> 'sku' = 'sku-7'") == []
+    assert two.rows("select from freshness.change_log where key ->> 'sku' = 'sku-7'") == []
 
     tickets = one.column("select ticket from freshness.claim('acme', 4, at => %s)", AT)
     assert [two.value("select freshness.complete(%s, 304, at => %s)", ticket, AT) for ticket in tickets] == [True] * 4

@@ -94,7 +94,7 @@ def test_grants_and_views_on_the_age_report_outlive_its_new_column(empty_db):
 REHEARSAL = [
     ("ALTER FUNCTION freshness.as_of COST 7;", "ALTER FUNCTION freshness.as_of COST {cost};"),
     ("REVOKE SELECT ON freshness.guards FROM PUBLIC;", "GRANT SELECT ON freshness.guards TO PUBLIC;"),
-    ("DROP INDEX freshness.change_entry_time;", "{index};"),
+    ("DROP INDEX freshness.rejected_entry_key;", "{index};"),
     (
         "SELECT pg_extension_config_dump('freshness.stream', 'WHERE false');",
         "SELECT pg_extension_config_dump('freshness.stream', '');",
@@ -104,7 +104,7 @@ REHEARSAL = [
 
 @pytest.mark.parametrize("forgotten", [None, *range(len(REHEARSAL))])
 def test_a_rehearsed_update_matches_only_if_it_forgets_nothing(db, empty_db, forgotten):
-    cost, index = db.row("""select procost, pg_get_indexdef('freshness.change_entry_time'::regclass)
+    cost, index = db.row("""select procost, pg_get_indexdef('freshness.rejected_entry_key'::regclass)
                             from pg_proc where oid = 'freshness.as_of'::regproc""")
     steps = [step.format(cost=cost, index=index) for number, (_, step) in enumerate(REHEARSAL) if number != forgotten]
     offer_script(db.cluster, script_name("old"), built_script() + "\n".join(change for change, _ in REHEARSAL))

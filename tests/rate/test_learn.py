@@ -350,7 +350,7 @@ def test_rows_older_than_the_log_are_watched_only_since_it_began(db):
     guard(db)
     add(db, "a", 200, "1")
     poll(db, 6)
-    db.run(f"delete from freshness.change_entry where observed_at < {START} + '21 days'")
+    db.run(f"select freshness_internal.prune_changes({START} + '21 days', 1000000000)")
     assert learnt(db)[1].mean() == pytest.approx(1, rel=0.1)
 
 
@@ -449,7 +449,7 @@ def test_a_run_reads_only_what_the_log_has_gained(db):
     for day in range(0, 28, 2):
         poll(db, 6, days=(day, day + 2))
         daily_rate(db, day + 2)
-        db.run("delete from freshness.change_entry")
+        db.run("truncate freshness.log_block, freshness.recent_write")
     truth, rate, _, _ = learnt(db)
     assert rate.mean() == pytest.approx(truth.mean(), rel=0.1) and np.corrcoef(truth, rate)[0, 1] > 0.85
 
@@ -507,7 +507,7 @@ def test_a_broken_promise_shows_and_is_corrected_for(db):
 def test_memory_does_not_follow_the_log(db, items):
     def peak_megabytes(entries):
         db.run(f"""
-            truncate freshness.change_entry; delete from freshness.learning;
+            truncate freshness.log_block, freshness.recent_write; delete from freshness.learning;
             insert into freshness.change_entry (guard_id, observed_at, look, outcome, source, key, field_class, version)
             select guard_id, {START} + n * interval '27 days' / {entries}, false, 'updated', 'a',
                    jsonb_build_object('supplier', 'a', 'sku', 1 + mod(n, {items})), 'price', '1'
