@@ -15,6 +15,8 @@ pub(super) const LEAST_COUPLING: f64 = 0.3;
 const FIRST_COUPLING: f64 = 0.8;
 /// A leader keeps its place until another item changes this many times as often.
 const INCUMBENCY: f64 = 1.3;
+/// While so few changes are expected, a value that has changed has mostly done so once.
+const ONE_CHANGE: f64 = 0.5;
 
 /// Makes the item that changes most the leader of a group.
 pub fn organise(group: &mut [QueueItem<'_>]) {
@@ -47,7 +49,8 @@ impl QueueItem<'_> {
         let unseen = ((until - polled_at).as_seconds() / (until - since).as_seconds()).min(1.0);
         let due_at = now.max(polled_at + rules.settings.min_interval).min(self.due_at);
         let sooner = (self.due_at - due_at).as_seconds();
-        let gain = self.demand() * self.coupling()? * unseen * sooner.min(self.rate?.recip());
+        let hurts = self.history.harm.harmful(ONE_CHANGE) / ONE_CHANGE;
+        let gain = self.demand() * self.coupling()? * hurts * unseen * sooner.min(self.rate?.recip());
         // The poll takes the place of the one that was due, so it costs only the share of a gap that it cuts off.
         let cost = rules.price? * rules.cost * sooner / (self.due_at - polled_at).as_seconds();
         (gain > 0.0 && gain >= cost).then_some(due_at)

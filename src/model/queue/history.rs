@@ -66,7 +66,7 @@ impl History {
 
     /// A format tag, the harm, and then little-endian floats.
     pub fn encode(self) -> Vec<u8> {
-        let Outlook { rate, spell, tier } = self.outlook.unwrap_or(Outlook::steady(0.0));
+        let Outlook { rate, spell, tier, .. } = self.outlook.unwrap_or(Outlook::steady(0.0));
         let floats = [rate, spell, tier.into(), self.prompts, self.prompted_changes, self.unprompted_changes];
         let floats = floats.into_iter().chain(self.released.into_iter().flat_map(GapSums::sums));
         [FORMAT].into_iter().chain(self.harm.to_bytes()).chain(floats.flat_map(f32::to_le_bytes)).collect()
@@ -81,7 +81,8 @@ impl History {
                 let (harm, rest) = bytes[1..].split_first_chunk().unwrap_or((&[0; KNOTS], &[]));
                 let [rate, spell, tier, prompts, prompted_changes, unprompted_changes, sums @ ..] = floats::<9>(rest);
                 let harm = HarmCurve::from_bytes(*harm);
-                let outlook = (rate > 0.0).then_some(Outlook { rate, spell: spell.max(0.0), tier: tier as u8 });
+                let outlook =
+                    (rate > 0.0).then_some(Outlook { rate, spell: spell.max(0.0), tier: tier as u8, proneness: 0 });
                 Ok(Self { outlook, released: released(sums), harm, prompts, prompted_changes, unprompted_changes })
             }
             Some(&FORMAT_WITH_POLLS) => {

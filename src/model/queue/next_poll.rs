@@ -9,6 +9,7 @@ use super::timing::{DAY, Intensity, PollTerms};
 use crate::model::error::{Result, check_not_negative};
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::learner::forecast::Forecast;
+use crate::model::rate::learner::harm_curve::HarmCurve;
 use crate::model::rate::local_time::{HOURS, WEEK, position};
 use crate::model::time::{Span, Timestamp};
 
@@ -53,7 +54,13 @@ impl PollTimer {
         let changes = (rate.unwrap_or(0.0) * gap).clamp(CHANGES.0, CHANGES.1);
         let key = (((gap / DAY).log2() * 32.0).round() as i32, (changes.log2() * 2.0).round() as i32);
         let (gap, changes) = (DAY * (f64::from(key.0) / 32.0).exp2(), (f64::from(key.1) / 2.0).exp2());
-        let terms = PollTerms { rate: changes / gap, price: 0.0, shortest: gap / 8.0, longest: 8.0 * gap };
+        let terms = PollTerms {
+            rate: changes / gap,
+            price: 0.0,
+            shortest: gap / 8.0,
+            longest: 8.0 * gap,
+            harm: HarmCurve::ANY_CHANGE,
+        };
         let intensity = Intensity::of_clock(&self.forecast);
         let price = match self.prices.get(&key) {
             Some(&price) => price,

@@ -68,7 +68,7 @@ impl Sample {
     pub fn add(&mut self, bidder: Bidder, class: usize, cost: f64, absent: bool) {
         self.round += cost;
         self.absent_round += f64::from(absent) * cost;
-        let size = (cost * bidder.weight * bidder.rate).sqrt();
+        let size = (cost * bidder.weight * bidder.harmful_rate()).sqrt();
         let priority = size / (1.0 - Draws::new(bidder.id, -3).draw());
         if priority > self.threshold {
             self.entries.push(Sampled { priority, size, class, bidder });
@@ -112,7 +112,7 @@ impl Sample {
         let (mut problem, mut floors) = (Problem::default(), 0.0);
         for entry in &self.entries {
             let (weight, cost) = (entry.bidder.weight * stands_for(entry), rules[entry.class].cost * stands_for(entry));
-            let [rate, cost] = [entry.bidder.rate, cost].map(|value| value.clamp(1e-29, 1e29));
+            let [rate, cost] = [entry.bidder.harmful_rate(), cost].map(|value| value.clamp(1e-29, 1e29));
             problem.push(allocation::Item { rate, weight, min_rate: floor, max_rate: ceiling, cost })?;
             floors += cost * floor;
         }

@@ -8,6 +8,7 @@ use super::spread::Draws;
 use super::timing::{DAY, Intensity, PollTerms};
 use crate::model::rate::learner::clock::hour_of;
 use crate::model::rate::learner::forecast::Outlook;
+use crate::model::rate::learner::harm_curve::HarmCurve;
 use crate::model::time::{Span, Timestamp};
 
 /// Each poll sees a price that is off by up to this share, so that like items do not all change their habits at
@@ -29,14 +30,20 @@ pub struct Bidder {
     /// Of the polls that its leader will prompt.
     pub prompt_rate: f64,
     pub weight: f64,
+    pub harm: HarmCurve,
 }
 
 impl Bidder {
+    /// Its harmful changes a second, in a gap of half a day. It is only for a first guess at its polls.
+    pub fn harmful_rate(&self) -> f64 {
+        self.harm.harmful(self.rate * DAY / 2.0) / (DAY / 2.0)
+    }
+
     /// Its terms at the source's price. Its rate depends on its gap, since the risk shifts as a spell goes on.
     pub fn terms(&self, rules: &Rules, price: f64) -> PollTerms {
         let price = if self.weight > 0.0 { price * rules.cost / self.weight } else { f64::INFINITY };
         let (shortest, longest) = (rules.shortest(), rules.settings.max_interval.as_seconds());
-        let terms = PollTerms { rate: self.rate, price, shortest, longest };
+        let terms = PollTerms { rate: self.rate, price, shortest, longest, harm: self.harm };
         PollTerms { rate: mean_rate(rules, self.outlook, terms.typical_gap()), ..terms }
     }
 
@@ -57,6 +64,7 @@ impl Bidder {
         let (mut draws, terms) = (Draws::new(self.id, -2), self.terms(rules, price));
         let start = rules.position(now);
         let own = match self.timing(rules, &terms) {
+            Some(_) if terms.is_at_floor() => terms.longest.recip(),
             Some(_) if terms.needs_path() => {
                 let span = (terms.typical_gap() / DAY).ceil() * DAY;
                 let (mut at, mut polls) = (start - terms.typical_gap() * draws.between(1.0, 2.0), 0.0);
@@ -122,7 +130,14 @@ impl QueueItem<'_> {
         let prompt_rate = coupling.map_or(0.0, |coupling| mean_rate(rules, outlook, DAY) * covered / coupling);
         outlook.rate *= 1.0 - covered as f32;
         let rate = mean_rate(rules, outlook, rules.uniform_gap);
-        Bidder { id: self.id, outlook, rate, prompt_rate, weight: self.demand() + self.lead_weight }
+        Bidder {
+            id: self.id,
+            outlook,
+            rate,
+            prompt_rate,
+            weight: self.demand() + self.lead_weight,
+            harm: self.history.harm,
+        }
     }
 
     /// What a poll at `at` would gain: its demand, times the chance that its copy is then wrong.

@@ -7,6 +7,7 @@
 use crate::model::allocation::polls_per_change;
 use crate::model::rate::learner::clock::{Clock, HOUR};
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
+use crate::model::rate::learner::harm_curve::HarmCurve;
 
 pub const DAY: f64 = 86_400.0;
 /// Polls this close together see an hour's rate as steady.
@@ -19,6 +20,8 @@ const STOPS_IN_A_GAP: f64 = 4.0;
 /// Each divides a day, so a daily habit can stay at its time.
 const STEPS: [f64; 5] = [600.0, 900.0, 1_200.0, 1_800.0, HOUR];
 const MAX_STOPS: usize = 256;
+/// An item whose best even gap is this many times its longest gets no poll beyond those that it must.
+const AT_FLOOR: f64 = 3.0;
 
 /// What one item's polls are chosen on. Rates are per second.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +31,8 @@ pub struct PollTerms {
     pub price: f64,
     pub shortest: f64,
     pub longest: f64,
+    /// How many of its changes hurt. Each poll is taken to find a value that is about as safe as the last.
+    pub harm: HarmCurve,
 }
 
 /// How many times its typical rate an item changes at, in the time after a poll.
@@ -70,10 +75,56 @@ impl<'a> Intensity<'a> {
     }
 }
 
+/// The time from one place at which to poll to the next.
+#[derive(Clone, Copy)]
+struct Leg {
+    seconds: f64,
+    changes: f64,
+    /// If any change hurts: the chance that a copy stays right throughout, and the share of the time that it does.
+    stays_right: f64,
+    share_right: f64,
+}
+
+impl Leg {
+    fn new(seconds: f64, changes: f64) -> Self {
+        let changes = changes.max(1e-12);
+        let changed = -(-changes).exp_m1();
+        Self { seconds, changes, stays_right: 1.0 - changed, share_right: changed / changes }
+    }
+}
+
+/// What is to be expected of a copy, some legs after a poll.
+#[derive(Clone, Copy)]
+struct Held {
+    changes: f64,
+    /// The chance that it is right, and the seconds for which it has been.
+    is_right: f64,
+    right_for: f64,
+}
+
+impl Held {
+    const FRESH: Self = Self { changes: 0.0, is_right: 1.0, right_for: 0.0 };
+
+    #[inline(always)]
+    fn after(self, leg: Leg, harm: HarmCurve) -> Self {
+        let changes = self.changes + leg.changes;
+        let (is_right, mean) = if harm.is_any_change() {
+            (self.is_right * leg.stays_right, self.is_right * leg.share_right)
+        } else {
+            let is_right = (-harm.harmful(changes)).exp();
+            (is_right, (self.is_right + is_right) / 2.0)
+        };
+        Self { changes, is_right, right_for: self.right_for + mean * leg.seconds }
+    }
+}
+
 impl PollTerms {
     /// The best gap at a steady rate.
     pub fn even_gap(&self) -> f64 {
         let share = self.price * self.rate;
+        if !self.harm.is_any_change() && share.is_finite() && self.rate > 0.0 {
+            return (best_changes(self.harm, share) / self.rate).clamp(self.shortest, self.longest);
+        }
         if share.is_nan() || share >= 1.0 || self.rate == 0.0 {
             return self.longest;
         }
@@ -82,7 +133,14 @@ impl PollTerms {
 
     /// The scale of the gaps under a rhythm. An item that is hopeless at its mean rate may not be so at night.
     pub fn typical_gap(&self) -> f64 {
-        Self { price: self.price.min(0.8 / self.rate), ..*self }.even_gap()
+        let most = if self.harm.is_any_change() { 0.8 / self.rate } else { f64::INFINITY };
+        Self { price: self.price.min(most), ..*self }.even_gap()
+    }
+
+    /// Whether it is so far from being worth a poll that under any rhythm it gets only those that `longest` forces.
+    pub fn is_at_floor(&self) -> bool {
+        let longest = AT_FLOOR * self.longest;
+        Self { longest, ..*self }.typical_gap() >= longest
     }
 
     /// Whether it takes a path to time these polls. If not, [`Self::paced_gap`] serves.
@@ -128,17 +186,14 @@ impl PollTerms {
         // A quarter of a step is let pass, so that a gap of exactly a limit is not lost to a second's lateness.
         let earliest = last + wait.max(self.shortest - step / 4.0).max(step / 4.0);
         let first = ((earliest / step - phase).ceil() + phase) * step;
-        let may_skip_days = self.price * self.rate > 0.3;
+        let may_skip_days = self.price * self.rate > 0.3 && self.harm.is_any_change();
 
-        // For the leg from each stop to the next: the chance of no change, and the seconds fresh from a fresh start.
         let mut legs = Vec::with_capacity(MAX_STOPS / 2);
         let (mut from, mut to, mut polls, mut before) = (last, first, 0.0, 0.0);
         while legs.len() < MAX_STOPS && (polls < GAPS_AHEAD || may_skip_days && to < first + DAY + typical) {
             let total = intensity.mass(last, to);
             let mass = (total - std::mem::replace(&mut before, total)).max(0.0);
-            let changes = (self.rate * mass).max(1e-12);
-            let changed = -(-changes).exp_m1();
-            legs.push((1.0 - changed, (to - from) * changed / changes));
+            legs.push(Leg::new(to - from, self.rate * mass));
             polls += step * (mass / (to - from)).sqrt().min(1.0) / typical;
             (from, to) = (to, to + step);
         }
@@ -155,12 +210,11 @@ impl PollTerms {
             };
             // A later poll never has an earlier successor, which bounds the search.
             let high = high.min(next).max(low).min(end);
-            let (mut unchanged, mut fresh, mut best) = (1.0, 0.0, f64::NEG_INFINITY);
+            let (mut copy, mut best) = (Held::FRESH, f64::NEG_INFINITY);
             for to in stop + 1..=high {
-                fresh += unchanged * legs[to - 1].1;
-                unchanged *= legs[to - 1].0;
-                if to >= low.min(end) && fresh + worth[to] >= best {
-                    (best, next) = (fresh + worth[to], to);
+                copy = copy.after(legs[to - 1], self.harm);
+                if to >= low.min(end) && copy.right_for + worth[to] >= best {
+                    (best, next) = (copy.right_for + worth[to], to);
                 }
             }
             worth[stop] = best - self.price.min(RHYTHM_UP_TO * 1e3);
@@ -177,13 +231,45 @@ impl PollTerms {
     }
 }
 
+/// The changes to expect between even polls, at which one more poll gains just its price. That is given as the changes to
+/// expect in the seconds that a poll must gain.
+///
+/// A poll after x changes gains the time for which the copy was right, less x times the chance that it still is.
+fn best_changes(harm: HarmCurve, price: f64) -> f64 {
+    let (mut start, mut harmful, mut is_right, mut was_right) = (0.0, 0.0, 1.0, 0.0);
+    for (end, harmful_at_end) in harm.points() {
+        let slope = (harmful_at_end - harmful) / (end - start);
+        let at = |changes: f64| {
+            let lost = -(-slope * (changes - start)).exp_m1();
+            (is_right * (1.0 - lost), was_right + is_right * lost / slope)
+        };
+        let point = |changes: f64, (is_right, was_right): (f64, f64)| (changes, was_right - changes * is_right);
+        let at_end = at(end);
+        let (low, high) = (point(start, (is_right, was_right)), point(end, at_end));
+        if high.1 >= price {
+            // The gain is nearly straight in the square of the gap.
+            let between = |low: (f64, f64), high: (f64, f64)| {
+                (low.0.powi(2) + (high.0.powi(2) - low.0.powi(2)) * (price - low.1) / (high.1 - low.1)).sqrt()
+            };
+            let guess = between(low, high);
+            let guess = point(guess, at(guess));
+            return if guess.1 < price { between(guess, high) } else { between(low, guess) }.max(start);
+        }
+        (start, harmful, (is_right, was_right)) = (end, harmful_at_end, at_end);
+    }
+    // From here on every change hurts, so the gain soon comes to all the time for which the copy was right.
+    if was_right + is_right >= price { start } else { f64::INFINITY }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::allocation::{Item, Objective, Problem};
+    use crate::model::rate::learner::harm_curve::KNOT_CHANGES;
     use crate::model::time::Timestamp;
 
-    const TERMS: PollTerms = PollTerms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY };
+    const TERMS: PollTerms =
+        PollTerms { rate: 0.3 / DAY, price: HOUR, shortest: 60.0, longest: 7.0 * DAY, harm: HarmCurve::ANY_CHANGE };
 
     #[test]
     fn even_gaps_are_the_solvers() {
@@ -194,6 +280,16 @@ mod tests {
         for (rate, refresh_rate) in rates.into_iter().zip(plan.refresh_rates) {
             let terms = PollTerms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY };
             assert!((terms.even_gap().recip() - refresh_rate).abs() <= 1e-3 * refresh_rate, "rate {rate}");
+        }
+    }
+
+    #[test]
+    fn a_steady_share_of_harm_is_polled_like_a_lower_rate() {
+        let harm = HarmCurve::through(|knot| 0.25 * KNOT_CHANGES[knot]);
+        for price in [10.0, 1_000.0, 50_000.0, 400_000.0] {
+            let lower = PollTerms { price, rate: TERMS.rate * harm.harmful(1.0), longest: 1e9, ..TERMS };
+            let ratio = PollTerms { rate: TERMS.rate, harm, ..lower }.even_gap() / lower.even_gap();
+            assert!((0.95..1.05).contains(&ratio), "price {price}: {ratio}");
         }
     }
 

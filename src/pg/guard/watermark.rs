@@ -36,7 +36,8 @@ fn set_watermark(
     since: Option<Timestamp>,
     at: Option<Timestamp>,
 ) -> SqlResult<()> {
-    let claim = Assertion { as_of, since, high_water: i64::MIN, transaction: 0, at: write_time(at)? }.check(wall_time())?;
+    let claim =
+        Assertion { as_of, since, high_water: i64::MIN, transaction: 0, at: write_time(at)? }.check(wall_time())?;
     let table = Table::open(target.0)?;
     let guard = lookup::required(&table)?;
     claim::require_whole(&table, &guard)?;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::clock::Clock;
-use super::harm_trials::{Outcomes, RuleId};
+use super::harm_outcomes::Outcomes;
+use super::harm_trials::RuleId;
 use super::minute::Minutes;
 use super::series::HourlySeries;
 use super::spell::{Count, Counts};
@@ -46,7 +47,7 @@ pub(super) struct BucketSums {
 }
 
 impl BucketSums {
-    /// Keeps part of each sum, and adds others to them. The check has a shorter memory than the rest.
+    /// Keeps part of each sum, and adds others to them. Harms have half the memory of the rest, and the check has its own.
     pub fn fade(&mut self, kept: f64, check_kept: f64, more: &Self) {
         let cells = self.spells.iter_mut().flatten().zip(more.spells.iter().flatten());
         cells.for_each(|(cell, &more)| *cell = cell.faded(kept, more));
@@ -56,7 +57,7 @@ impl BucketSums {
         self.checked = self.checked.faded(check_kept, more.checked);
         self.uncorrected = self.uncorrected.faded(check_kept, more.uncorrected);
         for (rule, outcomes) in &mut self.harms {
-            outcomes.fade(kept, more.harms.get(rule).unwrap_or(&Outcomes::default()));
+            outcomes.fade(kept * kept, more.harms.get(rule).unwrap_or(&Outcomes::default()));
         }
     }
 }

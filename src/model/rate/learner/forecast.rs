@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use super::harm_curve::HarmCurve;
-use super::harm_trials::{Curves, Rule, RuleId};
+use super::harm_outcomes::{Curves, Peers, Proneness};
+use super::harm_trials::{Rule, RuleId};
 use super::risk::Risk;
 use super::spell::Factors;
 use super::stored;
@@ -15,6 +16,11 @@ use crate::model::time::{Span, Timestamp};
 pub const SHELF_LIFE: Span = Span::seconds(7 * 86_400);
 /// A busy hour may come early or late, so a promise gives the hours beside it this share of its weight.
 const BESIDE: f64 = 0.8;
+/// A trend can turn, as when prices that have fallen for a month go up again. So under a rule that has no threshold, each
+/// item is taken to move harmfully at least once in this many days, if it changes that often.
+const LONGEST_TREND: f64 = 45.0;
+/// An outlook has room for its item's proneness to this many rules. To any further ones it is as prone as its bucket.
+const PRONE_RULES: usize = 4;
 
 /// An item's part of a forecast.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +30,8 @@ pub struct Outlook {
     /// The exposure since it last changed.
     pub spell: f32,
     pub tier: u8,
+    /// Its proneness to each of its bucket's first rules.
+    pub proneness: u16,
 }
 
 /// A bucket's part.
@@ -45,11 +53,14 @@ pub struct Forecast {
     pub(super) harms: Vec<(RuleId, Curves)>,
     /// The exposure over which its curves are believed. After that, every change is taken to hurt.
     pub(super) harm_horizon: f64,
+    /// The exposure of the day after it was made.
+    pub(super) day_ahead: f64,
 }
 
 impl Forecast {
     /// For a bucket of which only a mean rate and a clock are known.
     pub fn plain(made_at: Timestamp, mean_rate: f64, clock: Clock) -> Self {
+        let day_ahead = clock.exposure(made_at, made_at + Span::DAY);
         let (clock, likeliest) = (clock.blurred(BESIDE), clock);
         Self {
             made_at,
@@ -61,6 +72,7 @@ impl Forecast {
             publication: None,
             harms: Vec::new(),
             harm_horizon: 0.0,
+            day_ahead,
         }
     }
 
@@ -73,7 +85,7 @@ impl Forecast {
     /// For an item that has no record.
     #[inline]
     pub fn newcomer(&self) -> Outlook {
-        Outlook { rate: self.mean_rate, spell: 0.0, tier: 0 }
+        Outlook { rate: self.mean_rate, spell: 0.0, tier: 0, proneness: 0 }
     }
 
     /// An item's risk, if any change hurts.
@@ -84,14 +96,22 @@ impl Forecast {
 
     /// How many of the changes of an item with this value will hurt; all, if the rule has not been learnt.
     #[inline]
-    pub fn harm_curve(&self, rule: Rule, _outlook: Outlook, value: f64) -> HarmCurve {
-        let curves = self.harms.iter().find(|(id, _)| *id == rule.id);
-        curves.map_or_else(HarmCurve::default, |(_, curves)| curves.of(rule.harm, value))
+    pub fn harm_curve(&self, rule: Rule, outlook: Outlook, value: f64) -> HarmCurve {
+        let learnt = || {
+            let number = self.harms.iter().position(|(id, _)| *id == rule.id)?;
+            self.harms[number].1.of(rule.harm.level(value)?, self.peers(outlook, outlook.proneness(number)))
+        };
+        match learnt() {
+            Some(curve) if rule.harm.threshold.is_none() => {
+                curve.at_least((LONGEST_TREND * self.changes(outlook, self.day_ahead)).recip())
+            }
+            curve => curve.unwrap_or_default(),
+        }
     }
 
     #[inline]
-    pub fn harm_horizon(&self) -> f64 {
-        self.harm_horizon
+    pub(super) fn peers(&self, outlook: Outlook, proneness: Proneness) -> Peers {
+        Peers::new(f64::from(outlook.rate / self.mean_rate), proneness)
     }
 
     /// The changes to expect of an item in this much exposure: it is wrong with a chance of 1 − e^(−changes).
@@ -132,22 +152,35 @@ impl Forecast {
 }
 
 impl Outlook {
-    /// As one number to store. The tier takes the place of the spell's last three bits.
+    /// As one number to store. The tier and the proneness take the place of the spell's last 15 bits.
     pub fn to_bits(self) -> i64 {
-        (u64::from(self.rate.to_bits()) << 32 | u64::from(self.spell.to_bits() & !7 | u32::from(self.tier & 7))) as i64
+        let low = self.spell.to_bits() & !0x7fff | u32::from(self.proneness << 3 | u16::from(self.tier & 7)) & 0x7fff;
+        (u64::from(self.rate.to_bits()) << 32 | u64::from(low)) as i64
     }
 
     #[inline]
     pub fn from_bits(bits: i64) -> Self {
         Self {
             rate: f32::from_bits((bits >> 32) as u32),
-            spell: f32::from_bits(bits as u32 & !7),
+            spell: f32::from_bits(bits as u32 & !0x7fff),
             tier: bits as u8 & 7,
+            proneness: (bits as u16 & 0x7fff) >> 3,
         }
+    }
+
+    /// With its proneness to each of its bucket's rules, in the order of their ids.
+    pub(super) fn with_proneness(self, each: impl Iterator<Item = Proneness>) -> Self {
+        let bits = each.take(PRONE_RULES).enumerate().map(|(number, one)| u16::from(one.0) << (3 * number));
+        Self { proneness: bits.sum(), ..self }
+    }
+
+    #[inline]
+    fn proneness(self, rule: usize) -> Proneness {
+        Proneness(if rule < PRONE_RULES { (self.proneness >> (3 * rule)) as u8 & 7 } else { 0 })
     }
 
     /// For an item of which only a rate is known.
     pub fn steady(rate: f64) -> Self {
-        Self { rate: rate as f32, spell: 0.0, tier: 0 }
+        Self { rate: rate as f32, spell: 0.0, tier: 0, proneness: 0 }
     }
 }

@@ -26,6 +26,8 @@ const STEPS: [f64; 16] = {
 pub struct HarmCurve([u8; KNOTS]);
 
 impl HarmCurve {
+    pub const ANY_CHANGE: Self = Self([0; KNOTS]);
+
     /// The curve through the `harmful` changes at each knot, which it is told by number. It is bent, if need be, so that
     /// it always rises, and never faster than if every change hurt.
     pub fn through(mut harmful: impl FnMut(usize) -> f64) -> Self {
@@ -33,7 +35,7 @@ impl HarmCurve {
         Self(std::array::from_fn(|knot| {
             let more = KNOT_CHANGES[knot] - changes;
             let wanted = harmful(knot).min(before + more).max(before + LEAST_SLOPE * more);
-            let step = (16.0 * (KNOT_CHANGES[knot] / wanted).log2()) as u8;
+            let step = step_for(wanted / KNOT_CHANGES[knot]);
             (changes, before) = (KNOT_CHANGES[knot], share(step) * KNOT_CHANGES[knot]);
             step
         }))
@@ -57,6 +59,13 @@ impl HarmCurve {
         if self.is_any_change() { harmful } else { interpolate(self.points().map(|(x, y)| (y, x)), harmful) }
     }
 
+    /// The same, with no less than this share of the changes harmful.
+    #[inline]
+    pub fn at_least(self, share: f64) -> Self {
+        let most = step_for(share);
+        Self(self.0.map(|step| step.min(most)))
+    }
+
     /// For a value that either of two things can make wrong. Their risks are added, which errs on the safe side.
     pub fn or(self, other: Self) -> Self {
         Self::through(|knot| self.harmful(KNOT_CHANGES[knot]) + other.harmful(KNOT_CHANGES[knot]))
@@ -72,10 +81,17 @@ impl HarmCurve {
         if rises { Self(bytes) } else { Self::default() }
     }
 
+    /// At each knot, the changes and the harmful ones among them.
     #[inline]
-    fn points(self) -> impl Iterator<Item = (f64, f64)> {
+    pub fn points(self) -> impl Iterator<Item = (f64, f64)> {
         KNOT_CHANGES.into_iter().zip(self.0).map(|(changes, step)| (changes, changes * share(step)))
     }
+}
+
+/// Rounded toward more harm.
+#[inline]
+fn step_for(share: f64) -> u8 {
+    (-16.0 * share.log2()) as u8
 }
 
 #[inline]

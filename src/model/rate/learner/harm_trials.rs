@@ -1,22 +1,17 @@
-//! Learns harm curves by trials: hold an item's value until so many changes were expected, and see whether it is wrong.
+//! Tries a harm on an item: hold its value until so many changes were expected, and see whether it is then wrong.
 //!
 //! An item has one trial running for each knot of the curve, and starts the next as soon as that ends. So a trial asks
-//! just what a verdict does, and needs no theory of how values move. Outcomes are pooled over the bucket's items, by
-//! the level of the value that was held.
-
-use std::collections::BTreeMap;
+//! just what a verdict does, and needs no theory of how values move.
 
 use serde::{Deserialize, Serialize};
 
-use super::harm_curve::{HarmCurve, KNOT_CHANGES, KNOTS};
+use super::harm_curve::{KNOT_CHANGES, KNOTS};
+use super::harm_outcomes::{Curves, Outcomes, Peers, Proneness};
 use super::spell::Count;
-use crate::model::rate::harm::{Harm, Level};
+use crate::model::rate::harm::Harm;
 
-/// Each knot's risk is shrunk toward that of any change by this many harmful changes.
-const DOUBT: f64 = 1.5;
-/// No curve is drawn before trials have covered this many expected changes in all, and this many at its own level.
-const FEWEST_CHANGES: f64 = 30.0;
-const FEWEST_AT_A_LEVEL: f64 = 5.0;
+/// The knot whose trials tell whether an item is more prone to harm than others.
+const OWN_KNOT: usize = 2;
 
 /// Stands for all that a rule's outcomes depend on, so that what was learnt of one rule is never used for another.
 pub type RuleId = u64;
@@ -37,6 +32,30 @@ pub struct Move {
     pub others: bool,
 }
 
+/// How a trial is filed, which is settled when it begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Filing {
+    pub peers: Peers,
+    pub weight: f32,
+}
+
+/// Time in which an item's value stood.
+pub(super) struct Wait {
+    /// Those that were expected in it.
+    pub changes: f64,
+    /// The share of the item's earlier evidence that outlasts it.
+    pub kept: f64,
+    pub filing: Filing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Trial {
+    held: f64,
+    filing: Filing,
+    /// Whether it is wrong whatever the value does.
+    is_spoiled: bool,
+}
+
 /// One item's trials of one rule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trials {
@@ -45,50 +64,55 @@ pub struct Trials {
     pub(super) value: f64,
     /// The changes that were expected since its longest trial began. The others began at multiples of their lengths.
     elapsed: f64,
-    held: [f64; KNOTS],
-    /// A bit for each trial that is wrong whatever the value does.
-    spoiled: u8,
+    running: Option<[Trial; KNOTS]>,
+    /// Its trials that ended wrong, against what its bucket's curves expected.
+    own: Count,
 }
-
-/// A bucket's outcomes for one rule: for each level and knot, the trials that ended wrong against all that ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outcomes(BTreeMap<Level, [Count; KNOTS]>);
-
-/// What a bucket forecasts for one rule, in the order of the levels.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Curves(Vec<(Level, HarmCurve)>);
 
 impl Trials {
     pub(super) fn new(rule: RuleId, value: f64) -> Self {
-        Self { rule, value, elapsed: 0.0, held: [value; KNOTS], spoiled: 0 }
+        Self { rule, value, elapsed: 0.0, running: None, own: Count::default() }
     }
 
-    /// Starts afresh, from a value that the next change will tell if there is one.
+    pub(super) fn proneness(&self) -> Proneness {
+        Proneness::of(self.own)
+    }
+
+    /// Drops the trials that are running.
     pub(super) fn restart(&mut self) {
-        *self = Self::new(self.rule, self.value);
+        (self.elapsed, self.running) = (0.0, None);
     }
 
     /// Takes the log's word for the value before a change. If that is news, the trials start from there.
     pub(super) fn expect(&mut self, change: Move) {
         if let Some((before, _)) = change.values.filter(|(before, _)| before.total_cmp(&self.value).is_ne()) {
-            *self = Self::new(self.rule, before);
+            self.value = before;
+            self.restart();
         }
     }
 
-    /// Lets the value stand while this many `changes` are expected. Each trial that ends counts for `weight`.
-    pub(super) fn wait(&mut self, harm: Harm, changes: f64, weight: f64, outcomes: &mut Outcomes) {
-        let elapsed = self.elapsed + changes;
-        for (knot, length) in KNOT_CHANGES.into_iter().enumerate() {
+    /// Lets the value stand, and files the trials that end meanwhile. The `last` curves are what was expected of them.
+    pub(super) fn wait(&mut self, harm: Harm, wait: &Wait, last: Option<&Curves>, outcomes: &mut Outcomes) {
+        let (fresh, elapsed) =
+            (Trial { held: self.value, filing: wait.filing, is_spoiled: false }, self.elapsed + wait.changes);
+        self.own = self.own.faded(wait.kept, Count::default());
+        for (knot, running) in self.running.get_or_insert([fresh; KNOTS]).iter_mut().enumerate() {
+            let length = KNOT_CHANGES[knot];
             let ended = (elapsed / length).floor() - (self.elapsed / length).floor();
             if ended < 1.0 {
                 break;
             }
-            let is_wrong = self.spoiled >> knot & 1 == 1 || harm.hurts(Some(self.held[knot]), Some(self.value));
-            outcomes.add(harm.level(self.held[knot]), knot, is_wrong, weight);
-            if ended > 1.0 {
-                outcomes.add(harm.level(self.value), knot, false, weight * (ended - 1.0));
+            // All but the first of them began and ended within this wait.
+            for (trial, times) in [(std::mem::replace(running, fresh), 1.0), (fresh, ended - 1.0)] {
+                let Some(level) = harm.level(trial.held).filter(|_| times > 0.0) else { continue };
+                let wrong = f64::from(trial.is_spoiled || harm.hurts(Some(trial.held), Some(self.value)));
+                let weight = times * f64::from(trial.filing.weight);
+                outcomes.add(level, trial.filing.peers, knot, Count { seen: weight * wrong, expected: weight });
+                if let Some(curve) = last.filter(|_| knot == OWN_KNOT).and_then(|curves| curves.pooled(level)) {
+                    self.own =
+                        Count { seen: wrong, expected: -(-curve.harmful(length)).exp_m1() }.faded(times, self.own);
+                }
             }
-            (self.held[knot], self.spoiled) = (self.value, self.spoiled & !(1 << knot));
         }
         self.elapsed = elapsed % KNOT_CHANGES[KNOTS - 1];
     }
@@ -100,53 +124,16 @@ impl Trials {
 
     pub(super) fn apply(&mut self, change: Move) {
         self.value = change.values.map_or(self.value, |(_, after)| after);
-        self.spoiled = if change.others { u8::MAX } else { self.spoiled };
+        self.running.iter_mut().flatten().for_each(|trial| trial.is_spoiled |= change.others);
     }
 
     /// Ends every trial as wrong, for an item that was deleted.
-    pub(super) fn fail(&self, harm: Harm, weight: f64, outcomes: &mut Outcomes) {
-        self.held.into_iter().enumerate().for_each(|(knot, held)| outcomes.add(harm.level(held), knot, true, weight));
-    }
-}
-
-impl Outcomes {
-    fn add(&mut self, level: Option<Level>, knot: usize, is_wrong: bool, weight: f64) {
-        if let Some(level) = level {
-            let count = &mut self.0.entry(level).or_default()[knot];
-            *count = Count { seen: f64::from(is_wrong), expected: 1.0 }.faded(weight, *count);
+    pub(super) fn fail(&mut self, harm: Harm, outcomes: &mut Outcomes) {
+        for (knot, trial) in self.running.take().into_iter().flatten().enumerate() {
+            let weight = trial.filing.weight.into();
+            if let Some(level) = harm.level(trial.held) {
+                outcomes.add(level, trial.filing.peers, knot, Count { seen: weight, expected: weight });
+            }
         }
-    }
-
-    /// Keeps part of the counts, and adds others.
-    pub(super) fn fade(&mut self, kept: f64, more: &Self) {
-        self.0.values_mut().flatten().for_each(|count| *count = count.faded(kept, Count::default()));
-        for (&level, counts) in &more.0 {
-            let cells = self.0.entry(level).or_default().iter_mut().zip(counts);
-            cells.for_each(|(cell, &more)| *cell = cell.faded(1.0, more));
-        }
-    }
-
-    pub(super) fn fit(&self) -> Curves {
-        let covered = |counts: &[Count; KNOTS]| counts[0].expected * KNOT_CHANGES[0];
-        if self.0.values().map(covered).sum::<f64>() < FEWEST_CHANGES {
-            return Curves::default();
-        }
-        let curve = |counts: &[Count; KNOTS]| {
-            HarmCurve::through(|knot| {
-                let any_change = -(-KNOT_CHANGES[knot]).exp_m1();
-                -(-counts[knot].ratio(any_change, DOUBT).min(1.0)).ln_1p()
-            })
-        };
-        let known = self.0.iter().filter(|(_, counts)| covered(counts) >= FEWEST_AT_A_LEVEL);
-        Curves(known.map(|(&level, counts)| (level, curve(counts))).collect())
-    }
-}
-
-impl Curves {
-    /// That of any change, if too little is known of values like this one.
-    #[inline]
-    pub fn of(&self, harm: Harm, value: f64) -> HarmCurve {
-        let place = harm.level(value).and_then(|level| self.0.binary_search_by_key(&level, |known| known.0).ok());
-        place.map_or_else(HarmCurve::default, |place| self.0[place].1)
     }
 }

@@ -14,6 +14,7 @@ pub mod fit;
 pub mod fold;
 pub mod forecast;
 pub mod harm_curve;
+mod harm_outcomes;
 pub mod harm_trials;
 mod minute;
 mod pace;

@@ -54,13 +54,13 @@ impl<'a> Risk<'a> {
     }
 
     fn harmful(self, exposure: f64, changes: f64) -> f64 {
-        let known = if exposure <= self.forecast.harm_horizon() { changes } else { self.changes_to_horizon() };
+        let known = if exposure <= self.forecast.harm_horizon { changes } else { self.changes_to_horizon() };
         self.harm.harmful(known) + (changes - known)
     }
 
     fn exposure_for_harm(self, harmful: f64) -> f64 {
         let exposure = self.forecast.exposure_for(self.outlook, self.harm.changes_for(harmful));
-        if exposure <= self.forecast.harm_horizon() {
+        if exposure <= self.forecast.harm_horizon {
             return exposure;
         }
         let known = self.changes_to_horizon();
@@ -68,6 +68,6 @@ impl<'a> Risk<'a> {
     }
 
     fn changes_to_horizon(self) -> f64 {
-        self.forecast.changes(self.outlook, self.forecast.harm_horizon())
+        self.forecast.changes(self.outlook, self.forecast.harm_horizon)
     }
 }

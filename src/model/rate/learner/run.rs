@@ -9,7 +9,7 @@ use super::clock::{Clock, HOUR};
 use super::evidence::{Change, Event};
 use super::fit::{Learnt, fit};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
-use super::harm_trials::{Move, Rule, Trials};
+use super::harm_trials::{Filing, Move, Rule, Trials, Wait};
 use super::record::ItemRecord;
 use super::scope::{Scope, Watch};
 use super::series::{Additions, LONGEST};
@@ -34,6 +34,8 @@ const SATURATED: f64 = 10.0;
 const NO_PRIOR: Gamma = Gamma { mean: 1.0 / 86_400.0, shape: 1.0 };
 /// An item counts in the series for no more than this many mean items.
 const RESTLESS: f64 = 3.0;
+/// In trials of harm, time that is less busy than this share of the mean counts for less than its length.
+const QUIET: f64 = 0.5;
 
 /// An item, on its way through a run.
 #[derive(Clone, Debug)]
@@ -162,7 +164,9 @@ impl Run {
                 item.record.trials.iter_mut().zip(moves).for_each(|(trials, &change)| trials.expect(change));
                 self.add_change(item, change, moves);
                 if matches!(event, Event::Deleted(_)) {
-                    self.fail_trials(item);
+                    for (trials, rule) in item.record.trials.iter_mut().zip(&self.scope.rules) {
+                        trials.fail(rule.harm, self.settled.sums.harms.entry(rule.id).or_default());
+                    }
                 }
                 (item.is_live, item.is_changed) = (matches!(event, Event::Changed(_)), true);
             }
@@ -179,7 +183,10 @@ impl Run {
                 || self.last.likeliest.exposure(since, until) > DEFERRED_SHARE * f64::from(item.record.spell);
         }
         // An outlook also moves with its bucket's prior.
-        let moved = |promised: Outlook| (self.outlook(&item.record).rate / promised.rate - 1.0).abs() > 0.1;
+        let moved = |promised: Outlook| {
+            let now = self.outlook(&item.record);
+            (now.rate / promised.rate - 1.0).abs() > 0.1 || now.proneness != promised.proneness
+        };
         item.is_changed = item.is_changed || self.prior().is_some() && item.promised.is_none_or(moved);
         if item.is_live {
             self.add_quiet(item, until);
@@ -208,14 +215,15 @@ impl Run {
         // A random walk undoes half of its changes. More than that is flicker, most of which no look sees.
         let hidden = undone * changes * (1.0 + changes) / 2.0 + FLICKER * (undone - 0.5).max(0.0);
         let unbounded = if record.is_saturated() { SATURATED } else { 1.0 };
-        Outlook { rate: (rate * (1.0 + hidden) * unbounded) as f32, spell: record.spell, tier: record.tier }
+        Outlook { spell: record.spell, tier: record.tier, ..Outlook::steady(rate * (1.0 + hidden) * unbounded) }
+            .with_proneness(record.trials.iter().map(Trials::proneness))
     }
 
     /// Counts the time up to `until` as quiet.
     fn add_quiet(&mut self, item: &mut OpenItem, until: Timestamp) {
         for part in self.watch.parts(item.record.until, until) {
             let changes = self.add_gap(item, part, false);
-            self.run_trials(item, changes, &[]);
+            self.run_trials(item, part, changes, &[]);
         }
         item.record.until = item.record.until.max(until);
     }
@@ -229,7 +237,7 @@ impl Run {
         let since = since.max(item.record.until.min(at));
         if self.watch.counts(at, last_seen.is_some()) {
             let changes = self.add_gap(item, Window { start: since.max(at - LONGEST), end: at }, true);
-            self.run_trials(item, changes, moves);
+            self.run_trials(item, Window { start: since, end: at }, changes, moves);
             let hours = Count { seen: ((at - since).as_seconds() / HOUR).min(48.0), expected: 1.0 };
             self.settled.sums.gap_hours = hours.faded(1.0, self.settled.sums.gap_hours);
             self.settled.sums.minutes.add(Window { start: since, end: at });
@@ -293,32 +301,30 @@ impl Run {
 
     /// Lets an item's values stand for a gap in which this many changes were expected. If a look then found a harmful
     /// move, the gap counts only for as long as that is expected to have taken.
-    fn run_trials(&mut self, item: &mut OpenItem, changes: f64, moves: &[Move]) {
-        if item.record.trials.is_empty() {
+    fn run_trials(&mut self, item: &mut OpenItem, gap: Window, changes: f64, moves: &[Move]) {
+        if item.record.trials.is_empty() || changes <= 0.0 {
             return;
         }
-        let (outlook, weight) = (self.outlook(&item.record), self.say(&item.record));
-        let gathered = if item.is_changed { &mut self.settled } else { &mut self.deferred };
+        let (outlook, seconds) = (self.outlook(&item.record), gap.length().as_seconds());
+        // A promise is for each item and hour alike, so the many trials of a busy one count for less.
+        let busyness = changes / (seconds * self.prior().unwrap_or(NO_PRIOR).mean * self.bucket.level);
+        let (weight, kept) =
+            ((1.0 + QUIET) / (busyness + QUIET), (-seconds / self.scope.half_life.as_seconds()).exp2());
+        let (gathered, last) = (if item.is_changed { &mut self.settled } else { &mut self.deferred }, &self.last);
         for (number, (trials, &rule)) in item.record.trials.iter_mut().zip(&self.scope.rules).enumerate() {
-            let mut changes = changes * f64::from(self.last.correction) / MARGIN;
+            let mut changes = changes * f64::from(last.correction) / MARGIN;
             if moves.get(number).is_some_and(|&change| trials.is_hurt_by(rule.harm, change)) {
-                changes *= time_to_change(self.last.harm_curve(rule, outlook, trials.value).harmful(changes), 1.0);
+                changes *= time_to_change(last.harm_curve(rule, outlook, trials.value).harmful(changes), 1.0);
             }
-            trials.wait(rule.harm, changes, weight, gathered.sums.harms.entry(rule.id).or_default());
+            let filing = Filing { peers: last.peers(outlook, trials.proneness()), weight: weight as f32 };
+            let curves = last.harms.iter().find(|(id, _)| *id == rule.id).map(|(_, curves)| curves);
+            trials.wait(
+                rule.harm,
+                &Wait { changes, kept, filing },
+                curves,
+                gathered.sums.harms.entry(rule.id).or_default(),
+            );
         }
-    }
-
-    fn fail_trials(&mut self, item: &OpenItem) {
-        let weight = self.say(&item.record);
-        for (trials, rule) in item.record.trials.iter().zip(&self.scope.rules) {
-            trials.fail(rule.harm, weight, self.settled.sums.harms.entry(rule.id).or_default());
-        }
-    }
-
-    /// A few restless items must not speak for all the rest.
-    fn say(&self, record: &ItemRecord) -> f64 {
-        let prior = self.prior().unwrap_or(NO_PRIOR);
-        (RESTLESS * prior.mean / record.rate(prior)).min(1.0)
     }
 
     /// Fits the bucket.

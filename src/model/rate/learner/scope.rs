@@ -22,7 +22,7 @@ pub struct Scope {
     pub outages: Vec<Window>,
     /// When every change is known to have been applied. It takes the place of the guesses about a stream.
     pub watermark: Option<Window>,
-    /// The harms to learn. Values and moves are listed in this order.
+    /// The harms to learn, in the order of their ids. Values and moves are listed in that order too.
     pub rules: Vec<Rule>,
 }
 
