@@ -10,6 +10,7 @@ pub mod backend;
 pub mod call;
 pub mod cells;
 pub mod composite;
+pub mod conditions;
 pub mod cursor;
 pub mod datum;
 pub mod dirty;
@@ -23,6 +24,7 @@ pub mod index;
 pub mod internal;
 pub mod invalidation;
 pub mod jsonb;
+pub mod lock;
 pub mod memory;
 #[cfg(misuse)]
 #[path = "../../../tests/soundness/misuse.rs"]
@@ -31,6 +33,7 @@ pub mod origin;
 pub mod plan;
 mod resource;
 mod retired;
+pub mod rewrite;
 pub mod role;
 pub mod rows;
 pub mod samples;
