@@ -58,4 +58,5 @@ pgrx::pg_module_magic!();
 #[pgrx::pg_guard]
 extern "C-unwind" fn _PG_init() {
     plan::install_hook();
+    rewrite::install_hook();
 }

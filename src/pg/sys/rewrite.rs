@@ -1,1 +1,3 @@
 //! See its first use.
+
+pub fn install_hook() {}
