@@ -1067,7 +1067,7 @@ AS 'MODULE_PATHNAME', 'row_support_wrapper' LANGUAGE c STABLE STRICT PARALLEL SA
 CREATE OR REPLACE FUNCTION freshness.evaluate_row(
     offer record, field_class text, decision text,
     tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
-    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp())
+    upstream_down boolean DEFAULT NULL, at timestamptz DEFAULT statement_timestamp())
 RETURNS freshness.verdict
 AS 'MODULE_PATHNAME', 'evaluate_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 10 SUPPORT freshness_internal.row_support;
 CREATE FUNCTION freshness_internal.evaluate_columns(
@@ -1079,7 +1079,7 @@ COMMENT ON FUNCTION freshness_internal.evaluate_columns IS 'internal: evaluate_r
 CREATE OR REPLACE FUNCTION freshness.assess_row(
     offer record, field_class text, decision text,
     tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
-    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp())
+    upstream_down boolean DEFAULT NULL, at timestamptz DEFAULT statement_timestamp())
 RETURNS freshness.assessment
 AS 'MODULE_PATHNAME', 'assess_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 25 SUPPORT freshness_internal.row_support;
 CREATE FUNCTION freshness_internal.assess_columns(
@@ -1602,10 +1602,10 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION freshness_internal.roll_up_demand IS 'internal: adds sampled keys to their totals, and drops those unread for a week';
 CREATE OR REPLACE VIEW freshness_internal.demand WITH (security_barrier) AS
-SELECT d.guard_id, d.key, d.reads, d.at
-FROM (SELECT guard_id, key, source, reads, at FROM freshness.demand_entry
+SELECT d.guard_id, d.key, d.reads, d.at, d.field_class
+FROM (SELECT guard_id, key, source, reads, at, field_class FROM freshness.demand_entry
       UNION ALL
-      SELECT guard_id, key, source, reads, read_at FROM freshness.demand_total) d
+      SELECT guard_id, key, source, reads, read_at, field_class FROM freshness.demand_total) d
 WHERE (SELECT has_function_privilege('freshness.audit_sample'::text::regproc, 'EXECUTE'))
   AND freshness_internal.may_read_entry(d.guard_id, d.key, d.source, d.at);
 COMMENT ON VIEW freshness_internal.demand IS 'internal: the reads of the keys that the current user could read, if it may audit';
@@ -1624,6 +1624,23 @@ CREATE OR REPLACE FUNCTION freshness_internal.refresh_overdue(at timestamptz) RE
 AS 'MODULE_PATHNAME', 'refresh_overdue_wrapper' LANGUAGE c STRICT COST 100000;
 COMMENT ON FUNCTION freshness_internal.refresh_overdue IS 'internal: makes items due that were read over budget';
 REVOKE ALL ON FUNCTION freshness_internal.roll_up_demand, freshness_internal.tracked_items, freshness_internal.refresh_overdue FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness.explain_row(
+    offer record, field_class text, decision text, at timestamptz DEFAULT statement_timestamp())
+RETURNS TABLE (fact text, value text)
+AS 'MODULE_PATHNAME', 'explain_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 200 ROWS 12 SUPPORT freshness_internal.row_support;
+COMMENT ON FUNCTION freshness.explain_row IS 'each fact that goes into a row''s verdict, and what would make it serve';
+CREATE OR REPLACE FUNCTION freshness_internal.explain_columns(
+    field_class text, decision text, at timestamptz, target regclass, VARIADIC columns "any")
+RETURNS TABLE (fact text, value text)
+AS 'MODULE_PATHNAME', 'explain_columns_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 200 ROWS 12;
+COMMENT ON FUNCTION freshness_internal.explain_columns IS 'internal: explain_row as the planner rewrites it';
+CREATE OR REPLACE FUNCTION freshness.at_risk(
+    target regclass, decision text DEFAULT 'listing', max_rows integer DEFAULT 100, at timestamptz DEFAULT statement_timestamp())
+RETURNS TABLE (key jsonb, source text, field_class text, reads float8, p_wrong float8, wrong_reads float8,
+               verdict freshness.verdict, reason text, as_of timestamptz, age interval, budget interval)
+AS 'MODULE_PATHNAME', 'at_risk_wrapper' LANGUAGE c STABLE COST 1000000 ROWS 100
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off;
+COMMENT ON FUNCTION freshness.at_risk IS 'the values that are most likely being read wrong, by reads times risk';
 CREATE OR REPLACE FUNCTION freshness_internal.guard_of(target regclass) RETURNS freshness.guards
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 1000 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -56,10 +56,10 @@ $$;
 COMMENT ON FUNCTION freshness_internal.roll_up_demand IS 'internal: adds sampled keys to their totals, and drops those unread for a week';
 
 CREATE VIEW freshness_internal.demand WITH (security_barrier) AS
-SELECT d.guard_id, d.key, d.reads, d.at
-FROM (SELECT guard_id, key, source, reads, at FROM freshness.demand_entry
+SELECT d.guard_id, d.key, d.reads, d.at, d.field_class
+FROM (SELECT guard_id, key, source, reads, at, field_class FROM freshness.demand_entry
       UNION ALL
-      SELECT guard_id, key, source, reads, read_at FROM freshness.demand_total) d
+      SELECT guard_id, key, source, reads, read_at, field_class FROM freshness.demand_total) d
 WHERE (SELECT has_function_privilege('freshness.audit_sample'::text::regproc, 'EXECUTE'))
   AND freshness_internal.may_read_entry(d.guard_id, d.key, d.source, d.at);
 COMMENT ON VIEW freshness_internal.demand IS 'internal: the reads of the keys that the current user could read, if it may audit';

@@ -7,7 +7,7 @@ COMMENT ON FUNCTION freshness_internal.row_support IS 'internal: planner support
 CREATE FUNCTION freshness.evaluate_row(
     offer record, field_class text, decision text,
     tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
-    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp())
+    upstream_down boolean DEFAULT NULL, at timestamptz DEFAULT statement_timestamp())
 RETURNS freshness.verdict
 AS 'MODULE_PATHNAME', 'evaluate_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 10 SUPPORT freshness_internal.row_support;
 COMMENT ON FUNCTION freshness.evaluate_row IS 'whether a row may be used for a decision, by the policy';
@@ -22,7 +22,7 @@ COMMENT ON FUNCTION freshness_internal.evaluate_columns IS 'internal: evaluate_r
 CREATE FUNCTION freshness.assess_row(
     offer record, field_class text, decision text,
     tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
-    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp())
+    upstream_down boolean DEFAULT NULL, at timestamptz DEFAULT statement_timestamp())
 RETURNS freshness.assessment
 AS 'MODULE_PATHNAME', 'assess_row_wrapper' LANGUAGE c STABLE PARALLEL SAFE COST 25 SUPPORT freshness_internal.row_support;
 COMMENT ON FUNCTION freshness.assess_row IS 'a row''s verdict, with its reason, age, budget, risk and label';

@@ -225,3 +225,28 @@ def test_names_are_folded_as_the_policy_folds_them(db):
     for field_class, decision in ("ÖL", "reservation"), ("öl", "quote"):
         db.run("select freshness.guard_commitment('booking', 'offer', %s, %s)", field_class, decision)
     assert [check.endswith("('öl', 'quote')") for check in checks(db)] == [True]
+
+
+def test_a_transaction_may_withdraw_what_it_has_just_booked(db):
+    db.run("insert into booking (item) values ('fresh'); delete from offer where sku = 'fresh'")
+    assert db.column("select item from booking") == ["fresh"]
+
+
+def test_a_write_that_expires_the_offer_before_the_commit_stops_it(db):
+    db.run("begin; insert into booking (item) values ('fresh'), ('also')")
+    db.connect().run("update offer set source_version = 2, observed_at = now(), valid_until = now() where sku = 'also'")
+    detail = json.loads(db.fails("23R01", "commit").message_detail)
+    assert (detail["reason"], detail["key"]) == ("expired", {"supplier": "acme", "sku": "also"})
+
+
+def test_orders_and_batches_do_not_deadlock(db, tmp_path):
+    db.run("insert into offer (supplier, sku, observed_at) select 'acme', n, now() from generate_series(1, 12) n")
+    db.run("create sequence version start 2")
+    line = "insert into booking (item) values ((1 + floor(random() * 12))::text);\n"
+    (tmp_path / "order").write_text(f"begin;\n{line * 4}commit;\n")
+    (tmp_path / "batch").write_text("""
+        select freshness.ingest('offer', jsonb_agg(jsonb_build_object(
+            'supplier', 'acme', 'sku', n::text, 'units', n, 'source_version', version)))
+        from generate_series(1, 12) n, nextval('version') version;""")
+    scripts = ["-f", f"{tmp_path}/order@3", "-f", f"{tmp_path}/batch"]
+    assert "failed transactions: 0 " in db.cluster.tool("pgbench", "-n", "-c", "6", "-t", "60", *scripts, db.dsn)

@@ -201,3 +201,12 @@ def test_bad_claims_are_refused(feed):
     role = f"reader_{feed.name}"
     feed.run(f"create role {role}; grant select on t to {role}; set role {role}")
     feed.fails("42501", "select freshness.set_watermark('t', now(), 'a')")
+
+
+def test_it_does_not_vouch_for_the_rows_of_a_child_table(feed):
+    mark(feed, 60, f", since => {minute(0)}")
+    feed.run(f"prepare ages as {AS_OF}; execute ages; create table child () inherits (t)")
+    feed.run(f"insert into child values ('a', 'other', 1, 1, {minute(10)}, false)")
+    assert feed.rows("execute ages") == [("k", 60), ("other", 10)]
+    whole = f"select freshness.label_row(coalesce(t), at => {minute(65)}) from t order by sku"
+    assert feed.column(whole) == ["5 minutes ago", "55 minutes ago"]

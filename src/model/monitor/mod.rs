@@ -14,4 +14,4 @@ pub mod series;
 pub mod silence;
 #[cfg(test)]
 mod tests;
-mod words;
+pub mod words;

@@ -4,7 +4,7 @@ use super::policy::{DEFAULT_TIER, Decision, FieldClass, Policy};
 use super::rhythm::{Rhythm, Steady};
 use super::rule::Terms;
 use crate::model::error::{Result, check_not_negative};
-use crate::model::rate::learner::forecast::{Forecast, Outlook};
+use crate::model::rate::learner::risk::Risk;
 use crate::model::rate::profile::HORIZON;
 use crate::model::rate::risk::p_changed;
 use crate::model::time::{Span, Timestamp};
@@ -16,7 +16,7 @@ pub enum Learnt<'a> {
     Nothing,
     /// Its table is learnt, but there is nothing current of its own source and class.
     Elsewhere,
-    Item(&'a Forecast, Outlook),
+    Item(Risk<'a>),
 }
 
 /// What a budget rests on.
@@ -50,7 +50,7 @@ pub struct Case<'a> {
     rate: Option<f64>,
     rhythm: Option<&'a dyn Rhythm>,
     /// Unless the caller gives a rate, or the class is not to be learnt.
-    learnt: Option<(&'a Forecast, Outlook)>,
+    pub learnt: Option<Risk<'a>>,
 }
 
 impl<'a> Case<'a> {
@@ -75,7 +75,7 @@ impl<'a> Case<'a> {
             _ => policy.field_classes.find_any_case(field_class).unwrap_or(&policy.unlisted_class),
         };
         let learnt = match learnt {
-            Learnt::Item(forecast, outlook) if field_class.learn && rate.is_none() => Some((forecast, outlook)),
+            Learnt::Item(risk) if field_class.learn && rate.is_none() => Some(risk),
             _ => None,
         };
         let case = Self::new(field_class, policy.decisions.get(decision)?);
@@ -109,7 +109,7 @@ impl<'a> Case<'a> {
     pub fn budget(&self, at: Timestamp) -> Span {
         match self.learnt {
             _ if self.rhythm.is_some() || !self.field_class.surges.list().is_empty() => self.varying_budget(at),
-            Some((forecast, _)) => self.budget_by(|exposure| forecast.clock.look_back(at, exposure)),
+            Some(risk) => self.budget_by(|exposure| risk.clock().look_back(at, exposure)),
             None => self.steady_budget(),
         }
     }
@@ -121,7 +121,7 @@ impl<'a> Case<'a> {
     }
 
     fn rhythm(&self) -> &'a dyn Rhythm {
-        self.rhythm.or(self.learnt.map(|(forecast, _)| &forecast.clock as _)).unwrap_or(&Steady)
+        self.rhythm.or(self.learnt.map(|risk| risk.clock() as _)).unwrap_or(&Steady)
     }
 
     /// What this budget rests on.
@@ -140,11 +140,11 @@ impl<'a> Case<'a> {
         Terms { budget: self.budget(at), binding: self.decision.risk.binding, cliff: self.decision.risk.cliff() }
     }
 
-    /// The chance that a value has changed between two instants. Tiers and pins move budgets, not this.
+    /// The chance that a value has gone wrong between two instants. Tiers and pins move budgets, not this.
     pub fn p_wrong(&self, since: Timestamp, until: Timestamp) -> Result<f64> {
         let exposure = self.field_class.surges.exposure(self.rhythm(), since, until);
         match self.learnt {
-            Some((forecast, outlook)) if exposure.is_finite() => p_changed(1.0, forecast.changes(outlook, exposure)),
+            Some(risk) if exposure.is_finite() => p_changed(1.0, risk.changes(exposure)),
             _ => p_changed(self.rate.unwrap_or(self.field_class.rate), exposure),
         }
     }
@@ -156,9 +156,7 @@ impl<'a> Case<'a> {
         let exposure = match (self.rate, self.learnt) {
             (Some(rate), _) => self.decision.changes / rate,
             // A tier is a guess at an item's rate, so it may shorten a learnt budget but not stretch it.
-            (_, Some((forecast, outlook))) => {
-                forecast.exposure_for(outlook, self.decision.changes) * self.multiplier.min(1.0)
-            }
+            (_, Some(risk)) => risk.exposure_for(self.decision.changes) * self.multiplier.min(1.0),
             _ => {
                 let most = if self.decision.risk.binding { 1.0 } else { f64::INFINITY };
                 pin.map_or(self.decision.changes * self.field_class.mean_gap, Span::as_seconds)

@@ -3,11 +3,13 @@
 pub mod assessment;
 pub mod budget;
 pub mod edit;
+pub mod explanation;
 pub mod label;
 pub mod name_map;
 pub mod outlooks;
 pub mod policy;
 pub mod publication;
+pub mod ranking;
 pub mod rhythm;
 pub mod rule;
 pub mod surge;

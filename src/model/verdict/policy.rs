@@ -15,6 +15,8 @@ pub const DEFAULT_TIER: &str = "warm";
 /// Bounds the work of reading the policy again, and of walking a class's surges.
 const MAX_EDITS: usize = 10_000;
 
+const UNLISTED_RATE: f64 = f64::MAX;
+
 /// The policy of a database that nobody has edited.
 fn shipped() -> impl Iterator<Item = Edit> {
     let classes =
@@ -57,6 +59,11 @@ impl FieldClass {
     #[inline]
     pub fn pin(&self, decision: &Decision) -> Option<Span> {
         self.pins.binary_search_by_key(&decision.id, |&(id, _)| id).ok().map(|index| self.pins[index].1)
+    }
+
+    /// False for a class that only learning knows.
+    pub fn is_listed(&self) -> bool {
+        self.rate != UNLISTED_RATE
     }
 
     /// The age at which 1 value in 10 has changed.
@@ -108,7 +115,7 @@ impl Policy {
             field_classes: NameMap::new("field class", draft.field_classes),
             decisions: NameMap::new("decision", draft.decisions),
             tiers: NameMap::new("tier", draft.tiers),
-            unlisted_class: FieldClass::new(f64::MAX, true, false),
+            unlisted_class: FieldClass::new(UNLISTED_RATE, true, false),
             edits,
         })
     }

@@ -33,6 +33,16 @@ pub enum Credit {
 }
 
 impl Credit {
+    /// For rows that say nothing of the time before `began`.
+    pub fn not_before(self, began: Timestamp) -> Self {
+        let later = |vouched: Vouched| Vouched { since: vouched.since.max(began), ..vouched };
+        match self {
+            Self::Full(vouched) => Self::Full(later(vouched)),
+            Self::BeforeGap(vouched) => Self::BeforeGap(vouched.map(later)),
+            Self::Suspended(_) => self,
+        }
+    }
+
     #[inline]
     pub fn vouched(self) -> Option<Vouched> {
         match self {

@@ -10,12 +10,12 @@ use pgrx::pg_sys::{self, Datum, List, Node, NodeTag};
 
 use super::call::{argument, result, sql_type};
 use super::cells::Cells;
-use super::datum::{Oid, detoast};
+use super::datum::{IntoDatum, Oid, Value, detoast};
 use super::error::protect;
 use super::memory::Memory;
-use super::origin::{Origin, QueryLevel};
+use super::origin::{Origin, Scope, TableScan, Traceable};
 use super::rows::{Row, Shape};
-use super::{table, text};
+use super::text;
 
 /// A row of any type.
 #[derive(Clone, Copy)]
@@ -84,11 +84,19 @@ pub struct RowCall<'a> {
     row: *mut Node,
     /// The same, without the wrapping that an outer join gives it.
     bare: *mut Node,
-    /// Whether `shape` is the row's own, and not made from its subquery's columns.
-    is_named: bool,
     row_type: Oid,
     shape: Shape<'a>,
+    /// Columns that the row lacks, which have the places after its own.
+    added: Vec<*mut Node>,
     memory: Memory<'a>,
+}
+
+/// What a rewritten call is given in place of the row.
+pub enum Argument {
+    /// The row's column at this place.
+    Column(usize),
+    Null(Oid),
+    Text(String),
 }
 
 impl<'a> SupportRequest<'a> {
@@ -119,9 +127,9 @@ impl<'a> SupportRequest<'a> {
                 _ => return None,
             };
             let own = pg_sys::get_expr_result_tupdesc(bare, true);
-            let desc = if own.is_null() { QueryLevel::of(planner).shape(alias?)? } else { own };
+            let desc = if own.is_null() { Scope::of(planner).shape(alias?)? } else { own };
             let (row_type, shape) = (pg_sys::getBaseType(pg_sys::exprType(row)), Shape::from_raw(desc));
-            Some(RowCall { planner, call, row, bare, is_named: !own.is_null(), row_type, shape, memory: self.1 })
+            Some(RowCall { planner, call, row, bare, row_type, shape, added: Vec::new(), memory: self.1 })
         })
     }
 }
@@ -131,23 +139,42 @@ impl<'a> RowCall<'a> {
         (self.row_type, self.shape)
     }
 
-    pub fn is_named(&self) -> bool {
-        self.is_named
+    /// The scan that the row is an alias of, if it is one.
+    pub fn scan(&self) -> Option<TableScan> {
+        // SAFETY: the row is a node.
+        match self.origins(0).pop().filter(|_| unsafe { (*self.bare).type_ } == NodeTag::T_Var)? {
+            Origin::Column(scan, _) => Some(scan),
+            _ => None,
+        }
     }
 
-    /// Where each of the row's columns is from.
-    pub fn origins(&self) -> Vec<Origin> {
-        // SAFETY: the row is a constructor or an alias in the query that is being planned.
+    /// Whether the planner will ask again. It looks at a function in FROM once before it has merged the views and
+    /// subqueries beside it into the query, and once after, when it has also noted that some entry is lateral.
+    pub fn is_early(&self) -> bool {
+        // SAFETY: the planner has a query, whose range table is a list of entries.
         unsafe {
-            let scope = QueryLevel::of(self.planner);
-            let origin = |column| match (*self.bare).type_ {
-                NodeTag::T_RowExpr => {
-                    Some(scope.origin(nodes((*self.bare.cast::<pg_sys::RowExpr>()).args).nth(column)?, Vec::new()))
-                }
-                _ => scope.column((*self.bare.cast::<pg_sys::Var>()).varno as usize, column, Vec::new()),
-            };
-            (0..self.shape.len()).map(|column| origin(column).unwrap_or(Origin::Other)).collect()
+            let mut entries = nodes((*(*self.planner).parse).rtable).map(|entry| &*entry.cast::<pg_sys::RangeTblEntry>());
+            !(*self.planner).hasLateralRTEs && entries.any(|entry| entry.lateral)
         }
+    }
+
+    /// The argument at this position, if it is a constant text.
+    pub fn constant(&self, position: usize) -> Option<&'a str> {
+        // SAFETY: the node is cast as its tag says, and a constant has a datum of its type.
+        unsafe {
+            let node = nodes((*self.call).args).nth(position).filter(|&node| (*node).type_ == NodeTag::T_Const)?;
+            let pg_sys::Const { consttype, constvalue, constisnull, .. } = *node.cast();
+            Value::from_raw((!constisnull).then_some(constvalue), consttype, self.memory).get().ok()
+        }
+    }
+
+    /// Has the plan made anew if this table is altered, which the query itself need not read.
+    pub fn depend_on(&self, table: Oid) {
+        // SAFETY: it was checked that the planner has its global state.
+        self.memory.enter(|| unsafe {
+            let global = (*self.planner).glob;
+            (*global).relationOids = pg_sys::list_append_unique_oid((*global).relationOids, table);
+        });
     }
 
     pub fn function_name(&self) -> String {
@@ -155,9 +182,9 @@ impl<'a> RowCall<'a> {
         unsafe { text::from_c(pg_sys::get_func_name((*self.call).funcid)) }
     }
 
-    /// A call of the extension's function `name` with the other arguments, then a table, then these columns of the row.
-    /// `from_table` says that they are all from one scan of it.
-    pub fn replace(self, name: &str, table: Option<Oid>, from_table: bool, columns: &[usize]) -> Replacement<'a> {
+    /// A call of the extension's function `name` with the other arguments, then a table, then `rest`.
+    /// `from_table` says that the row's key is as a scan of its table gives it.
+    pub fn replace(self, name: &str, table: Option<Oid>, from_table: bool, rest: &[Argument]) -> Replacement<'a> {
         // SAFETY: every node is new, or is used once, and has the type that the function declares.
         self.memory.enter(|| unsafe {
             let (regclass, oid) = (pg_sys::REGCLASSOID, table.unwrap_or_default().into());
@@ -165,35 +192,39 @@ impl<'a> RowCall<'a> {
             let mut arguments = pg_sys::lappend(pg_sys::list_copy_tail((*self.call).args, 1), table_name.cast());
             let types = nodes(arguments).map(|argument| pg_sys::getBaseType(pg_sys::exprType(argument)));
             let types: Vec<Oid> = types.chain([pg_sys::ANYOID]).collect();
-            for &column in columns {
-                let Some(argument) = self.column(column) else { return Replacement(None) };
-                arguments = pg_sys::lappend(arguments, argument.cast());
+            for argument in rest {
+                let node = match argument {
+                    Argument::Column(column) => self.column(*column),
+                    Argument::Null(type_oid) => Some(pg_sys::makeNullConst(*type_oid, -1, Oid::INVALID).cast()),
+                    Argument::Text(text) => text.to_datum(self.memory).map(|text| {
+                        pg_sys::makeConst(pg_sys::TEXTOID, -1, pg_sys::C_COLLATION_OID, -1, text, false, false).cast()
+                    }),
+                };
+                let Some(node) = node else { return Replacement(None) };
+                arguments = pg_sys::lappend(arguments, node.cast());
             }
             let part = |list, part| pg_sys::lappend(list, pg_sys::makeString(text::c_string(part)).cast());
             let name = part(part(null_mut(), "freshness_internal"), name);
             let function = pg_sys::LookupFuncName(name, types.len() as i32, types.as_ptr(), false);
             assert!(pg_sys::get_func_rettype(function) == (*self.call).funcresulttype);
 
-            // The choice of columns rests on the row's table, which the query itself need not read.
-            for table in table::of_row_type(self.row_type).into_iter().chain(table) {
-                let global = (*self.planner).glob;
-                (*global).relationOids = pg_sys::lappend_oid((*global).relationOids, table);
-            }
-            let pg_sys::FuncExpr { funcresulttype, funccollid, inputcollid, .. } = *self.call;
+            let pg_sys::FuncExpr { funcresulttype, funcretset, funccollid, inputcollid, .. } = *self.call;
             let form = if from_table { super::call::FROM_TABLE } else { pg_sys::CoercionForm::COERCE_EXPLICIT_CALL };
             let call = pg_sys::makeFuncExpr(function, funcresulttype, arguments, funccollid, inputcollid, form);
+            (*call).funcretset = funcretset;
             Replacement(call.cast::<Node>().as_mut())
         })
     }
 
     /// The expression for one column of the row.
     fn column(&self, column: usize) -> Option<*mut Node> {
-        let attribute = self.shape.attribute(column);
         // SAFETY: the row is of the kind that its tag says. The planner reduces a field of an alias to a plain column.
         unsafe {
             if (*self.row).type_ == NodeTag::T_RowExpr {
-                return nodes((*self.row.cast::<pg_sys::RowExpr>()).args).nth(column);
+                let own = nodes((*self.row.cast::<pg_sys::RowExpr>()).args);
+                return Some(pg_sys::copyObjectImpl(own.chain(self.added.clone()).nth(column)?.cast()).cast());
             }
+            let attribute = self.shape.attribute(column);
             let mut field = pg_sys::FieldSelect {
                 xpr: pg_sys::Expr { type_: NodeTag::T_FieldSelect },
                 arg: pg_sys::copyObjectImpl(self.row.cast()).cast(),
@@ -204,6 +235,47 @@ impl<'a> RowCall<'a> {
             };
             Some(pg_sys::eval_const_expressions(self.planner, (&raw mut field).cast()))
         }
+    }
+}
+
+impl Traceable for RowCall<'_> {
+    fn origins(&self, column: usize) -> Vec<Origin> {
+        let mut found = Vec::new();
+        // SAFETY: the row is a constructor or an alias in the query that is being planned.
+        unsafe {
+            let scope = Scope::of(self.planner);
+            if (*self.bare).type_ == NodeTag::T_Var {
+                scope.follow_entry((*self.bare.cast::<pg_sys::Var>()).varno as usize, column, &mut found);
+            } else if let Some(node) = nodes((*self.bare.cast::<pg_sys::RowExpr>()).args).nth(column) {
+                scope.follow(node, &mut found);
+            }
+        }
+        found
+    }
+
+    /// That is possible once the planner has merged the row's view or subquery into the query, unless the query groups
+    /// its rows or may null this one as a whole.
+    fn add_beside(&mut self, column: usize, other: usize) -> bool {
+        // SAFETY: each node is cast as its tag says. The copy is given the number and the type of the other column.
+        let added = self.memory.enter(|| unsafe {
+            if (*self.row).type_ != NodeTag::T_RowExpr || !(*(*self.planner).parse).groupClause.is_null() {
+                return None;
+            }
+            let var = self.column(column).filter(|&node| (*node).type_ == NodeTag::T_Var)?;
+            let (var, scope) = (&mut *var.cast::<pg_sys::Var>(), Scope::of(self.planner));
+            let entry = scope.entry(var.varno as usize).filter(|_| var.varlevelsup == 0)?;
+            if ![pg_sys::RELKIND_RELATION, pg_sys::RELKIND_PARTITIONED_TABLE].contains(&(entry.relkind as u8))
+                || entry.rtekind != pg_sys::RTEKind::RTE_RELATION
+            {
+                return None;
+            }
+            (var.varattno, var.varnosyn, var.varattnosyn) = (other as i16 + 1, var.varno as _, other as i16 + 1);
+            let (type_oid, typmod, collation) = (&mut var.vartype, &mut var.vartypmod, &mut var.varcollid);
+            pg_sys::get_atttypetypmodcoll(entry.relid, var.varattno, type_oid, typmod, collation);
+            Some(std::ptr::from_mut(var).cast())
+        });
+        self.added.extend(added);
+        added.is_some()
     }
 }
 

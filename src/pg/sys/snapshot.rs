@@ -73,6 +73,11 @@ impl Statement {
         }
     }
 
+    /// Tells apart only which other transactions have ended.
+    pub fn but_for_own_writes(self) -> Self {
+        Self { command: 0, ..self }
+    }
+
     pub fn visibility(mut self) -> Visibility {
         if ReadSnapshot::of_each_statement() == ReadSnapshot::Statement {
             self.started = Timestamp::NEG_INFINITY;

@@ -188,32 +188,6 @@ impl Table {
         }
     }
 
-    /// For each column of a view, the table and the column that it shows as it is. Empty for any other relation.
-    pub fn origins(&self) -> Result<Vec<Option<(Oid, usize)>>> {
-        if self.kind() != b'v' {
-            return Ok(Vec::new());
-        }
-        // SAFETY: a view has a query, whose target list is read before anything can rebuild it.
-        let own: Vec<_> = unsafe {
-            let entries = super::composite::nodes((*pg_sys::get_view_query(self.raw())).targetList);
-            let entries = entries.map(|entry| &*entry.cast::<pg_sys::TargetEntry>()).filter(|entry| !entry.resjunk);
-            entries
-                .map(|entry| (entry.resorigcol > 0).then(|| (entry.resorigtbl, entry.resorigcol as usize - 1)))
-                .collect()
-        };
-        // SAFETY: views may refer to each other in a ring, and this then raises an error.
-        unsafe { pg_sys::check_stack_depth() };
-        let mut inner: Vec<(Oid, Vec<_>)> = Vec::new();
-        let mut resolve = |(table, column): (Oid, usize)| {
-            if inner.iter().all(|known| known.0 != table) {
-                inner.push((table, Self::open(table)?.origins()?));
-            }
-            let through = inner.iter().find(|known| known.0 == table).and_then(|known| known.1.get(column));
-            Ok(through.copied().unwrap_or(Some((table, column))))
-        };
-        own.into_iter().map(|origin| origin.map_or(Ok(None), &mut resolve)).collect()
-    }
-
     /// Deletes a row that this transaction has locked. No trigger fires, and no foreign key is checked.
     pub fn remove_tuple(&self, row: Row<'_>) {
         // SAFETY: the row is checked to be this table's.

@@ -12,11 +12,14 @@ const PROBES: usize = 32;
 /// With more disputes than this, it goes on looking them up.
 const MOST_LOADED: usize = 100_000;
 
+/// Each key's disputed columns.
+type ByKey = HashMap<String, Vec<String>>;
+
 pub struct Disputes {
     guard: i64,
     probes: usize,
-    /// Each key's disputed columns, once all are known.
-    all: Option<HashMap<String, Vec<String>>>,
+    /// Once they have been read; there may have been too many to keep.
+    all: Option<Option<ByKey>>,
 }
 
 impl Disputes {
@@ -28,17 +31,31 @@ impl Disputes {
 
     /// Runs `body` on a key's disputed columns.
     pub fn with<T>(&mut self, key: &str, body: impl FnOnce(&[String]) -> T) -> Result<T> {
-        let (guard, columns) = (self.guard, |row: Row<'_>| row.get("columns").map(names));
         self.probes += 1;
-        if self.probes == PROBES {
-            let (table, entry) = (Table::own("dispute")?, |row: Row<'_>| Ok((row.get("key")?, columns(row)?)));
-            let loaded = table.stable_cursor("dispute_pkey", 1)?.map_some(MOST_LOADED, &[&guard], entry)?;
-            self.all = (loaded.len() < MOST_LOADED).then(|| loaded.into_iter().collect());
-        }
-        if let Some(all) = &self.all {
+        if self.probes >= PROBES
+            && let Some(all) = self.all()?
+        {
             return Ok(body(all.get(key).map_or(&[], Vec::as_slice)));
         }
-        let found = Table::own("dispute")?.stable_cursor("dispute_pkey", 2)?.first(&[&guard, &key], columns)?;
+        let found = Table::own("dispute")?.stable_cursor("dispute_pkey", 2)?.first(&[&self.guard, &key], columns)?;
         Ok(body(&found.unwrap_or_default()))
     }
+
+    /// Whether any key's disputed columns pass `test`. Among too many to read, some are taken to.
+    pub fn any(&mut self, test: impl Fn(&[String]) -> bool) -> Result<bool> {
+        Ok(self.all()?.is_none_or(|all| all.values().any(|columns| test(columns))))
+    }
+
+    fn all(&mut self) -> Result<Option<&ByKey>> {
+        if self.all.is_none() {
+            let (table, entry) = (Table::own("dispute")?, |row: Row<'_>| Ok((row.get("key")?, columns(row)?)));
+            let loaded = table.stable_cursor("dispute_pkey", 1)?.map_some(MOST_LOADED, &[&self.guard], entry)?;
+            self.all = Some((loaded.len() < MOST_LOADED).then(|| loaded.into_iter().collect()));
+        }
+        Ok(self.all.as_ref().and_then(Option::as_ref))
+    }
+}
+
+fn columns(row: Row<'_>) -> Result<Vec<String>> {
+    row.get("columns").map(names)
 }

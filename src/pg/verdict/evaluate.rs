@@ -13,6 +13,7 @@ use crate::model::time::{Span, Timestamp};
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::{Case, Learnt};
 use crate::model::verdict::label::{Label, Style};
+use crate::model::verdict::policy::Policy;
 use crate::model::verdict::rule::{DEFAULT_CLIFF, Observation, Terms, Verdict};
 use crate::pg::rate::profile::with_zone;
 use crate::pg::sys::call::{Call, NotNull, Text};
@@ -34,6 +35,27 @@ pub struct Question<'a> {
     pub at: Timestamp,
 }
 
+impl<'a> Question<'a> {
+    /// One that leaves everything else to the database.
+    #[inline(always)]
+    pub fn plain(field_class: &'a str, decision: &'a str, at: Timestamp) -> Self {
+        let (field_class, decision) = (Text(field_class), Text(decision));
+        Self { field_class, decision, tier: None, rate: None, profile: None, upstream_down: None, at }
+    }
+
+    /// The caller's word wins over the breaker's.
+    #[inline(always)]
+    pub fn is_down(&self, reading: &Reading<'_>) -> bool {
+        self.upstream_down.unwrap_or(reading.is_down)
+    }
+
+    /// The case that it describes, but for its profile.
+    #[inline(always)]
+    pub fn case<'p>(&self, policy: &'p Policy, learnt: Learnt<'p>) -> Result<Case<'p>> {
+        Case::find(policy, &self.field_class, &self.decision, self.tier.as_deref(), self.rate, learnt)
+    }
+}
+
 /// What one call site keeps between rows.
 #[derive(Default)]
 pub struct Judge {
@@ -44,9 +66,14 @@ pub struct Judge {
 impl Judge {
     /// A value's verdict, as SQL has it.
     #[inline(always)]
-    pub fn evaluate(&mut self, Reading { seen, learnt }: Reading<'_>, question: Question<'_>) -> Result<EnumValue> {
-        let terms = self.terms(learnt, question)?;
-        Ok(self.verdict(terms.verdict(&seen, question.upstream_down == Some(true), question.at)))
+    pub fn evaluate(&mut self, row: Reading<'_>, question: Question<'_>) -> Result<EnumValue> {
+        let terms = self.terms(row.learnt, question)?;
+        Ok(self.verdict(terms.verdict(&row.seen, question.is_down(&row), question.at)))
+    }
+
+    /// A decision's tolerance, as a number of expected changes.
+    pub fn changes(&mut self, decision: &str) -> Result<f64> {
+        Ok(self.policy.get()?.decisions.get(decision)?.changes)
     }
 
     /// What the decision asks of a value.
@@ -56,15 +83,10 @@ impl Judge {
     }
 
     /// A value's assessment, and its age in words.
-    pub fn assess(
-        &mut self,
-        Reading { seen, learnt }: Reading<'_>,
-        question: Question<'_>,
-    ) -> Result<(Assessment, Label)> {
-        let Question { upstream_down, at, .. } = question;
-        let assessment =
-            self.with_case(question, learnt, |case| Assessment::new(&case, &seen, upstream_down == Some(true), at))?;
-        Ok((assessment, words(seen.as_of(), Style::Relative, at, TimeZone::current())))
+    pub fn assess(&mut self, row: Reading<'_>, question: Question<'_>) -> Result<(Assessment, Label)> {
+        let (is_down, at) = (question.is_down(&row), question.at);
+        let assessment = self.with_case(question, row.learnt, |case| Assessment::new(&case, &row.seen, is_down, at))?;
+        Ok((assessment, words(row.seen.as_of(), Style::Relative, at, TimeZone::current())))
     }
 
     /// A value's assessment, as SQL has it.
@@ -92,9 +114,8 @@ impl Judge {
         learnt: Learnt<'_>,
         body: impl FnOnce(Case<'_>) -> Result<R>,
     ) -> Result<R> {
-        let Question { field_class, decision, tier, rate, profile, .. } = question;
-        let case = Case::find(self.policy.get()?, &field_class, &decision, tier.as_deref(), rate, learnt)?;
-        let rhythm = profile.map(with_zone).transpose()?;
+        let case = question.case(self.policy.get()?, learnt)?;
+        let rhythm = question.profile.map(with_zone).transpose()?;
         body(case.with_rhythm(rhythm.as_ref().map(|rhythm| rhythm as _)))
     }
 

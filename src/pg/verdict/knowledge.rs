@@ -1,39 +1,34 @@
 //! What the database knows of a guarded table beyond its rows, and each connection's cache of it.
 //!
 //! As with the policy, the cache rests on nothing but the rows that a statement can see. So it is right after a rollback,
-//! on a standby and in a parallel worker. Nothing is read until a row needs it.
+//! on a standby and in a parallel worker. Nothing is read of a source until a row needs it.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::buckets::{CachedBucket, MOST_BUCKETS};
 use super::disputes::Disputes;
+use super::guarded::class_place;
 use crate::model::error::Result;
 use crate::model::names::allocated;
 use crate::model::rate::learner::bucket_number;
-use crate::model::rate::learner::forecast::{Forecast, Outlook};
-use crate::model::verdict::outlooks::Outlooks;
-use crate::model::verdict::watermark::Vouched;
+use crate::model::rate::learner::forecast::Outlook;
+use crate::model::time::Timestamp;
+use crate::model::verdict::watermark::{Credit, Vouched};
 use crate::pg::guard::layout::Guard;
-use crate::pg::guard::watermark;
+use crate::pg::guard::{dispute, watermark};
+use crate::pg::rate::harm::Harms;
 use crate::pg::rate::store::BucketId;
+use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::snapshot::{Statement, Visibility};
-
-/// A connection keeps this many items' outlooks, at up to 56 bytes each, and this many buckets, at 12 kB.
-const MOST_ITEMS: usize = 1_500_000;
-const MOST_BUCKETS: usize = 1_000;
-/// To load this many items costs about as much as to look one up. A bucket is loaded once look-ups have cost as much.
-const ITEMS_FOR_A_PROBE: usize = 32;
+use crate::pg::sys::table::Table;
 
 type ByGuard = HashMap<i64, Rc<Knowledge>>;
-/// By guard and bucket, with the run of `learn` that each is from.
-type Buckets = HashMap<(i64, i64), (i64, Option<Rc<CachedBucket>>)>;
 
 thread_local! {
     /// What the last statements saw of each guard, while no write could have changed it.
     static TABLES: RefCell<(Option<Visibility>, ByGuard)> = RefCell::default();
-    static BUCKETS: RefCell<Buckets> = RefCell::default();
-    static ITEMS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// One guard, as one snapshot sees it.
@@ -41,26 +36,33 @@ pub struct Knowledge {
     pub disputes: Option<RefCell<Disputes>>,
     /// The run of `learn` that it sees, if there has been one.
     pub run: Option<i64>,
-    /// Whether any feed has a watermark or a learnt rate. If none has, no row's source need be read.
+    pub harms: Harms,
+    has_endpoints: bool,
+    /// Whether any feed has a watermark, an endpoint or a learnt rate. If none has, no row's source need be read.
     pub has_feeds: bool,
-    feeds: RefCell<HashMap<String, Rc<CachedFeed>>>,
+    /// Whether a row's own columns say all.
+    pub is_empty: bool,
+    /// By source, and then one for each field class that has been asked for.
+    feeds: RefCell<HashMap<String, Vec<Rc<Feed>>>>,
 }
 
-/// One source of it.
-pub struct CachedFeed {
+/// One source of it, for one field class or for whole rows.
+pub struct Feed {
     pub source: String,
+    field_class: Option<String>,
+    pub credit: Option<Credit>,
     pub vouched: Option<Vouched>,
-    /// By the field class's name.
-    buckets: RefCell<Vec<(String, Option<Rc<CachedBucket>>)>>,
+    /// When the breaker of its endpoint opened.
+    pub down_since: Option<Timestamp>,
+    /// `None` if nothing has been learnt of it.
+    pub bucket: Option<Rc<CachedBucket>>,
 }
 
-/// What was learnt of one source and field class.
-pub struct CachedBucket {
-    id: BucketId,
-    pub forecast: Forecast,
-    items: usize,
-    probes: Cell<usize>,
-    outlooks: OnceCell<RefCell<Outlooks>>,
+/// The worst that is known of any of a table's rows, for one field class.
+pub struct Worst {
+    pub is_disputed: bool,
+    pub down_since: Option<Timestamp>,
+    pub riskiest: Option<(Rc<CachedBucket>, Outlook)>,
 }
 
 impl Knowledge {
@@ -76,107 +78,97 @@ impl Knowledge {
         if let Some(known) = known {
             return Ok(known);
         }
-        let read = Rc::new(Self::read(guard)?);
+        let read = Self::read(guard)?;
         TABLES.with_borrow_mut(|(_, tables)| tables.insert(guard.id(), read.clone()));
         Ok(read)
     }
 
     /// Under the active snapshot, whatever that is.
-    pub fn read(guard: &Guard) -> Result<Self> {
+    pub fn read(guard: &Guard) -> Result<Rc<Self>> {
         let (disputes, run) = (Disputes::of(guard.id())?.map(RefCell::new), BucketId::stable_run(guard.id())?);
-        Ok(Self { disputes, run, has_feeds: run.is_some() || watermark::any(guard)?, feeds: RefCell::default() })
+        let harms = if run.is_some() { Harms::of(guard)? } else { Harms::default() };
+        let has_endpoints = false;
+        let has_feeds = run.is_some() || has_endpoints || watermark::any(guard)?;
+        let is_empty = !has_feeds && disputes.is_none();
+        Ok(Rc::new(Self { disputes, run, harms, has_endpoints, has_feeds, is_empty, feeds: RefCell::default() }))
     }
 
-    pub fn feed(&self, guard: &Guard, source: &str) -> Result<Rc<CachedFeed>> {
-        if let Some(feed) = self.feeds.borrow().get(source) {
+    /// Lets go of the buckets that it holds for later statements.
+    pub fn forget_all() {
+        TABLES.take();
+    }
+
+    /// Whether it could give some row a worse verdict than the row's own columns do.
+    pub fn may_worsen(&self) -> bool {
+        self.disputes.is_some() || self.run.is_some() || self.has_endpoints
+    }
+
+    #[inline(never)]
+    pub fn feed(&self, guard: &Guard, source: &str, field_class: Option<&str>) -> Result<Rc<Feed>> {
+        let is_asked = |feed: &&Rc<Feed>| feed.field_class.as_deref() == field_class;
+        if let Some(feed) = self.feeds.borrow().get(source).and_then(|feeds| feeds.iter().find(is_asked)) {
             return Ok(feed.clone());
         }
-        let vouched = watermark::vouched(guard, source)?;
-        let feed = Rc::new(CachedFeed { source: allocated(source), vouched, buckets: RefCell::default() });
+        let feed = Rc::new(self.read_feed(guard, source, field_class)?);
         let mut feeds = self.feeds.borrow_mut();
         if feeds.len() >= MOST_BUCKETS {
             feeds.clear();
         }
-        feeds.insert(source.to_owned(), feed.clone());
+        let of_source = feeds.entry(allocated(source)).or_default();
+        of_source.truncate(guard.classes.len());
+        of_source.push(feed.clone());
         Ok(feed)
     }
 
-    /// `None` if nothing has been learnt of that class.
-    pub fn bucket(&self, guard: &Guard, feed: &CachedFeed, class: &str) -> Result<Option<Rc<CachedBucket>>> {
-        let Some(run) = self.run else { return Ok(None) };
-        if let Some((_, bucket)) = feed.buckets.borrow().iter().find(|(name, _)| name == class) {
-            return Ok(bucket.clone());
-        }
-        let bucket =
-            CachedBucket::of(BucketId { guard_id: guard.id(), bucket: bucket_number(&feed.source, class) }, run)?;
-        feed.buckets.borrow_mut().push((class.to_owned(), bucket.clone()));
-        Ok(bucket)
-    }
-}
-
-impl CachedBucket {
-    fn of(id: BucketId, run: i64) -> Result<Option<Rc<Self>>> {
-        let key = (id.guard_id, id.bucket);
-        if let Some((_, bucket)) = BUCKETS.with_borrow(|buckets| buckets.get(&key).filter(|one| one.0 == run).cloned())
-        {
-            return Ok(bucket);
-        }
-        let bucket = id.stable_forecast()?.map(|(forecast, items)| {
-            Rc::new(Self { id, forecast, items, probes: Cell::new(0), outlooks: OnceCell::new() })
+    fn read_feed(&self, guard: &Guard, source: &str, field_class: Option<&str>) -> Result<Feed> {
+        let place = field_class.and_then(|name| class_place(guard, name));
+        let credit = watermark::credit(guard, source)?.map(|credit| credit.not_before(began(guard, place)));
+        let bucket = self.run.zip(place).map(|(run, place)| {
+            CachedBucket::of(BucketId { guard_id: guard.id(), bucket: bucket_number(source, &guard.classes[place].0) }, run)
         });
-        BUCKETS.with_borrow_mut(|buckets| {
-            if buckets.len() >= MOST_BUCKETS {
-                buckets.clear();
+        Ok(Feed {
+            source: allocated(source),
+            field_class: field_class.map(String::from),
+            credit,
+            vouched: credit.and_then(Credit::vouched),
+            down_since: None,
+            bucket: bucket.transpose()?.flatten(),
+        })
+    }
+
+    /// The riskiest item is the one with the shortest budget at `at`, for a decision that accepts so many `changes`.
+    pub fn worst(&self, guard: &Guard, field_class: &str, changes: f64, at: Timestamp) -> Result<Worst> {
+        let place = class_place(guard, field_class);
+        let touches = |columns: &[String]| dispute::touches(guard, columns, place);
+        let is_disputed = self.disputes.as_ref().map_or(Ok(false), |disputes| disputes.borrow_mut().any(touches))?;
+        let (mut down_since, mut items) = (Vec::new(), Vec::new());
+        for source in sources(guard, BUCKETS, usize::MAX)? {
+            check_for_interrupts();
+            let feed = self.feed(guard, &source, Some(field_class))?;
+            down_since.extend(feed.down_since);
+            if let Some(bucket) = &feed.bucket {
+                items.push((bucket.clone(), bucket.riskiest(changes)?));
             }
-            buckets.insert(key, (run, bucket.clone()));
+        }
+        let riskiest = items.into_iter().min_by_key(|(bucket, outlook)| {
+            let risk = bucket.forecast.risk(*outlook);
+            risk.clock().look_back(at, risk.exposure_for(changes))
         });
-        Ok(bucket)
-    }
-
-    /// The outlook of the item whose key has this hash, or else a newcomer's.
-    #[inline(always)]
-    pub fn outlook(&self, key_hash: i64) -> Result<Outlook> {
-        let own = match self.outlooks.get() {
-            Some(all) => all.borrow_mut().get(key_hash),
-            None => self.probe(key_hash)?,
-        };
-        Ok(own.unwrap_or_else(|| self.forecast.newcomer()))
-    }
-
-    #[inline(never)]
-    fn probe(&self, key_hash: i64) -> Result<Option<Outlook>> {
-        let probes = self.probes.replace(self.probes.get() + 1);
-        if probes > 16 + self.items / ITEMS_FOR_A_PROBE && self.items <= MOST_ITEMS {
-            self.probes.set(0);
-            self.load()?;
-        }
-        self.id.stable_outlook(key_hash)
-    }
-
-    /// Reads all its outlooks, if there is room once the buckets that no running statement uses have made way.
-    fn load(&self) -> Result<()> {
-        let has_room = || ITEMS.get() + self.items <= MOST_ITEMS;
-        if !has_room() {
-            TABLES.take();
-            BUCKETS.with_borrow_mut(|all| {
-                all.retain(|_, (_, one)| one.as_ref().is_some_and(|one| Rc::strong_count(one) > 1))
-            });
-        }
-        if has_room()
-            && let Some(mut all) = Outlooks::with_capacity(self.items)
-        {
-            self.id.stable_outlooks(|key_hash, outlook| {
-                all.insert(key_hash, outlook);
-                all.items() < self.items
-            })?;
-            ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all.into()).borrow().items());
-        }
-        Ok(())
+        Ok(Worst { is_disputed, down_since: down_since.into_iter().min(), riskiest })
     }
 }
 
-impl Drop for CachedBucket {
-    fn drop(&mut self) {
-        ITEMS.set(ITEMS.get() - self.outlooks.get().map_or(0, |all| all.borrow().items()));
-    }
+/// A table that lists a guard's sources: its name, its index by guard, and the column.
+type SourceList = [&'static str; 3];
+const BUCKETS: SourceList = ["learnt_bucket", "learnt_bucket_pkey", "source"];
+
+fn sources(guard: &Guard, [table, index, column]: SourceList, most: usize) -> Result<Vec<String>> {
+    Table::own(table)?.stable_cursor(index, 1)?.map_some(most, &[&guard.id()], |row| row.get(column))
+}
+
+/// When a class last gained a column, of which an older row has only the default. With no class, the latest of any.
+fn began(guard: &Guard, class: Option<usize>) -> Timestamp {
+    let classes = guard.classes.iter().enumerate().filter(|&(number, _)| class.is_none_or(|class| class == number));
+    let times = classes.map(|(_, (name, _))| guard.settings.logged_since(name).unwrap_or(Timestamp::INFINITY));
+    times.max().unwrap_or(Timestamp::NEG_INFINITY)
 }

@@ -1,97 +1,153 @@
-//! Where a row keeps what a verdict reads.
+//! Where a row keeps what a verdict reads, and which guarded tables it may be from.
 
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::error::{Kind, Result};
+use crate::model::guard::dates::Dates;
 use crate::model::guard::settings::CLASS_VERSIONS;
 use crate::model::time::Timestamp;
+use crate::model::verdict::name_map::fold;
+use crate::model::verdict::rule::Observation;
+use crate::pg::guard::class_versions;
 use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
-use crate::pg::guard::lookup::guard_of;
+use crate::pg::guard::lookup::{guard_of, required_anywhere};
 use crate::pg::sys::datum::{IntoDatum, Oid, Value, base_type, type_name};
 use crate::pg::sys::jsonb::Json;
-use crate::pg::sys::origin::Origin;
 use crate::pg::sys::rows::Shape;
-use crate::pg::sys::table::{Table, of_row_type};
+use crate::pg::sys::table::Table;
 
-const USUAL_NAMES: [&str; 4] = ["observed_at", "source_as_of", "valid_until", "tombstoned"];
+pub const USUAL_NAMES: [&str; 4] = ["observed_at", "source_as_of", "valid_until", "tombstoned"];
 
-pub struct Layout {
-    /// The guarded table that the row is of, or is a view of.
-    pub guard: Option<(Oid, Rc<Guard>)>,
-    /// The places of the columns that are read; to pass just these costs far less than to build the row. They are the
-    /// guard's `judged`, or else those of the usual names, and then any `class_versions`.
-    pub places: Vec<usize>,
+pub enum Layout {
+    /// It is from no guarded table.
+    Usual(Usual),
+    /// It is a row of one guarded table, or shows all of one that matters.
+    Guarded(Mapping),
+    Derived(Derived),
 }
 
-impl Layout {
-    pub fn of(row_type: Oid, shape: Shape<'_>) -> Result<Self> {
-        if let Some(table) = of_row_type(row_type).map(Table::open).transpose()?
-            && let Some(layout) = Self::of_table(&table)?.map_or_else(|| Self::of_view(&table), |own| Ok(Some(own)))?
-        {
-            return Ok(layout);
-        }
+/// The places of the columns that have the usual names.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Usual {
+    pub places: [usize; 4],
+    pub class_versions: Option<usize>,
+}
+
+/// Where a row has the columns of one guarded table.
+#[derive(Clone)]
+pub struct Mapping {
+    pub table: Oid,
+    pub guard: Rc<Guard>,
+    /// For each of the table's columns.
+    pub places: Vec<Option<usize>>,
+}
+
+/// A row that has times of its own, and that one or more guarded tables may lie behind.
+pub struct Derived {
+    pub usual: Usual,
+    /// The guarded tables that it may be from.
+    pub suspects: Vec<Mapping>,
+    pub may_be_unguarded: bool,
+    /// Whether it could not be traced, so that its suspects and their columns were found by name.
+    pub is_guess: bool,
+}
+
+impl Usual {
+    /// Taking a missing column for NULL could pass a tombstone as fresh, so all four must be there.
+    pub fn find(shape: Shape<'_>) -> Result<Self> {
         let types = [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()];
-        let usual = USUAL_NAMES.into_iter().zip(types).map(|(name, type_oid)| usual_column(shape, name, type_oid));
-        let class_versions = shape.find(CLASS_VERSIONS).filter(|&column| shape.type_oid(column) == Json::type_oid());
-        Ok(Self { guard: None, places: usual.chain(class_versions.map(Ok)).collect::<Result<_>>()? })
-    }
-
-    /// `None` if it has no guard.
-    pub fn of_table(table: &Table) -> Result<Option<Self>> {
-        let layout = |guard: Rc<Guard>| Self {
-            places: guard.judged.iter().map(|column| column.index).collect(),
-            guard: Some((table.oid(), guard)),
-        };
-        Ok(guard_of(table)?.map(layout))
-    }
-
-    /// A view's row as a value. It is looked up in the table, so it does not matter which scan each column is from.
-    fn of_view(view: &Table) -> Result<Option<Self>> {
-        let origin = |own: Option<_>| {
-            own.map_or(Origin::Other, |(table, column)| Origin::Column { scan: Vec::new(), table, column })
-        };
-        Self::of_origins(view.shape(), &Vec::from_iter(view.origins()?.into_iter().map(origin)))
-    }
-
-    /// `None` unless the row shows, as they are, all the columns that matter of the table that its `observed_at` is
-    /// from, and has no expiry or tombstone of its own making.
-    pub fn of_origins(shape: Shape<'_>, origins: &[Origin]) -> Result<Option<Self>> {
-        let named = |names: &'static [&str]| {
-            shape
-                .columns()
-                .filter(move |&place| names.contains(&shape.name(place)))
-                .filter_map(|place| origins.get(place))
-        };
-        let Some(Origin::Column { scan, table, .. }) =
-            named(&USUAL_NAMES[..1]).chain(origins).find(|&origin| *origin != Origin::Null)
-        else {
-            return Ok(None);
-        };
-        let column_of = |origin: &Origin| match origin {
-            Origin::Column { scan: own, table: of, column } if (own, of) == (scan, table) => Some(*column),
-            _ => None,
-        };
-        if named(&USUAL_NAMES).any(|origin| column_of(origin).is_none() && *origin != Origin::Null) {
-            return Ok(None);
+        let mut places = [0; 4];
+        for (number, place) in places.iter_mut().enumerate() {
+            *place = usual_column(shape, USUAL_NAMES[number], types[number])?;
         }
-        let Some(Self { guard, places }) = Self::of_table(&Table::open(*table)?)? else { return Ok(None) };
-        let shown = |column| origins.iter().position(|origin| column_of(origin) == Some(column));
-        Ok(places.into_iter().map(shown).collect::<Option<_>>().map(|places| Self { guard, places }))
+        let class_versions = shape.find(CLASS_VERSIONS).filter(|&column| shape.type_oid(column) == Json::type_oid());
+        Ok(Self { places, class_versions })
+    }
+
+    /// With no class, it is the oldest that counts.
+    #[inline(always)]
+    pub fn observe<'a>(&self, pick: impl Fn(usize) -> Value<'a>, field_class: Option<&str>) -> Result<Observation> {
+        let [observed_at, source_as_of, valid_until, tombstoned] = self.places;
+        let mut dates = Dates { observed_at: pick(observed_at).get()?, source_as_of: pick(source_as_of).get()? };
+        if let Some(place) = self.class_versions {
+            dates = class_versions::dates_by_name(pick(place), field_class.map(fold).as_deref())?.unwrap_or(dates);
+        }
+        let tombstoned = pick(tombstoned).get::<Option<bool>>()? == Some(true);
+        Ok(Observation { valid_until: pick(valid_until).get()?, tombstoned, ..Observation::of(dates) })
     }
 }
 
-/// A row that has only those columns, in that order.
-pub struct Picked<'g, Pick>(pub &'g Guard, pub Pick);
+impl Mapping {
+    /// For a row that has none of the table's columns yet. `None` if the table has no guard.
+    pub fn empty(table: &Table) -> Result<Option<Self>> {
+        Ok(guard_of(table)?.map(|guard| Self { table: table.oid(), guard, places: vec![None; table.shape().len()] }))
+    }
+
+    /// For the table's own rows.
+    pub fn whole(table: &Table) -> Result<Option<Self>> {
+        let whole = |empty: Self| Self { places: (0..empty.places.len()).map(Some).collect(), ..empty };
+        Ok(Self::empty(table)?.map(whole))
+    }
+
+    /// The same, for a table that must have a guard.
+    pub fn required(table: &Table) -> Result<Self> {
+        let places = (0..table.shape().len()).map(Some).collect();
+        Ok(Self { table: table.oid(), guard: required_anywhere(table)?, places })
+    }
+
+    /// For the rows of a query that selects these of its columns.
+    pub fn of_query(table: &Table, columns: &[&Column]) -> Result<Self> {
+        let place = |index| columns.iter().position(|column| column.index == index);
+        Ok(Self { places: (0..table.shape().len()).map(place).collect(), ..Self::required(table)? })
+    }
+
+    #[inline(always)]
+    pub fn place(&self, column: &Column) -> Option<usize> {
+        self.places[column.index]
+    }
+
+    #[inline]
+    pub fn has(&self, column: &Column) -> bool {
+        self.place(column).is_some()
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.guard.key.iter().all(|column| self.has(column))
+    }
+
+    /// Whether it has all that its guard reads. The version serves only to tell a copy from the stored row.
+    pub fn is_complete(&self, is_from_table: bool) -> bool {
+        self.guard.judged.iter().all(|column| self.has(column) || is_from_table && self.is_only_version(column))
+    }
+
+    pub fn is_only_version(&self, column: &Column) -> bool {
+        let guard = &*self.guard;
+        let mut others = guard.key.iter().chain([&guard.observed_at]).chain(&guard.source_as_of);
+        column.is(&guard.version) && !others.any(|other| other.is(column))
+    }
+
+    /// The row that `pick` gives by place, as one of the table's. A column that it lacks is NULL.
+    #[inline(always)]
+    pub fn row<'a>(&self, pick: impl Fn(usize) -> Value<'a>) -> impl Columns<'a> {
+        Picked(&self.places, pick)
+    }
+}
+
+struct Picked<'m, Pick>(&'m [Option<usize>], Pick);
 
 impl<'a, Pick: Fn(usize) -> Value<'a>> Columns<'a> for Picked<'_, Pick> {
     #[inline(always)]
     fn get(&self, column: &Column) -> Value<'a> {
-        self.1(self.0.judged_places[column.index])
+        match self.0[column.index] {
+            Some(place) => self.1(place),
+            None => Value::null(column.kind.oid()),
+        }
     }
 }
 
-/// Finds a column of a row that has no guard. Taking a missing one for NULL could pass a tombstone as fresh.
 fn usual_column(shape: Shape<'_>, name: &str, type_oid: Oid) -> Result<usize> {
     let mut named = shape.columns().filter(|&column| shape.name(column) == name);
     match (named.next(), named.next()) {

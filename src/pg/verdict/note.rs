@@ -5,6 +5,7 @@
 use pgrx::pg_extern;
 
 use super::evaluate::{Judge, Question};
+use super::reader::Purpose;
 use super::rows::{PickedRows, WholeRows};
 use crate::model::rate::profile::Profile;
 use crate::model::time::Timestamp;
@@ -32,7 +33,7 @@ fn note_read(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     call.with_site(|(rows, judge, recorder): &mut (WholeRows, Judge, Recorder)| {
-        let row = rows.read(offer, Some(&field_class), at)?;
+        let row = rows.read(offer, Purpose::Verdict(question), None)?;
         let verdict = judge.evaluate(row, question)?;
         if let Some((sample, offer)) = draw(sample)?.zip(offer) {
             let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);
@@ -61,7 +62,7 @@ fn note_read_columns(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     call.with_site(|(rows, judge, recorder): &mut (PickedRows, Judge, Recorder)| {
-        let row = rows.read(table, columns, Some(&field_class), at)?;
+        let row = rows.read(table, columns, Purpose::Verdict(question), None)?;
         let verdict = judge.evaluate(row, question)?;
         if let Some(sample) = draw(sample)? {
             let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);

@@ -1,0 +1,166 @@
+//! `at_risk`: one scan of a guarded table, as the caller, that keeps the values most likely to be read wrong.
+
+use pgrx::pg_extern;
+
+use super::evaluate::Question;
+use super::guarded::GuardedReader;
+use super::knowledge::Knowledge;
+use super::layout::Mapping;
+use super::reader::Purpose;
+use super::store;
+use crate::model::error::{Kind, Result, invalid};
+use crate::model::time::Timestamp;
+use crate::model::verdict::assessment::Assessment;
+use crate::model::verdict::budget::Learnt;
+use crate::model::verdict::ranking::{self, Ranking};
+use crate::model::verdict::rule::Verdict;
+use crate::pg::guard::column::Column;
+use crate::pg::guard::layout::Guard;
+use crate::pg::guard::lookup;
+use crate::pg::sys::call::{Call, NotNull, Text};
+use crate::pg::sys::cells::Cells;
+use crate::pg::sys::datum::Oid;
+use crate::pg::sys::enums::Enum;
+use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Rows;
+use crate::pg::sys::spi::Query;
+use crate::pg::sys::table::Table;
+
+const MOST_ROWS: i32 = 100_000;
+
+const MAY_SEE_READS: &str = "SELECT WHERE has_function_privilege('freshness.audit_sample'::regproc, 'EXECUTE')";
+
+/// One field class of one row.
+struct Entry {
+    key: String,
+    source: Option<String>,
+    class: usize,
+    reads: f64,
+    risk: f64,
+    as_of: Option<Timestamp>,
+    assessment: Assessment,
+}
+
+#[pg_extern(sql = false)]
+fn at_risk<'a>(
+    call: Call<'a>,
+    target: NotNull<Oid>,
+    decision: Option<Text>,
+    max_rows: Option<i32>,
+    at: Timestamp,
+) -> SqlResult<Rows<'a>> {
+    let (decision, max_rows, at) = (decision.as_deref().unwrap_or("listing"), check_size(max_rows)?, at.checked("at")?);
+    let table = Table::open(target.0)?;
+    let guard = lookup::required(&table)?;
+    let sees_reads = Query::stable(MAY_SEE_READS).run() > 0;
+    let ranking = rank(&table, &guard, sees_reads, (decision, at), max_rows)?;
+
+    let (mut rows, mut scratch, verdicts) = (Rows::new(call), Scratch::new(), Enum::look_up("verdict", Verdict::NAMES));
+    for Entry { key, source, class, reads, risk, as_of, assessment } in ranking.into_entries() {
+        let reads = sees_reads.then_some(reads);
+        scratch.run(|memory| -> Result<()> {
+            rows.push(&[
+                &Json::parse(memory, &key)?,
+                &source,
+                &guard.classes[class].0,
+                &reads,
+                &risk,
+                &reads.map(|reads| reads * risk),
+                &verdicts.value(assessment.verdict as usize),
+                &assessment.condition.reason(),
+                &as_of,
+                &assessment.age,
+                &assessment.budget,
+            ]);
+            Ok(())
+        })?;
+    }
+    Ok(rows)
+}
+
+fn check_size(max_rows: Option<i32>) -> Result<usize> {
+    match max_rows.unwrap_or(100) {
+        rows @ ..0 => Err(invalid("max_rows", "zero or more", &rows.to_string())),
+        rows @ 0..=MOST_ROWS => Ok(rows as usize),
+        rows => Err(Kind::LimitExceeded
+            .error(format!("max_rows must be at most {MOST_ROWS}, not {rows}"))
+            .hint("For every row's risk, call assess_row.")),
+    }
+}
+
+fn rank(
+    table: &Table,
+    guard: &Guard,
+    sees_reads: bool,
+    (decision, at): (&str, Timestamp),
+    max_rows: usize,
+) -> Result<Ranking<Entry>> {
+    let (policy, knowledge) = (store::current()?, Knowledge::of(guard)?);
+    policy.decisions.get(decision)?;
+    let columns: Vec<&Column> = guard.judged.iter().chain(knowledge.harms.columns()).collect();
+    let mapping = Mapping::of_query(table, &columns)?;
+    let mut reader = GuardedReader::new(mapping.clone(), true, Knowledge::of)?;
+    let is_listed: Vec<bool> = guard.classes.iter().map(|(name, _)| policy.field_classes.find(name).is_some()).collect();
+
+    let sql = live_rows(table, guard, &columns, sees_reads);
+    let names: Vec<String> = guard.classes.iter().map(|(name, _)| name.clone()).collect();
+    let mut ranking = Ranking::new(max_rows);
+    Query::stable(&sql).bind(guard.id()).bind(names).bind(at).stream(1_000, |rows| {
+        for cells in rows.iter().map(|&row| Cells::from(row)) {
+            for (class, (name, _)) in guard.classes.iter().enumerate() {
+                let question = Question::plain(name, decision, at);
+                let reading = reader.read(|place| cells.value(place), Purpose::Verdict(question), None)?;
+                // There is no value that was never sent, and no risk without a rate.
+                if reading.seen.observed_at.is_none() || !is_listed[class] && !matches!(reading.learnt, Learnt::Item(_)) {
+                    continue;
+                }
+                let case = question.case(&policy, reading.learnt)?;
+                let reads = if sees_reads { cells.value(columns.len() + class).get::<Option<f64>>()? } else { None };
+                let (reads, risk) = (reads.unwrap_or(0.0), ranking::risk(&case, &reading.seen, at)?);
+                ranking.offer(reads, risk, || {
+                    let row = mapping.row(|place| cells.value(place));
+                    Ok(Entry {
+                        key: guard.key_json(cells.memory(), &row)?.text(),
+                        source: guard.source.is_some().then(|| guard.source_of(&row)).transpose()?.map(Into::into),
+                        class,
+                        reads,
+                        risk,
+                        as_of: reading.seen.as_of(),
+                        assessment: Assessment::new(&case, &reading.seen, reading.is_down, at)?,
+                    })
+                })?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(ranking)
+}
+
+/// The query for these columns of each live row, and then if wanted its reads a day of each field class.
+/// Its parameters are the guard's id, the classes' names and the instant.
+fn live_rows(table: &Table, guard: &Guard, columns: &[&Column], with_reads: bool) -> String {
+    let list = |items: &mut dyn Iterator<Item = String>, between: &str| Vec::from_iter(items).join(between);
+    let selected = list(&mut columns.iter().map(|column| format!("t.{}", column.sql_name())), ", ");
+    let is_live = guard.tombstone.as_ref().map_or("true".to_owned(), |column| column.live_condition("t"));
+    let from = format!("{} t", table.sql_name_as_referenced());
+    if !with_reads || guard.classes.is_empty() {
+        return format!("SELECT {selected} FROM {from} WHERE {is_live}");
+    }
+    let key = || guard.key.iter().map(|column| (column.sql_name(), column.kind.without_domain().name()));
+    let (classes, keys) = (|| 1..=guard.classes.len(), list(&mut key().map(|(name, _)| format!("k.{name}")), ", "));
+    let sum = |class| format!("sum(freshness_internal.decayed(d.reads, d.at, $3)) FILTER (WHERE d.field_class = $2[{class}])");
+    format!(
+        "SELECT {selected}, {reads} FROM {from} LEFT JOIN (
+             SELECT {sums}, {keys} FROM freshness_internal.demand d, jsonb_to_record(d.key) k ({typed})
+             WHERE d.guard_id = $1 GROUP BY {keys}) n ({read_names}, {key_names}) ON {matches}
+         WHERE {is_live}",
+        reads = list(&mut classes().map(|class| format!("n.r{class}")), ", "),
+        sums = list(&mut classes().map(sum), ", "),
+        typed = list(&mut key().map(|(name, kind)| format!("{name} {kind}")), ", "),
+        read_names = list(&mut classes().map(|class| format!("r{class}")), ", "),
+        key_names = list(&mut (0..guard.key.len()).map(|place| format!("k{place}")), ", "),
+        matches = list(&mut key().enumerate().map(|(place, (name, kind))| format!("t.{name}::{kind} = n.k{place}")), " AND "),
+    )
+}
