@@ -205,7 +205,7 @@ mod tests {
             let change =
                 Change { class: Some(0), outcome: Outcome::Revived, previous_as_of, old: vec![], new: vec![value] };
             let (key, version, changes) = (vec![key], Cell::Integer(1), vec![change]);
-            Entry { source, key, version, observed_at, source_as_of, logged_at, look: true, changes }
+            Entry { source, key, version, observed_at, source_as_of, logged_at, look: true, is_repair: false, changes }
         })
     }
 

@@ -100,6 +100,8 @@ pub struct Entry {
     pub logged_at: Option<Timestamp>,
     /// Whether a look found it somewhere in the gap before, or a message brought it.
     pub look: bool,
+    /// An edit that went round the guard. It is no change at the source, and keeps only the new values.
+    pub is_repair: bool,
     pub changes: Vec<Change>,
 }
 

@@ -6,6 +6,7 @@ pub mod dates;
 pub mod decide;
 pub mod entry;
 pub mod headings;
+pub mod history;
 pub mod key;
 pub mod outcome;
 pub mod patch;

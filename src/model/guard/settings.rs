@@ -98,6 +98,12 @@ impl Settings {
         self.fields.contains_key(class).then(|| late.unwrap_or(Timestamp::NEG_INFINITY))
     }
 
+    /// Whether the log has had every change of a class since this time. Release 0.1.0 did not date its entries.
+    pub fn was_logged(&self, class: &str, since: Option<Timestamp>) -> bool {
+        let began = self.late_classes.get(class).copied().map(Timestamp);
+        self.log_changes && self.fields.contains_key(class) && since >= began
+    }
+
     /// Carries on the log of the settings that these replace, and returns the classes whose history starts afresh:
     /// a new one, or one that has gained a column. A column that `is_gone` was renamed, and stands for one gained.
     pub fn continue_log(&mut self, old: &Self, is_gone: impl Fn(&str) -> bool) -> Vec<String> {

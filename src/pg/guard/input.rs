@@ -58,6 +58,13 @@ impl<'a> Parsed<'a> {
         }
     }
 
+    /// The row of a query that selects these columns, from its column `first` on.
+    pub fn selected(table: &Table, columns: &[&Column], cells: Cells<'a>, first: usize) -> Self {
+        let mut row = Self::empty(table);
+        (first..).zip(columns).for_each(|(place, column)| row.set(column, cells.value(place)));
+        row
+    }
+
     fn set(&mut self, column: &Column, value: impl Into<Value<'a>>) {
         self.values[column.index] = value.into();
     }

@@ -223,6 +223,11 @@ impl Guard {
         self.ordering_columns().chain(bookkeeping).chain(&self.values)
     }
 
+    /// Every column that the guard reads of a stored row.
+    pub fn stored_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().chain(self.written()).chain(self.patches.as_ref().map(|patches| &patches.column))
+    }
+
     /// `key = $1 AND …`, safe under any `search_path`.
     pub fn key_condition(&self) -> String {
         let equal = |(n, column): (usize, &Column)| format!("{} OPERATOR(pg_catalog.=) ${}", column.sql_name(), n + 1);

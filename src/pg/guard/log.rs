@@ -146,6 +146,19 @@ impl Writer {
         Ok(())
     }
 
+    /// Logs what a repair or a foreign key's action made of a row, so that its history does not date that back.
+    pub fn log_edit<'a>(&self, old: &impl Columns<'a>, new: &impl Columns<'a>) -> Result<()> {
+        let outcome = if self.guard.is_live(new)? { Outcome::Updated } else { Outcome::Deleted };
+        let mut changes = self.changes(outcome, Some(old), new)?;
+        changes.iter_mut().for_each(|change| change.old.clear());
+        if !changes.is_empty() && (outcome == Outcome::Updated || self.guard.is_live(old)?) {
+            let entry =
+                Entry { is_repair: true, observed_at: self.now(), source_as_of: None, ..self.entry(new, changes)? };
+            self.note(|pending| pending.entries.push(self.guard.log_layout(), entry));
+        }
+        Ok(())
+    }
+
     /// Counts an applied write, and gives its log entry if it is to have one.
     #[inline]
     fn record<'a>(
@@ -190,6 +203,7 @@ impl Writer {
             source_as_of: dates.source_as_of,
             logged_at: Some(wall_time()),
             look: self.look(),
+            is_repair: false,
             changes,
         })
     }

@@ -58,6 +58,7 @@ fn read(row: Cells<'_>) -> Result<(i64, Layout, Entry)> {
         source_as_of: row.get("source_as_of")?,
         logged_at: None,
         look: row.get("look")?,
+        is_repair: false,
         changes: vec![change],
     };
     Ok((row.get("guard_id")?, Layout::new(key_names, class.into_iter().collect()), entry))

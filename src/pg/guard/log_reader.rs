@@ -31,11 +31,17 @@ pub struct Search {
     pub key: Option<Key>,
     /// Otherwise they come about oldest first: one may come up to five minutes out of order.
     pub newest_first: bool,
+    pub with_repairs: bool,
 }
 
 impl Search {
-    pub const ALL: Self =
-        Self { from: Timestamp::NEG_INFINITY, until: Timestamp::INFINITY, key: None, newest_first: false };
+    pub const ALL: Self = Self {
+        from: Timestamp::NEG_INFINITY,
+        until: Timestamp::INFINITY,
+        key: None,
+        newest_first: false,
+        with_repairs: false,
+    };
 }
 
 /// An entry, with the names of its values.
@@ -170,7 +176,10 @@ impl LogReader {
         let (layout, search) = (self.layouts.get(Query::stable, self.guard, block.layout())?, &self.search);
         for entry in block.entries()? {
             let is_in_time = (search.from..=search.until).contains(&entry.observed_at);
-            if is_in_time && search.key.as_ref().is_none_or(|key| key.is_of(&layout, &entry)) {
+            if is_in_time
+                && (search.with_repairs || !entry.is_repair)
+                && search.key.as_ref().is_none_or(|key| key.is_of(&layout, &entry))
+            {
                 self.count += 1;
                 let rank = if search.newest_first {
                     (entry.observed_at, self.count)

@@ -20,6 +20,7 @@ mod deletion;
 pub mod dispute;
 mod draft;
 pub mod field;
+mod history;
 mod horizon;
 mod ingest;
 mod input;

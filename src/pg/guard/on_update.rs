@@ -26,6 +26,8 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         // The log has nothing under the new key, which must not pass for an item that never changed.
         if moved_key.is_some() && guard.settings.log_changes {
             writer.log_sighting(&new)?;
+        } else if guard.settings.log_changes {
+            writer.log_edit(&old, &new)?;
         }
         // A watermark would vouch for an old row that is put back, though its stream has gone past it.
         if guard.compare_versions(&new, &old).is_lt() && !guard.same_values(&old, &new) && watermark::any(guard)? {
