@@ -13,7 +13,7 @@ SETUP = """
                    units = case when random() < 0.5 then units when units = 0 then 180 else units - 1 end;
     end loop; end $$;
     select freshness.learn('t')"""
-HARM = "select freshness.set_harm('t', 'units', 'reservation', 'fall', 4), freshness.learn('t')"
+HARM = "select freshness.set_harm('t', 'units', 'reservation', 'fall', 4); select freshness.learn('t')"
 SERVED = """select count(*) filter (where units > 60), count(*) filter (where units in (4, 5))
             from {} o where freshness.evaluate_row({}, 'availability', {}) = 'serve'"""
 
@@ -37,7 +37,9 @@ def test_plenty_is_served_for_longer_than_the_last_few_by_every_path(stock):
     plenty = (stock.value("select count(*) from t where units > 60"), 0)
     assert stock.row("execute before") == served(stock, row="coalesce(o)") == plenty
     assert served(stock, decision="(select 'Reservation')") == served(stock, "(table t union all table t limit 60)")
-    assert served(stock, "(select sku, units, source_as_of, observed_at, valid_until, false tombstoned from t)") == plenty
+    assert (
+        served(stock, "(select sku, units, source_as_of, observed_at, valid_until, false tombstoned from t)") == plenty
+    )
     assert served(stock, decision="'quote'") == served(stock, decision="'reservation', rate => 1e-3") == (0, 0)
 
     stock.run("create table booking (sku int references t)")

@@ -67,7 +67,9 @@ def test_it_names_a_pin_and_a_surge(db):
 
 
 def test_it_can_be_called_in_the_select_list_and_checks_its_arguments(db):
-    assert db.column("select (freshness.explain_row(t, 'price', 'quote')).fact from t where sku = 'old'")[0] == "verdict"
+    assert (
+        db.column("select (freshness.explain_row(t, 'price', 'quote')).fact from t where sku = 'old'")[0] == "verdict"
+    )
     for arguments in "'prize', 'quote'", "'price', 'qoute'", "'price', 'quote', 'infinity'":
         db.fails("22023", f"select freshness.explain_row(t, {arguments}) from t")
 
@@ -90,7 +92,9 @@ def test_reads_put_a_less_risky_row_first(db):
     db.run("""select freshness.note_read(t, 'availability', 'listing', sample => 1)
               from t, generate_series(1, case sku when 'old' then 100 when 'oldest' then 2 else 0 end)""")
     for _ in range(2):
-        first, second = db.rows("select key ->> 'sku', reads, wrong_reads / p_wrong from freshness.at_risk('t', null, 2)")
+        first, second = db.rows(
+            "select key ->> 'sku', reads, wrong_reads / p_wrong from freshness.at_risk('t', null, 2)"
+        )
         assert first == ("old", pytest.approx(100, rel=0.01), pytest.approx(100, rel=0.01)) and second[0] == "oldest"
         db.run("select freshness.maintain()")
 

@@ -113,8 +113,12 @@ impl Explanation<'_> {
             Recognition::Unguarded => "judged by its own columns, as a row of no guarded table",
             Recognition::Copy => "not the row as its table now holds it, so no watermark counts for it",
             Recognition::Keyless => "it may be any row of a guarded table, so it is judged as the worst of them",
-            Recognition::Withheld => "you cannot read this row in its guarded table, so what is known of it is withheld",
-            Recognition::Undated => "its table takes patches and it lacks class_versions, so the class's age is unknown",
+            Recognition::Withheld => {
+                "you cannot read this row in its guarded table, so what is known of it is withheld"
+            }
+            Recognition::Undated => {
+                "its table takes patches and it lacks class_versions, so the class's age is unknown"
+            }
         })
     }
 
@@ -229,7 +233,11 @@ impl Explanation<'_> {
                 }
                 Condition::NeverObserved | Condition::OverBudget | Condition::OverCliff => {
                     seen = looked(seen);
-                    format!("fetch the item and record it, so that it is at most {} old{}", words(terms.budget), self.or_else())
+                    format!(
+                        "fetch the item and record it, so that it is at most {} old{}",
+                        words(terms.budget),
+                        self.or_else()
+                    )
                 }
             };
             steps.push(step);

@@ -153,7 +153,8 @@ impl<'a> RowCall<'a> {
     pub fn is_early(&self) -> bool {
         // SAFETY: the planner has a query, whose range table is a list of entries.
         unsafe {
-            let mut entries = nodes((*(*self.planner).parse).rtable).map(|entry| &*entry.cast::<pg_sys::RangeTblEntry>());
+            let mut entries =
+                nodes((*(*self.planner).parse).rtable).map(|entry| &*entry.cast::<pg_sys::RangeTblEntry>());
             !(*self.planner).hasLateralRTEs && entries.any(|entry| entry.lateral)
         }
     }

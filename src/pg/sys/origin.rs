@@ -240,7 +240,9 @@ impl Scope {
                     let pg_sys::PlaceHolderVar { phexpr, phlevelsup, .. } = *node.cast();
                     if phlevelsup == 0 { self.follow(phexpr.cast(), found) } else { found.push(Origin::Unknown) }
                 }
-                NodeTag::T_SubLink | NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan | NodeTag::T_FieldSelect => found.push(Origin::Unknown),
+                NodeTag::T_SubLink | NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan | NodeTag::T_FieldSelect => {
+                    found.push(Origin::Unknown)
+                }
                 NodeTag::T_Param if (*node.cast::<pg_sys::Param>()).paramkind != pg_sys::ParamKind::PARAM_EXTERN => {
                     found.push(Origin::Unknown);
                 }

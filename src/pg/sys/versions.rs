@@ -63,7 +63,12 @@ pub enum RowLock {
 
 impl Table {
     /// The versions of a key's row that are current, or will be if their writer commits. It waits for nobody.
-    pub fn versions<'a>(&'a self, memory: Memory<'a>, index: &Rc<Index>, key: &[Value<'_>]) -> Result<Vec<Version<'a>>> {
+    pub fn versions<'a>(
+        &'a self,
+        memory: Memory<'a>,
+        index: &Rc<Index>,
+        key: &[Value<'_>],
+    ) -> Result<Vec<Version<'a>>> {
         let mut snapshot =
             pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
         let snapshot = &raw mut snapshot;

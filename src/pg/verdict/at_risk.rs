@@ -102,7 +102,8 @@ fn rank(
     let columns: Vec<&Column> = guard.judged.iter().chain(knowledge.harms.columns()).collect();
     let mapping = Mapping::of_query(table, &columns)?;
     let mut reader = GuardedReader::new(mapping.clone(), true, Knowledge::of)?;
-    let is_listed: Vec<bool> = guard.classes.iter().map(|(name, _)| policy.field_classes.find(name).is_some()).collect();
+    let is_listed: Vec<bool> =
+        guard.classes.iter().map(|(name, _)| policy.field_classes.find(name).is_some()).collect();
 
     let sql = live_rows(table, guard, &columns, sees_reads);
     let names: Vec<String> = guard.classes.iter().map(|(name, _)| name.clone()).collect();
@@ -113,7 +114,8 @@ fn rank(
                 let question = Question::plain(name, decision, at);
                 let reading = reader.read(|place| cells.value(place), Purpose::Verdict(question), None)?;
                 // There is no value that was never sent, and no risk without a rate.
-                if reading.seen.observed_at.is_none() || !is_listed[class] && !matches!(reading.learnt, Learnt::Item(_)) {
+                if reading.seen.observed_at.is_none() || !is_listed[class] && !matches!(reading.learnt, Learnt::Item(_))
+                {
                     continue;
                 }
                 let case = question.case(&policy, reading.learnt)?;
@@ -150,7 +152,9 @@ fn live_rows(table: &Table, guard: &Guard, columns: &[&Column], with_reads: bool
     }
     let key = || guard.key.iter().map(|column| (column.sql_name(), column.kind.without_domain().name()));
     let (classes, keys) = (|| 1..=guard.classes.len(), list(&mut key().map(|(name, _)| format!("k.{name}")), ", "));
-    let sum = |class| format!("sum(freshness_internal.decayed(d.reads, d.at, $3)) FILTER (WHERE d.field_class = $2[{class}])");
+    let sum = |class| {
+        format!("sum(freshness_internal.decayed(d.reads, d.at, $3)) FILTER (WHERE d.field_class = $2[{class}])")
+    };
     format!(
         "SELECT {selected}, {reads} FROM {from} LEFT JOIN (
              SELECT {sums}, {keys} FROM freshness_internal.demand d, jsonb_to_record(d.key) k ({typed})
@@ -161,6 +165,7 @@ fn live_rows(table: &Table, guard: &Guard, columns: &[&Column], with_reads: bool
         typed = list(&mut key().map(|(name, kind)| format!("{name} {kind}")), ", "),
         read_names = list(&mut classes().map(|class| format!("r{class}")), ", "),
         key_names = list(&mut (0..guard.key.len()).map(|place| format!("k{place}")), ", "),
-        matches = list(&mut key().enumerate().map(|(place, (name, kind))| format!("t.{name}::{kind} = n.k{place}")), " AND "),
+        matches =
+            list(&mut key().enumerate().map(|(place, (name, kind))| format!("t.{name}::{kind} = n.k{place}")), " AND "),
     )
 }

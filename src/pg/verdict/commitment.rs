@@ -76,7 +76,8 @@ fn check_commitment(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
     Ok(trigger.call().with_site(|(references, judge): &mut (Vec<Reference>, LatestJudge)| -> Result<_> {
         if references.is_empty() {
             shards::require_undistributed(offers.oid(), "check commitments")?;
-            let check = Check { offers: offers.name().to_owned(), field_class: field_class.into(), decision: decision.into() };
+            let check =
+                Check { offers: offers.name().to_owned(), field_class: field_class.into(), decision: decision.into() };
             *references = Reference::all(trigger.table(), &offers, Rc::new(check))?;
         }
         for reference in references.iter().filter(|reference| reference.is_new(old, new)) {

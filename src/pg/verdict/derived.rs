@@ -59,7 +59,8 @@ impl DerivedReader {
         let seen = self.usual.observe(pick, purpose.field_class())?;
         // A guess is no reason to think that the row is from a table that lacks its field class.
         let is_relevant = |suspect: &SuspectReader| {
-            !self.is_guess || purpose.field_class().is_none_or(|class| class_place(&suspect.reader.mapping.guard, class).is_some())
+            !self.is_guess
+                || purpose.field_class().is_none_or(|class| class_place(&suspect.reader.mapping.guard, class).is_some())
         };
         let mut suspects: Vec<_> = self.suspects.iter_mut().filter(|suspect| is_relevant(suspect)).collect();
         if !suspects.iter().any(|suspect| suspect.could_matter()) {

@@ -49,11 +49,14 @@ fn explain_columns<'a>(
 
 fn explain<'a>(call: Call<'a>, reading: Reading<'_>, question: Question<'_>, notes: &Notes) -> Result<Rows<'a>> {
     let (policy, upstream_down) = (store::current()?, question.is_down(&reading));
-    let (Question { field_class: Text(field_class), decision: Text(decision), at, .. }, seen) = (question, &reading.seen);
+    let (Question { field_class: Text(field_class), decision: Text(decision), at, .. }, seen) =
+        (question, &reading.seen);
     let case = &question.case(&policy, reading.learnt)?;
     let assessment = &Assessment::new(case, seen, upstream_down, at)?;
     let mut rows = Rows::new(call);
-    for (fact, value) in (Explanation { field_class, decision, case, seen, upstream_down, assessment, notes, at }).facts() {
+    for (fact, value) in
+        (Explanation { field_class, decision, case, seen, upstream_down, assessment, notes, at }).facts()
+    {
         rows.push(&[&fact, &value]);
     }
     Ok(rows)

@@ -165,7 +165,8 @@ impl GuardedReader {
         };
         let risk = worst.riskiest.as_ref().map(|(bucket, outlook)| bucket.forecast.risk(*outlook));
         if let Some(notes) = notes {
-            (notes.recognition, notes.dates, notes.down_since) = (Recognition::Keyless, dates_of(&seen), worst.down_since);
+            (notes.recognition, notes.dates, notes.down_since) =
+                (Recognition::Keyless, dates_of(&seen), worst.down_since);
         }
         seen.disputed = worst.is_disputed;
         let is_down = worst.down_since.is_some_and(|since| since <= at);
@@ -182,7 +183,11 @@ impl GuardedReader {
     }
 
     /// The key of a row that is its table's own.
-    pub fn key<'a, 'm>(&mut self, memory: Memory<'m>, pick: impl Fn(usize) -> Value<'a>) -> Result<Option<StoredKey<'m>>> {
+    pub fn key<'a, 'm>(
+        &mut self,
+        memory: Memory<'m>,
+        pick: impl Fn(usize) -> Value<'a>,
+    ) -> Result<Option<StoredKey<'m>>> {
         let Mapping { table, guard, .. } = &self.mapping.clone();
         let has_source = guard.source.as_ref().is_none_or(|source| self.mapping.has(source));
         let has_key = guard.key.iter().all(|column| !self.mapping.row(&pick).get(column).is_null());
@@ -247,7 +252,11 @@ fn patch_dates<'a>(guard: &Guard, row: &impl Columns<'a>, class: &AskedClass) ->
 fn harm_notes<'a>(harm: Option<&ClassHarm>, mapping: &Mapping, row: &impl Columns<'a>) -> Result<Vec<HarmNote>> {
     let note = |ColumnHarm { column, harm, .. }: &ColumnHarm| {
         let value = column.kind.portable_text(row.get(column))?.unwrap_or("null".to_owned());
-        Ok(HarmNote { column: column.name.clone(), harm: harm.to_string(), value: mapping.has(column).then_some(value) })
+        Ok(HarmNote {
+            column: column.name.clone(),
+            harm: harm.to_string(),
+            value: mapping.has(column).then_some(value),
+        })
     };
     harm.iter().flat_map(|harm| &harm.rules).map(note).collect()
 }

@@ -124,7 +124,10 @@ impl Knowledge {
         let place = field_class.and_then(|name| class_place(guard, name));
         let credit = watermark::credit(guard, source)?.map(|credit| credit.not_before(began(guard, place)));
         let bucket = self.run.zip(place).map(|(run, place)| {
-            CachedBucket::of(BucketId { guard_id: guard.id(), bucket: bucket_number(source, &guard.classes[place].0) }, run)
+            CachedBucket::of(
+                BucketId { guard_id: guard.id(), bucket: bucket_number(source, &guard.classes[place].0) },
+                run,
+            )
         });
         Ok(Feed {
             source: allocated(source),

@@ -66,7 +66,8 @@ impl LatestJudge {
             }
             let assess = |version: &Version<'_>| {
                 let cells = Cells::from(version.row);
-                let reading = readers[place].read(|column| cells.value(column), Purpose::Verdict(check.question(at)), None)?;
+                let reading =
+                    readers[place].read(|column| cells.value(column), Purpose::Verdict(check.question(at)), None)?;
                 check.assess(policy, reading, at)
             };
             Ok(versions.iter().map(assess).collect::<Result<Vec<_>>>()?.into_iter().max_by_key(|one| one.verdict))

@@ -55,21 +55,29 @@ pub fn make(check: &Rc<Check>, table: &Table, guard: &Guard, version: &Version<'
         key += &column.kind.portable_text(row.get(column))?.unwrap_or_default();
         key.push('\0');
     }
-    PROMISES.with_borrow_mut(|all| {
-        let is_open = |one: &Promises| (one.level, one.table) == (level, table.oid()) && Rc::ptr_eq(&one.check, check);
-        // A statement's rows alternate only between its own checks and partitions, which are the last in the list.
-        let place = all.iter().rev().take(64).position(is_open).map_or(all.len(), |back| all.len() - 1 - back);
-        if place == all.len() {
-            all.try_reserve(1).ok()?;
-            all.push(Promises { level, check: check.clone(), table: table.oid(), versions: Vec::new(), keys: String::new() });
-        }
-        let promises = &mut all[place];
-        promises.versions.try_reserve(1).and_then(|()| promises.keys.try_reserve(key.len())).ok()?;
-        promises.versions.push(version.id());
-        promises.keys += &key;
-        Some(())
-    })
-    .ok_or_else(out_of_memory)
+    PROMISES
+        .with_borrow_mut(|all| {
+            let is_open =
+                |one: &Promises| (one.level, one.table) == (level, table.oid()) && Rc::ptr_eq(&one.check, check);
+            // A statement's rows alternate only between its own checks and partitions, which are the last in the list.
+            let place = all.iter().rev().take(64).position(is_open).map_or(all.len(), |back| all.len() - 1 - back);
+            if place == all.len() {
+                all.try_reserve(1).ok()?;
+                all.push(Promises {
+                    level,
+                    check: check.clone(),
+                    table: table.oid(),
+                    versions: Vec::new(),
+                    keys: String::new(),
+                });
+            }
+            let promises = &mut all[place];
+            promises.versions.try_reserve(1).and_then(|()| promises.keys.try_reserve(key.len())).ok()?;
+            promises.versions.push(version.id());
+            promises.keys += &key;
+            Some(())
+        })
+        .ok_or_else(out_of_memory)
 }
 
 fn key_columns(guard: &Guard) -> impl Iterator<Item = &Column> {

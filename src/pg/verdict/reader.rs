@@ -68,7 +68,9 @@ impl Reader {
     pub fn new(layout: Layout, is_from_table: bool) -> Result<Self> {
         Ok(match layout {
             Layout::Usual(usual) => Self::Usual(usual),
-            Layout::Guarded(mapping) => Self::Guarded(Box::new(GuardedReader::new(mapping, is_from_table, Knowledge::of)?)),
+            Layout::Guarded(mapping) => {
+                Self::Guarded(Box::new(GuardedReader::new(mapping, is_from_table, Knowledge::of)?))
+            }
             Layout::Derived(derived) => Self::Derived(Box::new(DerivedReader::new(derived, is_from_table)?)),
         })
     }
@@ -97,7 +99,9 @@ impl Reader {
     /// Which of its table's rows this is. An outer join's miss is none.
     pub fn identify<'a, 'm>(&mut self, memory: Memory<'m>, pick: impl Fn(usize) -> Value<'a>) -> Result<Identity<'m>> {
         let (usual, stored) = match self {
-            Self::Guarded(guarded) => return Ok(guarded.key(memory, pick)?.map_or(Identity::Unknown, Identity::Stored)),
+            Self::Guarded(guarded) => {
+                return Ok(guarded.key(memory, pick)?.map_or(Identity::Unknown, Identity::Stored));
+            }
             Self::Usual(usual) => (*usual, None),
             Self::Derived(derived) => (derived.usual, derived.key(memory, &pick)?),
         };

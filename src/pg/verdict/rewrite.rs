@@ -46,8 +46,12 @@ fn row_support(request: SupportRequest<'_>) -> SqlResult<Replacement<'_>> {
     let name = call.function_name();
     let harmed = |guard: &Guard| if name == "label_row" { Ok(Vec::new()) } else { harmed_columns(guard, &call) };
     let (table, arguments) = match layout {
-        Layout::Usual(usual) => (None, usual.places.into_iter().chain(usual.class_versions).map(Argument::Column).collect()),
-        Layout::Guarded(mapping) => (Some(mapping.table), guarded_arguments(&mapping, is_from_table, harmed(&mapping.guard)?)),
+        Layout::Usual(usual) => {
+            (None, usual.places.into_iter().chain(usual.class_versions).map(Argument::Column).collect())
+        }
+        Layout::Guarded(mapping) => {
+            (Some(mapping.table), guarded_arguments(&mapping, is_from_table, harmed(&mapping.guard)?))
+        }
         // More of the row may be in sight by then.
         Layout::Derived(_) if call.is_early() => return Ok(Replacement::default()),
         Layout::Derived(derived) => (None, derived_arguments(&derived, harmed)?),
@@ -102,7 +106,10 @@ fn derived_arguments(derived: &Derived, harmed: impl Fn(&Guard) -> Result<Vec<Co
             places.len() - 1
         })
     };
-    let usual = Usual { places: derived.usual.places.map(&mut pass), class_versions: derived.usual.class_versions.map(&mut pass) };
+    let usual = Usual {
+        places: derived.usual.places.map(&mut pass),
+        class_versions: derived.usual.class_versions.map(&mut pass),
+    };
     let mut suspects = Vec::new();
     for mapping in &derived.suspects {
         let harmed = harmed(&mapping.guard)?;
@@ -117,7 +124,8 @@ fn derived_arguments(derived: &Derived, harmed: impl Fn(&Guard) -> Result<Vec<Co
 
 /// The layout of a twin's last arguments, which have these types. Anyone can call a twin, so all is checked.
 pub fn layout_of<'a>(table: Option<Oid>, types: &[Oid], pick: impl Fn(usize) -> Value<'a>) -> Result<Layout> {
-    let text = |place: usize| (types.get(place) == Some(&String::type_oid())).then(|| pick(place).get::<&str>().ok())?;
+    let text =
+        |place: usize| (types.get(place) == Some(&String::type_oid())).then(|| pick(place).get::<&str>().ok())?;
     let layout = match table {
         Some(table) => {
             let table = Table::open(table)?;
@@ -133,7 +141,9 @@ pub fn layout_of<'a>(table: Option<Oid>, types: &[Oid], pick: impl Fn(usize) -> 
             })
         }
         None => match text(0) {
-            Some(text) => serde_json::from_str(text).ok().map(|description| described(description, types)).transpose()?.flatten(),
+            Some(text) => {
+                serde_json::from_str(text).ok().map(|description| described(description, types)).transpose()?.flatten()
+            }
             None => (types.len() >= 4)
                 .then(|| Layout::Usual(Usual { places: [0, 1, 2, 3], class_versions: (types.len() > 4).then_some(4) })),
         },
@@ -150,7 +160,8 @@ fn described(description: Description, types: &[Oid]) -> Result<Option<Layout>> 
     for SuspectDescription { table, columns } in description.suspects {
         let table = Table::open(table.into())?;
         let mapping = Mapping::empty(&table)?.and_then(|mut mapping| {
-            let each = |(name, place): (String, usize)| assign(&mut mapping, &table, types, table.shape().find(&name)?, place);
+            let each =
+                |(name, place): (String, usize)| assign(&mut mapping, &table, types, table.shape().find(&name)?, place);
             columns.into_iter().try_for_each(each).map(|()| mapping)
         });
         let Some(mapping) = mapping else { return Ok(None) };

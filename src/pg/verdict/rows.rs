@@ -201,7 +201,9 @@ fn label_columns(
     columns: AnyArg,
 ) -> SqlResult<Encoded<Label>> {
     label(
-        call.with_site(|rows: &mut PickedRows| rows.read(table, columns, Purpose::Label(at), None).map(|row| row.seen.as_of()))?,
+        call.with_site(|rows: &mut PickedRows| {
+            rows.read(table, columns, Purpose::Label(at), None).map(|row| row.seen.as_of())
+        })?,
         style,
         at,
         time_zone,

@@ -88,8 +88,8 @@ pub fn follow(shape: Shape<'_>, row: &mut impl Traceable) -> Result<Option<Trace
         };
         for guarded in guarded {
             if let Some(suspect) = trail.mapping(scan, &table, &Table::open(guarded)?)? {
- add_suspect(&mut suspects, suspect);
-}
+                add_suspect(&mut suspects, suspect);
+            }
         }
     }
 
@@ -134,7 +134,12 @@ impl Trail<'_> {
     }
 
     /// Fetches those of these columns that a view left out, where the planner can still get at them.
-    fn add_missing<'c>(&mut self, row: &mut impl Traceable, scan: &TableScan, wanted: impl Iterator<Item = &'c Column>) {
+    fn add_missing<'c>(
+        &mut self,
+        row: &mut impl Traceable,
+        scan: &TableScan,
+        wanted: impl Iterator<Item = &'c Column>,
+    ) {
         let is_beside = |origins: &Vec<Origin>| matches!(&origins[..], [Origin::Column(own, _)] if own == scan);
         let Some(beside) = self.origins.iter().position(is_beside) else { return };
         for column in wanted {
@@ -176,7 +181,12 @@ impl Trail<'_> {
     /// Whether it has no time or tombstone of its own making, which its guard would overlook.
     fn adds_nothing(&self, mapping: &Mapping, scans: &[TableScan]) -> Result<bool> {
         let (guard, table) = (&mapping.guard, Table::open(mapping.table)?);
-        let roles = [Some(&guard.observed_at), guard.source_as_of.as_ref(), guard.valid_until.as_ref(), guard.tombstone.as_ref()];
+        let roles = [
+            Some(&guard.observed_at),
+            guard.source_as_of.as_ref(),
+            guard.valid_until.as_ref(),
+            guard.tombstone.as_ref(),
+        ];
         Ok(USUAL_NAMES.into_iter().zip(roles).all(|(name, role)| {
             self.named(name).all(|origin| match origin {
                 Origin::Column(scan, column) => {
