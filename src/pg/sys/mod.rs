@@ -7,6 +7,7 @@
 pub mod allocator;
 pub mod array;
 pub mod backend;
+pub mod bulk;
 pub mod call;
 pub mod cells;
 pub mod composite;

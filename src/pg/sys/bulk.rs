@@ -1,0 +1,1 @@
+//! See its first use.
