@@ -67,16 +67,37 @@ DROP FUNCTION freshness_internal.feed_histories, freshness_internal.feed_states,
     freshness_internal.like_periods, freshness_internal.percent, freshness_internal.readings, freshness_internal.spell,
     freshness_internal.unclaimed_since, freshness_internal.upkeep_symptoms;
 
+-- maintain works in shares, and records how far it got.
+DROP FUNCTION freshness_internal.roll_up_writes, freshness_internal.roll_up_reads, freshness_internal.list_sources,
+    freshness_internal.live_sources, freshness_internal.prune;
+DROP INDEX freshness.maintenance_run_time;
+ALTER TABLE freshness.maintenance_run ADD PRIMARY KEY (at), REPLICA IDENTITY DEFAULT, ADD postponed bigint NOT NULL DEFAULT 0,
+    ADD first_postponed text, ADD was_led boolean NOT NULL DEFAULT false, ADD noted_alarms boolean NOT NULL DEFAULT true;
+ALTER TABLE freshness.maintenance_lock ADD id boolean PRIMARY KEY, REPLICA IDENTITY DEFAULT;
+ALTER TABLE freshness.listed_guard ADD next_page bigint;
+ALTER TABLE freshness.feed ADD unpacked_from timestamptz NOT NULL DEFAULT '-infinity', SET (fillfactor = 40);
+
+-- Every table has a primary key.
+DROP INDEX freshness.audit_entry_time;
+ALTER TABLE freshness.audit_entry ADD id bigint DEFAULT freshness_internal.next_id(), ADD PRIMARY KEY (at, id), REPLICA IDENTITY DEFAULT;
+ALTER TABLE freshness.alarm_episode ADD episode_id bigint DEFAULT freshness_internal.next_id() PRIMARY KEY, REPLICA IDENTITY DEFAULT;
+
 -- Reads have a source.
-ALTER TABLE freshness.read_entry ADD source text COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE freshness.read_entry ADD source text COLLATE "C" NOT NULL DEFAULT '',
+    ADD id bigint DEFAULT freshness_internal.next_id() PRIMARY KEY, REPLICA IDENTITY DEFAULT,
+    SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 ALTER TABLE freshness.read_slot ADD source text COLLATE "C" DEFAULT '',
-    DROP CONSTRAINT read_slot_pkey, ADD PRIMARY KEY (field_class, decision, slot, source);
+    DROP CONSTRAINT read_slot_pkey, ADD PRIMARY KEY (field_class, decision, source, slot);
 
 -- No command adds a column to a function's result, and to drop the function would take users' grants and views with it.
 UPDATE pg_catalog.pg_proc
 SET proallargtypes = proallargtypes || 'pg_catalog.text'::pg_catalog.regtype::pg_catalog.oid,
     proargmodes = proargmodes || 't'::pg_catalog."char", proargnames = proargnames || 'source'::pg_catalog.text
 WHERE oid = 'freshness.age_report_at(timestamptz, interval)'::pg_catalog.regprocedure;
+UPDATE pg_catalog.pg_proc
+SET proallargtypes = proallargtypes || pg_catalog.array_fill('pg_catalog.float8'::pg_catalog.regtype::pg_catalog.oid, '{2}'),
+    proargmodes = proargmodes || '{t,t}'::pg_catalog."char"[], proargnames = proargnames || '{wrong_rate,weight}'::pg_catalog.text[]
+WHERE oid = 'freshness.drift_report_at(timestamptz, interval)'::pg_catalog.regprocedure;
 
 -- learn builds on its last run, and the queue shares its store.
 ALTER TABLE freshness.learning ADD history interval, ADD log_began timestamptz, ADD run bigint;
@@ -1471,35 +1492,58 @@ $$;
 CREATE OR REPLACE FUNCTION freshness_internal.subject(target regclass, source text, part text) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp  -- so that the table is always qualified
 RETURN concat_ws(' / ', target, nullif(source, ''), nullif(part, ''));
+CREATE TABLE freshness.feed_week (
+    guard_id    bigint,
+    week        timestamptz,
+    last_change timestamptz NOT NULL,
+    source      text COLLATE "C",
+    changes     bytea NOT NULL,
+    PRIMARY KEY (guard_id, source, week)
+) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
+COMMENT ON TABLE freshness.feed_week IS 'internal: each feed''s changes by slot, packed for each week that had any';
 CREATE OR REPLACE VIEW freshness_internal.pending_slots AS
 SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at) AS last_write, max(at) FILTER (WHERE changed > 0) AS last_change,
        sum(writes::float8) AS writes, sum(changed::float8) AS changed, sum(confirmed::float8) AS confirmed,
        sum((stale + conflict + future)::float8) AS dropped, sum(clamped::float8) AS clamped,
        sum(lagged::float8) AS lagged, sum(lag) AS lag, freshness_internal.source_key(source) COLLATE "C" AS source
-FROM (SELECT * FROM freshness_internal.recent_counts(NULL) UNION ALL TABLE freshness.write_count) c,
+FROM freshness_internal.pending_counts(),
 LATERAL (SELECT inserted + updated + deleted + revived + confirmed + duplicate + stale + conflict + future + mismatch) w (writes)
-WHERE isfinite(at) AND writes + repaired > 0
+WHERE writes + repaired > 0
 GROUP BY 1, 2, 12;
 COMMENT ON TABLE freshness.read_entry IS 'internal: the reads that log_read and note_read sampled since the last maintain';
-CREATE OR REPLACE VIEW freshness_internal.pending_reads AS
-SELECT freshness_internal.slot_of(at) AS slot, sum(1 / sample) AS reads, count(*)::float8 AS samples,
-       round(freshness.violation_rate(freshness.age_agg(age, budget)) * count(*)) AS violations,
-       min(budget) AS min_budget, max(budget) AS max_budget, field_class, decision,
-       freshness.age_agg(age, budget) AS summary, source
-FROM freshness.read_entry
-GROUP BY 1, field_class, decision, source;
+CREATE OR REPLACE FUNCTION freshness_internal.sum_reads(before tid) RETURNS SETOF freshness.read_slot
+LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT freshness_internal.slot_of(at), sum(1 / sample), count(*)::float8,
+           round(freshness.violation_rate(freshness.age_agg(age, budget)) * count(*)),
+           min(budget), max(budget), field_class, decision, freshness.age_agg(age, budget), source
+    FROM freshness.read_entry WHERE before IS NULL OR ctid < before
+    GROUP BY 1, field_class, decision, source;
+END;
+COMMENT ON FUNCTION freshness_internal.sum_reads IS 'internal: the sampled reads before a place in their table, or with NULL all, by slot';
+CREATE OR REPLACE VIEW freshness_internal.pending_reads AS SELECT * FROM freshness_internal.sum_reads(NULL);
 CREATE OR REPLACE VIEW freshness_internal.read_slots AS
 SELECT * FROM freshness.read_slot UNION ALL SELECT * FROM freshness_internal.pending_reads;
-CREATE OR REPLACE FUNCTION freshness_internal.episodes(alarm text, guard_id bigint, source text, part text, at timestamptz,
-                                            OUT episodes timestamptz[], OUT open_since timestamptz)
-LANGUAGE plpgsql STABLE PARALLEL SAFE COST 500 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
+CREATE INDEX alarm_episode_feed ON freshness.alarm_episode (coalesce(guard_id, 0), source, alarm);
+CREATE TABLE freshness.maintenance_task (
+    step     text COLLATE "C",
+    subject  text COLLATE "C",
+    tried_at timestamptz NOT NULL,  -- by the clock
+    took     interval NOT NULL,
+    overran  boolean NOT NULL,
+    problem  text,
+    PRIMARY KEY (step, subject)
+) WITH (fillfactor = 50);
+COMMENT ON TABLE freshness.maintenance_task IS 'internal: how each step of maintain last fared, for each subject';
+CREATE OR REPLACE FUNCTION freshness_internal.episodes(alarm text, guard_id bigint, source text, part text, at timestamptz)
+RETURNS TABLE (episodes timestamptz[], open_since timestamptz)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
     SELECT coalesce(array_agg(ARRAY[e.since, e.raised_at, e.cleared_at]), '{}'), min(e.since) FILTER (WHERE e.cleared_at > at)
-    INTO episodes, open_since
     FROM freshness.alarm_episode e
-    WHERE (e.alarm, e.source, e.part) = ($1, $3, $4) AND e.guard_id IS NOT DISTINCT FROM $2 AND e.raised_at <= at;
-END
-$$;
+    WHERE coalesce(e.guard_id, 0) = coalesce($2, 0) AND e.source = $3 COLLATE "C" AND e.alarm = $1 COLLATE "C"
+      AND e.part = $4 COLLATE "C" AND e.raised_at <= at;
+END;
 COMMENT ON FUNCTION freshness_internal.episodes IS 'internal: when an alarm began, was raised and was cleared, each time so far';
 CREATE OR REPLACE FUNCTION freshness_internal.baseline_start(at timestamptz, open_since timestamptz) RETURNS timestamptz
 AS 'MODULE_PATHNAME', 'baseline_start_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE;
@@ -1552,22 +1596,21 @@ COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''
 CREATE OR REPLACE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_reads),
-    suspect AS (
-        SELECT s.field_class, s.decision, s.field_class || ' for ' || s.decision AS part
+    suspect AS MATERIALIZED (
+        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part
         FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-        WHERE s.slot BETWEEN at - interval '75 minutes' AND at AND s.violations > 0
-        GROUP BY 1, 2)
-    SELECT c.alarm, NULL::bigint, '', p.part, c.since, c.problem
+        WHERE s.slot BETWEEN at - interval '75 minutes' AND at
+        GROUP BY 1, 2, 3 HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples)))
+    SELECT c.alarm, NULL::bigint, p.source, p.part, c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.episodes('budget_violations', NULL, '', p.part, at) e,
+    LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e,
     LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
-             FROM (SELECT s.slot, sum(s.violations) AS violations, sum(s.samples) AS samples
-                   FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-                   WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
-                     AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at
-                   GROUP BY 1) s) h (slots, violations, samples),
+             FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
+             WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source)
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
     LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
 $$;
+COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations, for each source';
 REVOKE ALL ON FUNCTION freshness_internal.check_level FROM PUBLIC;
 CREATE TABLE freshness.demand_entry (
     guard_id    bigint NOT NULL,
@@ -1578,8 +1621,9 @@ CREATE TABLE freshness.demand_entry (
     field_class text COLLATE "C" NOT NULL,
     key         jsonb NOT NULL,
     source      text COLLATE "C",  -- NULL if the guard has no source column
-    item        text COLLATE "C"  -- the key as the queue would spell it; NULL if it has several columns
-) USING heap;
+    item        text COLLATE "C",  -- the key as the queue would spell it; NULL if it has several columns
+    id          bigint DEFAULT freshness_internal.next_id() PRIMARY KEY
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 COMMENT ON TABLE freshness.demand_entry IS 'internal: the keys that note_read sampled since the last maintain';
 CREATE TABLE freshness.demand_total (
     guard_id    bigint,
@@ -1598,25 +1642,6 @@ CREATE OR REPLACE FUNCTION freshness_internal.decayed(reads float8, since timest
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN reads * exp(-least(greatest(date_part('epoch', until - since) / 86400, 0), 50));
 COMMENT ON FUNCTION freshness_internal.decayed IS 'internal: what earlier reads count for at a later time';
-CREATE OR REPLACE FUNCTION freshness_internal.roll_up_demand(at timestamptz) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH taken AS (DELETE FROM freshness.demand_entry RETURNING *)
-    INSERT INTO freshness.demand_total AS d
-    SELECT DISTINCT ON (guard_id, key_hash, field_class)
-           guard_id, key_hash, read_at, sum(freshness_internal.decayed(reads, t.at, read_at)) OVER same,
-           max(t.at) FILTER (WHERE is_overdue) OVER same, field_class, key, source, item
-    FROM (SELECT *, max(taken.at) OVER (PARTITION BY guard_id, key_hash, field_class) AS read_at FROM taken) t
-    WHERE guard_id IN (SELECT guard_id FROM freshness.guard_claim)
-    WINDOW same AS (PARTITION BY guard_id, key_hash, field_class)
-    ORDER BY guard_id, key_hash, field_class, t.at DESC
-    ON CONFLICT (guard_id, key_hash, field_class) DO UPDATE
-    SET reads = freshness_internal.decayed(d.reads, d.read_at, excluded.read_at)
-              + freshness_internal.decayed(excluded.reads, excluded.read_at, d.read_at),
-        read_at = greatest(d.read_at, excluded.read_at), overdue_at = greatest(d.overdue_at, excluded.overdue_at),
-        key = excluded.key, source = excluded.source, item = excluded.item;
-    DELETE FROM freshness.demand_total WHERE read_at < $1 - interval '7 days';
-$$;
-COMMENT ON FUNCTION freshness_internal.roll_up_demand IS 'internal: adds sampled keys to their totals, and drops those unread for a week';
 CREATE OR REPLACE VIEW freshness_internal.demand WITH (security_barrier) AS
 SELECT d.guard_id, d.key, d.reads, d.at, d.field_class
 FROM (SELECT guard_id, key, source, reads, at, field_class FROM freshness.demand_entry
@@ -1639,7 +1664,7 @@ COMMENT ON FUNCTION freshness_internal.tracked_items IS 'internal: the queue''s 
 CREATE OR REPLACE FUNCTION freshness_internal.refresh_overdue(at timestamptz) RETURNS bigint
 AS 'MODULE_PATHNAME', 'refresh_overdue_wrapper' LANGUAGE c STRICT COST 100000;
 COMMENT ON FUNCTION freshness_internal.refresh_overdue IS 'internal: makes items due that were read over budget';
-REVOKE ALL ON FUNCTION freshness_internal.roll_up_demand, freshness_internal.tracked_items, freshness_internal.refresh_overdue FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.tracked_items, freshness_internal.refresh_overdue FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness.explain_row(
     offer record, field_class text, decision text, at timestamptz DEFAULT statement_timestamp())
 RETURNS TABLE (fact text, value text)
@@ -1780,7 +1805,7 @@ CREATE OR REPLACE FUNCTION freshness_internal.has_high_water(target regclass) RE
 AS 'MODULE_PATHNAME', 'has_high_water_wrapper' LANGUAGE c STABLE STRICT COST 1000;
 COMMENT ON FUNCTION freshness_internal.has_high_water IS 'internal: whether a source''s highest stored version is its stream''s high water';
 CREATE OR REPLACE FUNCTION freshness_internal.audit_finding(
-    differs boolean, cached_epoch anyelement, true_epoch anyelement,
+    differs boolean, hurts boolean, cached_epoch anyelement, true_epoch anyelement,
     cached_version anycompatible, true_version anycompatible, high_water anycompatible)
 RETURNS freshness.finding
 AS 'MODULE_PATHNAME', 'audit_finding_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
@@ -1836,7 +1861,9 @@ BEGIN
             'served', served, 'actual', actual,
             -- Finding the high water scans the table, so it waits for a wrong value.
             'finding', freshness_internal.audit_finding(
-                served IS DISTINCT FROM actual, cached_epoch, true_epoch, cached_version, true_version,
+                served IS DISTINCT FROM actual,
+                CASE WHEN served <> actual THEN freshness_internal.is_harmful($11, field_class, $3, stored, stored || actual) ELSE true END,
+                cached_epoch, true_epoch, cached_version, true_version,
                 (CASE WHEN served IS NOT DISTINCT FROM actual THEN NULL
                       -- A watermark has vouched for the row past the time of this change.
                       WHEN (assessment).as_of > observed_at AND (reading ->> $10)::timestamptz <= (assessment).as_of
@@ -1860,7 +1887,7 @@ BEGIN
     INTO samples
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
           (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing'))),
-          CASE WHEN guard.time_zone IS NULL THEN guard.source_as_of::text END;
+          CASE WHEN guard.time_zone IS NULL THEN guard.source_as_of::text END, target;
 
     PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)
@@ -1873,7 +1900,7 @@ BEGIN ATOMIC
     SELECT DISTINCT ON (copy, guard_id, field_class, stratum, in_budget)
            guard_id, at, copy, p_wrong,
            least(sum(weight) OVER (PARTITION BY copy, guard_id, field_class, stratum, in_budget), 1e15),
-           finding, in_budget, source, field_class, stratum, key, served, actual
+           finding, in_budget, source, field_class, stratum, key, served, actual, id
     FROM freshness.audit_entry
     WHERE at > since AND at <= until
     ORDER BY copy, guard_id, field_class, stratum, in_budget, at DESC, finding DESC;
@@ -1881,7 +1908,7 @@ END;
 CREATE OR REPLACE FUNCTION freshness.drift_report_at(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
 RETURNS TABLE (target regclass, source text, field_class text, stratum text, samples bigint, in_budget_samples bigint,
                drift_rate float8, low float8, high float8, expected float8, exceeds boolean, loss_rate float8,
-               transform_rate float8, summary freshness.drift_summary)
+               transform_rate float8, summary freshness.drift_summary, wrong_rate float8, weight float8)
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := freshness_internal.instant(at, statement_timestamp());
@@ -1891,14 +1918,22 @@ BEGIN
     SELECT g.target, nullif(a.source, '') COLLATE "default", a.field_class COLLATE "default", a.stratum COLLATE "default",
            freshness.samples(a.summary), freshness.in_budget_samples(a.summary), freshness.drift_rate(a.summary),
            b.low, b.high, freshness.expected_drift(a.summary), freshness.drift_exceeds(a.summary),
-           freshness.loss_rate(a.summary), freshness.transform_rate(a.summary), a.summary
+           freshness.loss_rate(a.summary), freshness.transform_rate(a.summary), a.summary, a.wrong / nullif(a.weight, 0), a.weight
     FROM (SELECT s.guard_id, s.source, s.field_class, s.stratum,
-                 freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, s.weight) AS summary
+                 freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, s.weight) AS summary,
+                 -- A snapshot files only the values that it found wrong, so those are no sample.
+                 coalesce(sum(s.weight) FILTER (WHERE s.stratum <> 'snapshot'), 0) AS weight,
+                 coalesce(sum(s.weight) FILTER (WHERE s.finding <> 'correct'), 0) AS wrong
           FROM freshness_internal.audit_samples(since, until) s GROUP BY 1, 2, 3, 4) a
     JOIN freshness.guards g USING (guard_id), LATERAL freshness.drift_bounds(a.summary) b
     ORDER BY g.target::text, 2, 3, array_position('{hot,warm,recent,cold}', a.stratum), 4;
 END
 $$;
+CREATE OR REPLACE VIEW freshness.drift_report AS
+SELECT target, source, field_class, stratum, samples, in_budget_samples, drift_rate, low, high, expected, exceeds, loss_rate,
+       transform_rate, summary, wrong_rate, weight
+FROM freshness.drift_report_at();
+COMMENT ON VIEW freshness.drift_report IS 'how often audited values were wrong, inside their budget and at any age, over the last 7 days, by stratum';
 CREATE OR REPLACE FUNCTION freshness_internal.check_drift(starts timestamptz[], summaries freshness.drift_summary[])
 RETURNS TABLE (alarm text, since timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'check_drift_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
@@ -1931,31 +1966,40 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     LATERAL freshness_internal.check_findings(a.starts, a.ends, a.samples, a.losses, a.transforms) c
 $$;
 REVOKE ALL ON FUNCTION freshness_internal.check_drift, freshness_internal.check_findings FROM PUBLIC;
-CREATE OR REPLACE FUNCTION freshness.silence(seen bigint, history bigint[], confidence float8 DEFAULT 0.999,
-                                  OUT expected float8, OUT floor bigint, OUT silent boolean)
-AS 'MODULE_PATHNAME', 'silence_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
-CREATE OR REPLACE FUNCTION freshness_internal.judge_feed(
-    feed record, checked_at timestamptz, at timestamptz,
-    OUT state text, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8, OUT usual_day float8)
-AS 'MODULE_PATHNAME', 'judge_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
-COMMENT ON FUNCTION freshness_internal.judge_feed IS 'internal: a feed''s latest changes against those of like times';
-CREATE OR REPLACE FUNCTION freshness_internal.check_feed(feed record, confirmed float8, changed float8, checked_at timestamptz, at timestamptz)
-RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'check_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000 ROWS 1;
-COMMENT ON FUNCTION freshness_internal.check_feed IS 'internal: a feed''s silence, or its day of confirmations and no change';
-CREATE OR REPLACE FUNCTION freshness_internal.feed_hours(feed record, since timestamptz, until timestamptz)
-RETURNS TABLE (hour timestamptz, seen float8, usual float8)
-AS 'MODULE_PATHNAME', 'feed_hours_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 100;
-COMMENT ON FUNCTION freshness_internal.feed_hours IS 'internal: a feed''s changes in each hour, beside those of like hours';
-CREATE OR REPLACE FUNCTION freshness_internal.feed_dead_since(last_change timestamptz, at timestamptz) RETURNS timestamptz
-AS 'MODULE_PATHNAME', 'feed_dead_since_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION freshness_internal.feed_dead_since IS 'internal: when a feed died, if it has long been dead';
-CREATE OR REPLACE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
-AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
-CREATE OR REPLACE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval
-LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
-RETURN make_interval(secs => least(greatest(seconds, 0), 1e12));
+CREATE TYPE freshness_internal.known_feed AS (
+    guard_id      bigint,
+    target        regclass,
+    source        text COLLATE "C",  -- '' for none
+    first_seen    timestamptz,
+    unpacked_from timestamptz,
+    pending       freshness.feed_slot[]  -- its writes since the last maintain
+);
+COMMENT ON TYPE freshness_internal.known_feed IS 'internal: a feed, with what is not yet rolled up';
+CREATE OR REPLACE FUNCTION freshness_internal.known_feeds(until timestamptz) RETURNS SETOF freshness_internal.known_feed
+LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 10000 ROWS 100
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    WITH watched AS MATERIALIZED (
+        SELECT k.guard_id, k.target FROM freshness.guard_claim k
+        WHERE k.target IN (SELECT t.tgrelid FROM pg_trigger t WHERE t.tgfoid = 'freshness.guard_row'::regproc)
+          AND NOT freshness_internal.is_distributed(k.target)),
+    feed AS MATERIALIZED (
+        SELECT guard_id, source, least(f.first_seen, p.first_seen) AS first_seen, f.unpacked_from, p.slots
+        FROM freshness.feed f FULL JOIN (
+            SELECT p.guard_id, p.source, min(p.slot) AS first_seen, array_agg(ROW(p.*)::freshness.feed_slot) AS slots
+            FROM freshness_internal.pending_slots p WHERE p.slot <= until GROUP BY 1, 2) p USING (guard_id, source)),
+    bare AS MATERIALIZED (
+        SELECT w.guard_id FROM watched w EXCEPT SELECT f.guard_id FROM feed f
+        EXCEPT SELECT o.guard_id FROM freshness.forgotten_feed o)
+    SELECT f.guard_id, w.target, f.source, f.first_seen, coalesce(f.unpacked_from, 'infinity'), f.slots
+    FROM feed f JOIN watched w USING (guard_id) WHERE f.first_seen <= until
+    UNION ALL
+    SELECT g.guard_id, g.target, '', g.since, 'infinity', NULL
+    FROM freshness.guards g WHERE EXISTS (TABLE bare) AND g.guard_id IN (TABLE bare) AND g.since <= until;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.known_feeds IS 'internal: the feeds that had been seen by a time';
 CREATE OR REPLACE FUNCTION freshness_internal.slots_of(guard_id bigint, source text, pending freshness.feed_slot[], since timestamptz, until timestamptz)
 RETURNS SETOF freshness.feed_slot
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -1964,71 +2008,129 @@ BEGIN ATOMIC
     UNION ALL
     SELECT * FROM unnest(pending) s WHERE s.slot BETWEEN since AND until;
 END;
-CREATE FUNCTION freshness_internal.feed_histories(since timestamptz, until timestamptz)
-RETURNS TABLE (guard_id bigint, target regclass, source text, first_seen timestamptz, last_change timestamptz,
-               slots timestamptz[], changed float8[], known_from timestamptz, episodes timestamptz[],
-               pending freshness.feed_slot[])
-LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    open_since timestamptz;
-BEGIN
-    FOR guard_id, target, source, first_seen, last_change, pending IN
-        SELECT g.guard_id, g.target, coalesce(f.source, ''), coalesce(f.first_seen, g.since), f.last_change, f.pending
-        FROM freshness.guards g LEFT JOIN (
-            SELECT coalesce(f.guard_id, p.guard_id), coalesce(f.source, p.source), least(f.first_seen, p.first_seen),
-                   p.last_change, p.slots
-            FROM freshness.feed f FULL JOIN (
-                SELECT p.guard_id, p.source, min(p.slot) AS first_seen, max(p.last_change) AS last_change,
-                       array_agg(ROW(p.*)::freshness.feed_slot) AS slots
-                FROM freshness_internal.pending_slots p WHERE p.slot <= until GROUP BY 1, 2) p
-            ON (f.guard_id, f.source) = (p.guard_id, p.source)
-        ) f (guard_id, source, first_seen, last_change, pending) ON f.guard_id = g.guard_id
-        WHERE coalesce(f.first_seen, g.since) <= until AND NOT freshness_internal.is_distributed(g.target)
-          AND (f.guard_id IS NOT NULL OR g.guard_id NOT IN (SELECT o.guard_id FROM freshness.forgotten_feed o))
-    LOOP
-        last_change := greatest(last_change, (
-            SELECT s.last_change FROM freshness.feed_slot s
-            WHERE (s.guard_id, s.source) = (feed_histories.guard_id, feed_histories.source) AND s.slot <= until AND s.changed > 0
-            ORDER BY s.slot DESC LIMIT 1));
-        SELECT * INTO episodes, open_since FROM freshness_internal.episodes('silence', guard_id, source, '', until);
-        open_since := least(open_since, freshness_internal.feed_dead_since(last_change, until));
-        known_from := greatest(first_seen, freshness_internal.baseline_start(since, open_since));
-        SELECT coalesce(array_agg(s.slot), '{}'), coalesce(array_agg(s.changed), '{}') INTO slots, changed
-        FROM freshness_internal.slots_of(guard_id, source, pending, known_from, until) s;
-        RETURN NEXT;
-    END LOOP;
-END
-$$;
-COMMENT ON FUNCTION freshness_internal.feed_histories IS 'internal: each feed''s changes by slot, with the baseline for a period';
-CREATE OR REPLACE FUNCTION freshness_internal.feed_day(guard_id bigint, source text, pending freshness.feed_slot[], at timestamptz)
+CREATE OR REPLACE FUNCTION freshness_internal.evidence_weeks() RETURNS integer
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 8;
+COMMENT ON FUNCTION freshness_internal.evidence_weeks IS 'internal: how many earlier weeks with changes a feed is judged by';
+CREATE OR REPLACE FUNCTION freshness_internal.feed_history(feed freshness_internal.known_feed, since timestamptz, until timestamptz)
+RETURNS TABLE (since timestamptz, until timestamptz, first_seen timestamptz, last_change timestamptz, weeks bytea[],
+               unpacked_from timestamptz, slots timestamptz[], changed float8[], episodes timestamptz[])
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT $2, $3, (feed).first_seen, greatest(w.last_change, r.last_change), coalesce(w.weeks, '{}'), (feed).unpacked_from,
+           coalesce(r.slots, '{}'), coalesce(r.changed, '{}'), e.episodes
+    FROM freshness_internal.episodes('silence', (feed).guard_id, (feed).source, '', $3) e,
+    LATERAL (
+        SELECT array_agg(w.changes), max(CASE WHEN freshness_internal.slot_of(w.last_change) <= $3 THEN w.last_change ELSE (
+            SELECT max(s.last_change) FROM freshness.feed_slot s
+            WHERE s.guard_id = (feed).guard_id AND s.source = (feed).source AND s.slot BETWEEN w.week AND $3) END)
+        FROM (SELECT * FROM freshness.feed_week w
+              WHERE w.guard_id = (feed).guard_id AND w.source = (feed).source AND w.week <= $3 ORDER BY w.week DESC
+              LIMIT freshness_internal.evidence_weeks() + ceil(date_part('epoch', $3 - least($2, e.open_since)) / 604800)) w
+    ) w (weeks, last_change),
+    LATERAL (
+        SELECT array_agg(s.slot), array_agg(s.changed), max(s.last_change)
+        FROM (SELECT * FROM freshness_internal.slots_of((feed).guard_id, (feed).source, NULL, (feed).unpacked_from, $3)
+              UNION ALL
+              SELECT * FROM unnest((feed).pending) p WHERE p.slot <= $3) s
+        WHERE s.changed > 0
+    ) r (slots, changed, last_change);
+END;
+COMMENT ON FUNCTION freshness_internal.feed_history IS 'internal: a feed''s changes by slot, with the baseline for a period';
+CREATE OR REPLACE FUNCTION freshness_internal.feed_day(feed freshness_internal.known_feed, at timestamptz)
 RETURNS TABLE (writes float8, changed float8, confirmed float8, dropped float8, clamped float8, lag float8)
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
     SELECT coalesce(sum(s.writes), 0), coalesce(sum(s.changed), 0), coalesce(sum(s.confirmed), 0),
            coalesce(sum(s.dropped), 0), coalesce(sum(s.clamped), 0), sum(s.lag) / nullif(sum(s.lagged), 0)
-    FROM freshness_internal.slots_of(guard_id, source, pending, freshness_internal.slot_of(at) - interval '24 hours', at) s;
+    FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, freshness_internal.slot_of(at) - interval '24 hours', at) s;
 END;
 COMMENT ON FUNCTION freshness_internal.feed_day IS 'internal: a feed''s writes in the last day, and their mean lag';
 CREATE OR REPLACE FUNCTION freshness_internal.last_checked(at timestamptz) RETURNS TABLE (checked_at timestamptz)
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
-    SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1;
+    SELECT max(m.at) FROM freshness.maintenance_run m WHERE m.at <= $1 AND m.noted_alarms;
 END;
 COMMENT ON FUNCTION freshness_internal.last_checked IS 'internal: when maintain last recorded the alarms, as of a time';
+CREATE OR REPLACE FUNCTION freshness.silence(seen bigint, history bigint[], confidence float8 DEFAULT 0.999,
+                                  OUT expected float8, OUT floor bigint, OUT silent boolean)
+AS 'MODULE_PATHNAME', 'silence_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
+CREATE OR REPLACE FUNCTION freshness_internal.judge_feed(
+    feed record, checked_at timestamptz,
+    OUT state text, OUT window_start timestamptz, OUT seen float8, OUT expected float8, OUT floor float8, OUT usual_day float8)
+AS 'MODULE_PATHNAME', 'judge_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000;
+COMMENT ON FUNCTION freshness_internal.judge_feed IS 'internal: a feed''s latest changes against those of like times';
+CREATE OR REPLACE FUNCTION freshness_internal.check_feed(feed record, confirmed float8, changed float8, checked_at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'check_feed_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_feed IS 'internal: a feed''s silence, or its day of confirmations and no change';
+CREATE OR REPLACE FUNCTION freshness_internal.feed_hours(feed record)
+RETURNS TABLE (hour timestamptz, seen float8, usual float8)
+AS 'MODULE_PATHNAME', 'feed_hours_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 100;
+COMMENT ON FUNCTION freshness_internal.feed_hours IS 'internal: a feed''s changes in each hour, beside those of like hours';
+CREATE OR REPLACE FUNCTION freshness_internal.passed_silences(feed record, checked_at timestamptz)
+RETURNS TABLE (since timestamptz, raised_at timestamptz, cleared_at timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'passed_silences_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.passed_silences IS 'internal: a feed''s silences that have come and gone since the last check';
+CREATE OR REPLACE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
+AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
+CREATE OR REPLACE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN make_interval(secs => least(greatest(seconds, 0), 1e12));
+CREATE TYPE freshness_internal.health AS (
+    state text, last_change timestamptz, window_start timestamptz, seen bigint, expected bigint, floor bigint, writes bigint,
+    changes bigint, usual_changes bigint, confirmed bigint, dropped bigint, clamped bigint, lag interval
+);
+COMMENT ON TYPE freshness_internal.health IS 'internal: what feed_health says of a feed';
+CREATE OR REPLACE FUNCTION freshness_internal.health_of(feed freshness_internal.known_feed, at timestamptz) RETURNS freshness_internal.health
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10000
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    now timestamptz := freshness_internal.instant(at, NULL);
+    health freshness_internal.health;
+BEGIN
+    SELECT j.state, h.last_change, j.window_start, j.seen, j.expected, j.floor,
+           d.writes, d.changed, j.usual_day, d.confirmed, d.dropped, d.clamped, freshness_internal.mean_lag(d.lag) INTO health
+    FROM freshness_internal.last_checked(now) m, freshness_internal.feed_history(feed, now, now) h,
+    LATERAL freshness_internal.judge_feed(h, m.checked_at) j, freshness_internal.feed_day(feed, now) d;
+    RETURN health;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.health_of IS 'internal: one feed''s health';
+CREATE OR REPLACE FUNCTION freshness_internal.hours_of(feed freshness_internal.known_feed, at timestamptz, period interval)
+RETURNS TABLE (hour timestamptz, changes bigint, usual bigint)
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10000 ROWS 100
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    until timestamptz := date_trunc('hour', freshness_internal.instant(at, NULL), 'UTC');
+    since timestamptz := date_trunc('hour', until - freshness_internal.duration(period, 'period'), 'UTC');
+BEGIN
+    RETURN QUERY SELECT l.hour, l.seen::bigint, l.usual::bigint
+    FROM freshness_internal.feed_history(feed, since, until) h, LATERAL freshness_internal.feed_hours(h) l;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.hours_of IS 'internal: one feed''s rhythm';
+CREATE OR REPLACE FUNCTION freshness_internal.watched_feeds(at timestamptz) RETURNS SETOF freshness_internal.known_feed
+AS 'MODULE_PATHNAME', 'watched_feeds_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 10;
+COMMENT ON FUNCTION freshness_internal.watched_feeds IS 'internal: known_feeds, for a role that may call feed_health_at';
+CREATE OR REPLACE FUNCTION freshness_internal.watched_health(feed anyelement, at timestamptz) RETURNS SETOF freshness_internal.health
+AS 'MODULE_PATHNAME', 'watched_health_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.watched_health IS 'internal: health_of, for a role that may call feed_health_at';
+CREATE OR REPLACE FUNCTION freshness_internal.watched_hours(feed anyelement, at timestamptz, period interval)
+RETURNS TABLE (hour timestamptz, changes bigint, usual bigint)
+AS 'MODULE_PATHNAME', 'watched_hours_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 100;
+COMMENT ON FUNCTION freshness_internal.watched_hours IS 'internal: hours_of, for a role that may call feed_rhythm';
 CREATE OR REPLACE FUNCTION freshness.feed_health_at(at timestamptz DEFAULT statement_timestamp())
 RETURNS TABLE (target regclass, source text, state text, last_change timestamptz, window_start timestamptz, seen bigint,
                expected bigint, floor bigint, writes bigint, changes bigint, usual_changes bigint, confirmed bigint,
                dropped bigint, clamped bigint, lag interval)
-LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT h.target, nullif(h.source, ''), j.state, h.last_change, j.window_start, j.seen, j.expected, j.floor,
-           d.writes, d.changed, j.usual_day, d.confirmed, d.dropped, d.clamped, freshness_internal.mean_lag(d.lag)
-    FROM freshness_internal.instant(at, statement_timestamp()) now,
-    LATERAL freshness_internal.last_checked(now) m,
-    LATERAL freshness_internal.feed_histories(now, now) h,
-    LATERAL freshness_internal.judge_feed(h, m.checked_at, now) j,
-    LATERAL freshness_internal.feed_day(h.guard_id, h.source, h.pending, now) d
-    ORDER BY j.state <> 'silent', h.target::text, h.source
-$$;
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 10
+BEGIN ATOMIC
+    SELECT f.target, nullif(f.source, '') COLLATE "default", h.*
+    FROM freshness_internal.watched_feeds(freshness_internal.instant(at, statement_timestamp())) f,
+    LATERAL freshness_internal.watched_health(f, coalesce(at, statement_timestamp())) h
+    ORDER BY h.state <> 'silent', f.target::text, f.source;
+END;
 CREATE OR REPLACE VIEW freshness_internal.feed_promises WITH (security_barrier) AS
 SELECT k.target, b.source, max(b.wrong_over_promised) AS wrong_over_promised
 FROM freshness.learnt_bucket b JOIN freshness.guard_claim k USING (guard_id)
@@ -2042,42 +2144,42 @@ FROM freshness.feed_health_at() h;
 CREATE OR REPLACE FUNCTION freshness.feed_rhythm(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
 RETURNS TABLE (target regclass, source text, hour timestamptz, changes bigint, usual bigint)
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 1000 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    until timestamptz := date_trunc('hour', freshness_internal.instant(at, statement_timestamp()), 'UTC');
-    since timestamptz := date_trunc('hour', until - freshness_internal.duration(coalesce(period, '7 days'), 'period'), 'UTC');
 BEGIN
-    RETURN QUERY
-    SELECT h.target, nullif(h.source, ''), l.hour, l.seen::bigint, l.usual::bigint
-    FROM freshness_internal.feed_histories(since, until) h, LATERAL freshness_internal.feed_hours(h, since, until) l;
+    at := freshness_internal.instant(at, statement_timestamp());
+    period := freshness_internal.duration(coalesce(period, '7 days'), 'period');
+    RETURN QUERY SELECT f.target, nullif(f.source, '') COLLATE "default", l.*
+    FROM freshness_internal.known_feeds(at) f, LATERAL freshness_internal.hours_of(f, at, period) l;
 END
 $$;
 CREATE OR REPLACE FUNCTION freshness_internal.feed_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    WITH feed AS MATERIALIZED (SELECT * FROM freshness_internal.feed_histories(at, at)),
-    -- Only a feed that is past the harmless level has its history read.
-    suspect AS MATERIALIZED (
-        SELECT f.guard_id, f.source, f.pending, k.alarm
-        FROM feed f, LATERAL freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s,
-        LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
-                        ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
-        GROUP BY 1, 2, 3, 4 HAVING freshness_internal.level_is_suspect(k.alarm, sum(k.part), sum(k.whole)))
     SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem
-    FROM freshness_internal.last_checked(at) m, feed f,
-    LATERAL freshness_internal.feed_day(f.guard_id, f.source, f.pending, at) d,
-    LATERAL freshness_internal.check_feed(f, d.confirmed, d.changed, m.checked_at, at) c
-    UNION ALL
-    SELECT c.alarm, p.guard_id, p.source, '', c.since, c.problem
-    FROM suspect p,
-    LATERAL freshness_internal.episodes(p.alarm, p.guard_id, p.source, '', at) e,
-    LATERAL (SELECT array_agg(s.slot),
-                    array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END),
-                    array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END)
-             FROM freshness_internal.slots_of(p.guard_id, p.source, p.pending, freshness_internal.baseline_start(at, e.open_since), at) s
-            ) h (slots, parts, wholes),
-    LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, e.episodes, at) c
+    FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f, LATERAL (
+        SELECT c.* FROM freshness_internal.feed_history(f, at, at) h
+        -- The last day's counts matter only if it had no change.
+        LEFT JOIN LATERAL (SELECT * FROM freshness_internal.feed_day(f, at)
+                           WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
+        LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), m.checked_at) c
+        UNION ALL
+        -- Only a feed that is past the harmless level has its history read.
+        SELECT c.* FROM (
+            SELECT k.alarm
+            FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
+                  FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s
+                 ) s (writes, dropped, clamped, lagged, lag),
+            LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
+                            ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
+            WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole) OFFSET 0) p,
+        LATERAL freshness_internal.episodes(p.alarm, f.guard_id, f.source, '', at) e,
+        LATERAL (SELECT array_agg(s.slot),
+                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END),
+                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END)
+                 FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, freshness_internal.baseline_start(at, e.open_since), at) s
+                ) h (slots, parts, wholes),
+        LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, e.episodes, at) c) c
 $$;
 REVOKE ALL ON FUNCTION freshness_internal.judge_feed, freshness_internal.check_feed, freshness_internal.feed_hours,
-    freshness_internal.level_is_suspect FROM PUBLIC;
+    freshness_internal.passed_silences, freshness_internal.level_is_suspect FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.check_source(source record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'check_source_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
@@ -2094,7 +2196,7 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
                 WHERE a.source_id = q.source_id AND a.due_at <= $1 AND EXISTS (
                     SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
                 ORDER BY a.due_at LIMIT 1) AS due_at,
-               (freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)).open_since AS stopped_since
+               (SELECT open_since FROM freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)) AS stopped_since
         FROM freshness.sources s JOIN freshness.queue_source q ON q.name = s.source JOIN freshness.queue_gate g USING (source_id))
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem
     FROM facts f, LATERAL freshness_internal.check_source(f, at) c
@@ -2200,10 +2302,10 @@ RETURNS TABLE (alarm text, since timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'check_watermark_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.check_watermark IS 'internal: a feed''s watermark, if it has stopped advancing';
 REVOKE ALL ON FUNCTION freshness_internal.check_watermark FROM PUBLIC;
-CREATE OR REPLACE FUNCTION freshness_internal.check_maintenance(needed_since timestamptz, last_run timestamptz, failures text[], at timestamptz)
+CREATE OR REPLACE FUNCTION freshness_internal.check_maintenance(facts record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'check_maintenance_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
-COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed or was too long ago';
+AS 'MODULE_PATHNAME', 'check_maintenance_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed, fell behind or was too long ago';
 CREATE OR REPLACE FUNCTION freshness_internal.alarm_is_routine(alarm text, is_of_feed boolean, since timestamptz, episodes timestamptz[], at timestamptz)
 RETURNS boolean
 AS 'MODULE_PATHNAME', 'alarm_is_routine_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
@@ -2230,11 +2332,14 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
 $$;
 CREATE OR REPLACE FUNCTION freshness_internal.maintenance_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem
-    FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
-                       (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (since)
-    LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true,
-    LATERAL freshness_internal.check_maintenance(work.since, r.at, r.problems, $1) c
+    WITH facts AS MATERIALIZED (
+        SELECT work.needed_since, r.at AS run_at, r.problems, r.postponed, r.first_postponed, (
+            SELECT min(m.at) FROM freshness.maintenance_run m WHERE m.at > coalesce((
+                SELECT max(d.at) FROM freshness.maintenance_run d WHERE d.at <= r.at AND d.postponed = 0), '-infinity')) AS behind_since
+        FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
+                           (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (needed_since)
+        LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true)
+    SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem FROM facts f, LATERAL freshness_internal.check_maintenance(f, $1) c
 $$;
 COMMENT ON FUNCTION freshness_internal.maintenance_symptoms IS 'internal: the check that maintain runs, and succeeds';
 CREATE OR REPLACE FUNCTION freshness_internal.symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
@@ -2258,8 +2363,8 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET s
     JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
     LATERAL freshness_internal.subject(g.target, s.source, s.part) n (subject)
     WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
-      AND NOT freshness_internal.alarm_is_routine(
-          s.alarm, s.guard_id IS NOT NULL, s.since, (freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, now)).episodes, now)
+      AND NOT freshness_internal.alarm_is_routine(s.alarm, s.guard_id IS NOT NULL, s.since, (
+          SELECT episodes FROM freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, now)), now)
     ORDER BY k.severity, s.since, s.alarm, n.subject
 $$;
 REVOKE ALL ON FUNCTION freshness_internal.check_stream, freshness_internal.check_maintenance,
@@ -2269,7 +2374,8 @@ WITH thing (alarms, guard_id, source, part) AS (
     SELECT '{silence,stale_writes,clamps,pipeline_lag,only_304s,snapshot_refused,snapshot_overdue,round_snapshot}'::text[],
            g.guard_id, f.source, ''
     FROM freshness.guards g LEFT JOIN (
-        SELECT guard_id, source FROM freshness.feed UNION SELECT guard_id, source FROM freshness_internal.pending_slots
+        SELECT guard_id, source FROM freshness.feed
+        UNION SELECT k.guard_id, freshness_internal.source_key(w.source) FROM freshness.node_write_stats w JOIN freshness.guard_claim k USING (target)
         UNION SELECT guard_id, freshness_internal.source_key(source) FROM freshness.snapshot_entry WHERE refusal IS NOT NULL) f USING (guard_id)
     UNION ALL
     SELECT k.alarms, a.guard_id, a.source, k.part
@@ -2277,8 +2383,9 @@ WITH thing (alarms, guard_id, source, part) AS (
           WHERE at > statement_timestamp() - interval '7 days') a,
     LATERAL (VALUES ('{drift}'::text[], a.field_class || ', ' || a.stratum), ('{loss,transform}', a.field_class)) k (alarms, part)
     UNION ALL
-    SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, '', field_class || ' for ' || decision FROM freshness_internal.read_slots
-    WHERE slot > statement_timestamp() - interval '7 days'
+    SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, source, field_class || ' for ' || decision
+    FROM (SELECT field_class, decision, source FROM freshness.read_slot WHERE slot > statement_timestamp() - interval '7 days'
+          UNION ALL SELECT field_class, decision, source FROM freshness.read_entry) r
     UNION ALL
     SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
     UNION ALL
@@ -2319,9 +2426,9 @@ BEGIN
     ON CONFLICT ON CONSTRAINT alarm_mute_pkey DO UPDATE SET until = excluded.until;
 END
 $$;
-CREATE OR REPLACE FUNCTION freshness_internal.roll_up_writes() RETURNS bigint
+CREATE FUNCTION freshness_internal.roll_up_writes(size integer, OUT rows bigint, OUT is_done boolean)
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH taken AS MATERIALIZED (SELECT * FROM freshness_internal.take_counts(2000000000)),
+    WITH taken AS MATERIALIZED (SELECT * FROM freshness_internal.take_counts(size)),
     pending AS (
         SELECT guard_id, freshness_internal.slot_of(at) AS slot, max(at), max(at) FILTER (WHERE changed > 0),
                sum(writes::float8) AS writes, sum(changed::float8), sum(confirmed::float8), sum((stale + conflict + future)::float8),
@@ -2337,34 +2444,120 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             confirmed = s.confirmed + excluded.confirmed, dropped = s.dropped + excluded.dropped,
             clamped = s.clamped + excluded.clamped, lagged = s.lagged + excluded.lagged, lag = s.lag + excluded.lag),
     feeds AS (
-        INSERT INTO freshness.feed AS f SELECT guard_id, source, min(slot) FROM pending GROUP BY 1, 2
-        ON CONFLICT (guard_id, source) DO UPDATE SET first_seen = excluded.first_seen WHERE excluded.first_seen < f.first_seen)
-    SELECT coalesce(sum(writes), 0)::bigint FROM pending
+        INSERT INTO freshness.feed AS f SELECT guard_id, source, min(slot), min(slot) FROM pending GROUP BY 1, 2
+        ON CONFLICT (guard_id, source) DO UPDATE
+        SET first_seen = least(f.first_seen, excluded.first_seen), unpacked_from = least(f.unpacked_from, excluded.unpacked_from))
+    SELECT writes, writes + coalesce((SELECT sum(greatest(repaired, 1)) FROM taken), 0) < size
+    FROM (SELECT coalesce(sum(writes), 0)::bigint FROM pending) p (writes)
 $$;
-CREATE OR REPLACE FUNCTION freshness_internal.roll_up_reads() RETURNS bigint
+COMMENT ON FUNCTION freshness_internal.roll_up_writes IS 'internal: adds the latest writes to the feeds'' slots';
+CREATE OR REPLACE FUNCTION freshness_internal.pack_week(old bytea, slots timestamptz[], changed float8[]) RETURNS bytea
+AS 'MODULE_PATHNAME', 'pack_week_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500;
+COMMENT ON FUNCTION freshness_internal.pack_week IS 'internal: a week''s packed changes, with the counts of some slots set anew';
+CREATE OR REPLACE FUNCTION freshness_internal.pack_feeds(size integer, OUT is_done boolean)
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH unpacked AS MATERIALIZED (SELECT * FROM freshness.feed WHERE unpacked_from < 'infinity' LIMIT size / 500),
+    weeks AS (
+        INSERT INTO freshness.feed_week AS w
+        SELECT f.guard_id, s.week, s.last_change, f.source, freshness_internal.pack_week((
+            SELECT o.changes FROM freshness.feed_week o WHERE (o.guard_id, o.source, o.week) = (f.guard_id, f.source, s.week)), s.slots, s.changed)
+        FROM unpacked f, LATERAL (
+            SELECT date_bin('7 days', s.slot, '2000-01-01 00:00+00'), max(coalesce(s.last_change, s.slot)), array_agg(s.slot), array_agg(s.changed)
+            FROM freshness.feed_slot s WHERE (s.guard_id, s.source) = (f.guard_id, f.source) AND s.slot >= f.unpacked_from AND s.changed > 0
+            GROUP BY 1) s (week, last_change, slots, changed)
+        ON CONFLICT (guard_id, source, week) DO UPDATE
+        SET last_change = greatest(w.last_change, excluded.last_change), changes = excluded.changes),
+    marked AS (
+        UPDATE freshness.feed f SET unpacked_from = 'infinity' FROM unpacked u WHERE (f.guard_id, f.source) = (u.guard_id, u.source))
+    SELECT count(*) < size / 500 FROM unpacked
+$$;
+COMMENT ON FUNCTION freshness_internal.pack_feeds IS 'internal: brings feed_week up to date with feed_slot';
+CREATE FUNCTION freshness_internal.roll_up_reads(size integer, OUT rows bigint, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET synchronize_seqscans = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    next tid := (SELECT ctid FROM freshness.read_entry OFFSET size LIMIT 1);
+BEGIN
     WITH slots AS (
-        INSERT INTO freshness.read_slot AS s TABLE freshness_internal.pending_reads
-        ON CONFLICT (field_class, decision, slot, source) DO UPDATE
+        INSERT INTO freshness.read_slot AS s SELECT * FROM freshness_internal.sum_reads(next)
+        ON CONFLICT (field_class, decision, source, slot) DO UPDATE
         SET reads = s.reads + excluded.reads, samples = s.samples + excluded.samples,
             violations = s.violations + excluded.violations, min_budget = least(s.min_budget, excluded.min_budget),
             max_budget = greatest(s.max_budget, excluded.max_budget),
             summary = (SELECT freshness.rollup(part) FROM unnest(ARRAY[s.summary, excluded.summary]) part)),
-    taken AS (DELETE FROM freshness.read_entry RETURNING 1)
-    SELECT count(*) FROM taken
+    taken AS (DELETE FROM freshness.read_entry WHERE next IS NULL OR ctid < next RETURNING 1)
+    SELECT count(*), next IS NULL INTO rows, is_done FROM taken;
+END
 $$;
-CREATE OR REPLACE FUNCTION freshness_internal.live_sources(target regclass) RETURNS text[]
-AS 'MODULE_PATHNAME', 'live_sources_wrapper' LANGUAGE c STABLE STRICT COST 1000000;
-CREATE OR REPLACE FUNCTION freshness_internal.list_sources(target regclass) RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH guard AS (SELECT * FROM freshness_internal.guard_of(target)),
-    listed AS (INSERT INTO freshness.listed_guard SELECT guard_id FROM guard),
-    added AS (
-        INSERT INTO freshness.feed
-        SELECT guard_id, freshness_internal.source_key(source), since FROM guard, unnest(freshness_internal.live_sources(target)) source
-        ON CONFLICT DO NOTHING RETURNING 1)
-    SELECT count(*) FROM added
+COMMENT ON FUNCTION freshness_internal.roll_up_reads IS 'internal: moves sampled reads into their slots';
+CREATE OR REPLACE FUNCTION freshness_internal.roll_up_demand(size integer, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET synchronize_seqscans = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    next tid := (SELECT ctid FROM freshness.demand_entry OFFSET size LIMIT 1);
+BEGIN
+    WITH taken AS (DELETE FROM freshness.demand_entry WHERE next IS NULL OR ctid < next RETURNING *)
+    INSERT INTO freshness.demand_total AS d
+    SELECT DISTINCT ON (guard_id, key_hash, field_class)
+           guard_id, key_hash, read_at, sum(freshness_internal.decayed(reads, t.at, read_at)) OVER same,
+           max(t.at) FILTER (WHERE is_overdue) OVER same, field_class, key, source, item
+    FROM (SELECT *, max(taken.at) OVER (PARTITION BY guard_id, key_hash, field_class) AS read_at FROM taken) t
+    WHERE guard_id IN (SELECT guard_id FROM freshness.guard_claim)
+    WINDOW same AS (PARTITION BY guard_id, key_hash, field_class)
+    ORDER BY guard_id, key_hash, field_class, t.at DESC
+    ON CONFLICT (guard_id, key_hash, field_class) DO UPDATE
+    SET reads = freshness_internal.decayed(d.reads, d.read_at, excluded.read_at)
+              + freshness_internal.decayed(excluded.reads, excluded.read_at, d.read_at),
+        read_at = greatest(d.read_at, excluded.read_at), overdue_at = greatest(d.overdue_at, excluded.overdue_at),
+        key = excluded.key, source = excluded.source, item = excluded.item;
+    is_done := next IS NULL;
+END
 $$;
+COMMENT ON FUNCTION freshness_internal.roll_up_demand IS 'internal: adds sampled keys to their totals';
+REVOKE ALL ON FUNCTION freshness_internal.roll_up_writes, freshness_internal.roll_up_reads FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.pack_week, freshness_internal.pack_feeds, freshness_internal.roll_up_demand FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness_internal.forget_dropped(size integer, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped bigint[] := ARRAY(SELECT guard_id FROM freshness.guard_claim EXCEPT SELECT guard_id FROM freshness_internal.live_claims);
+    records regclass;
+BEGIN
+    -- The bulk goes first, a share at a time. Until the claim goes, the rest is known to be a dropped table's.
+    FOR records IN
+        SELECT c.oid FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'guard_id'
+        WHERE dropped <> '{}' AND c.relnamespace = 'freshness'::regnamespace AND c.relkind = 'r'
+          AND c.relname NOT IN ('guard_claim', 'log_layout', 'endpoint')
+    LOOP
+        size := size - freshness_internal.delete_some(records, format('guard_id = ANY (%L)', dropped), NULL, size);
+        EXIT WHEN size = 0;
+    END LOOP;
+    is_done := size > 0;
+    IF is_done THEN
+        PERFORM freshness_internal.forget_orphans();
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.forget_dropped IS 'internal: deletes the records of dropped tables';
+CREATE OR REPLACE FUNCTION freshness_internal.sources_in_pages(target regclass, first bigint, "end" bigint) RETURNS text[]
+AS 'MODULE_PATHNAME', 'sources_in_pages_wrapper' LANGUAGE c STABLE STRICT COST 1000000;
+COMMENT ON FUNCTION freshness_internal.sources_in_pages IS 'internal: the sources of some of a table''s live rows, read as its owner';
+CREATE FUNCTION freshness_internal.list_sources(target regclass, size integer, OUT rows bigint, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    guard freshness.guards := freshness_internal.guard_of(target);
+    first bigint := coalesce((SELECT l.next_page FROM freshness.listed_guard l WHERE l.guard_id = guard.guard_id), 0);
+    pages bigint[] := ARRAY(SELECT pg_relation_size(p) / current_setting('block_size')::integer FROM freshness_internal.with_partitions(target) p);
+    next  bigint := first + greatest(size / 10 / cardinality(pages), 1);
+BEGIN
+    INSERT INTO freshness.feed
+    SELECT guard.guard_id, freshness_internal.source_key(source), guard.since
+    FROM unnest(freshness_internal.sources_in_pages(target, first, next)) source
+    ON CONFLICT DO NOTHING;
+    GET DIAGNOSTICS rows = ROW_COUNT;
+    is_done := guard.source_column IS NULL OR next >= ALL (pages);
+    INSERT INTO freshness.listed_guard VALUES (guard.guard_id, CASE WHEN NOT is_done THEN next END)
+    ON CONFLICT (guard_id) DO UPDATE SET next_page = excluded.next_page;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.list_sources IS 'internal: adds the sources in a newly guarded table to the feeds';
 CREATE OR REPLACE FUNCTION freshness_internal.note_alarms(at timestamptz) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH found AS MATERIALIZED (SELECT * FROM freshness_internal.symptoms(at) WHERE alarm <> 'maintenance'),
@@ -2376,15 +2569,83 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
         SELECT alarm, guard_id, source, part, since, at, problem FROM found
         WHERE (alarm, coalesce(guard_id, 0), source, part) NOT IN (
-            SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at))
+            SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at)),
+    -- No silence is over within half an hour.
+    passed AS (
+        INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, cleared_at, problem)
+        SELECT 'silence', f.guard_id, f.source, '', p.*
+        FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f,
+        LATERAL freshness_internal.feed_history(f, m.checked_at, at) h, LATERAL freshness_internal.passed_silences(h, m.checked_at) p
+        WHERE m.checked_at < at - interval '30 minutes')
     SELECT count(*) FROM found
 $$;
+CREATE OR REPLACE FUNCTION freshness_internal.due_steps(at timestamptz) RETURNS TABLE (turn integer, step text, subject text)
+LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
+    -- A broken guard has its own alarm, and a temporary table is not ours to read.
+    WITH sound AS (SELECT g.* FROM freshness.guards g JOIN pg_class c ON c.oid = g.target
+                   WHERE g.problem IS NULL AND c.relpersistence <> 't' AND NOT freshness_internal.is_distributed(g.target))
+    VALUES (1, 'forget', 'dropped guards'), (2, 'roll up', 'writes'), (2, 'roll up', 'reads'), (4, 'note', 'alarms')
+    UNION ALL
+    SELECT 3, 'list sources', g.target::text FROM sound g
+    WHERE g.guard_id NOT IN (SELECT guard_id FROM freshness.listed_guard WHERE next_page IS NULL)
+    UNION ALL
+    SELECT 5, 'prune', log FROM freshness.retention
+    UNION ALL
+    SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
+    WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at AND u.history IS NOT NULL) IS NOT TRUE
+    UNION ALL
+    SELECT 8, 'replan', s.name COLLATE "default" FROM freshness.queue_source s
+    WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
+    UNION ALL
+    SELECT 9, 'refresh', 'overdue reads' WHERE EXISTS (SELECT FROM freshness.queue_class) AND (
+        EXISTS (SELECT FROM freshness.demand_entry d WHERE d.is_overdue)
+        OR EXISTS (SELECT FROM freshness.demand_total d WHERE d.overdue_at >= at - interval '1 hour'))
+$$;
+COMMENT ON FUNCTION freshness_internal.due_steps IS 'internal: what maintain has to do, and in which order';
+CREATE OR REPLACE FUNCTION freshness_internal.run_step(step text, subject text, at timestamptz, size integer, deadline timestamptz,
+                                            OUT rows bigint, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    is_done := true;
+    CASE step
+    WHEN 'forget' THEN
+        is_done := freshness_internal.forget_dropped(size);
+    WHEN 'roll up' THEN
+        IF subject = 'reads' THEN
+            SELECT * INTO rows, is_done FROM freshness_internal.roll_up_reads(size);
+            is_done := freshness_internal.roll_up_demand(size) AND is_done;
+        ELSE
+            SELECT * INTO rows, is_done FROM freshness_internal.roll_up_writes(size);
+            is_done := freshness_internal.pack_feeds(size) AND is_done;
+        END IF;
+    WHEN 'list sources' THEN
+        SELECT * INTO rows, is_done FROM freshness_internal.list_sources(subject::regclass, size);
+    WHEN 'note' THEN
+        rows := freshness_internal.note_alarms(at);
+    WHEN 'prune' THEN
+        rows := freshness_internal.prune(subject, at, size);
+        is_done := rows < size;
+    WHEN 'learn' THEN
+        -- Pruned days would pass for days without a change.
+        rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
+    WHEN 'replan' THEN
+        rows := freshness.replan(subject, at);
+    WHEN 'refresh' THEN
+        rows := freshness_internal.refresh_overdue(at);
+    END CASE;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.run_step IS 'internal: does one share of a step, and says whether that was all';
+REVOKE ALL ON FUNCTION freshness_internal.list_sources FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.forget_dropped, freshness_internal.sources_in_pages, freshness_internal.note_alarms,
+    freshness_internal.due_steps, freshness_internal.run_step FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness_internal.run_steps(at timestamptz) RETURNS TABLE (step text, subject text, rows bigint, problem text)
+AS 'MODULE_PATHNAME', 'run_steps_wrapper' LANGUAGE c STRICT COST 1000000 ROWS 20;
+COMMENT ON FUNCTION freshness_internal.run_steps IS 'internal: shares one call''s time among the steps that are due';
 CREATE OR REPLACE FUNCTION freshness.maintain(at timestamptz DEFAULT NULL)
 RETURNS TABLE (step text, subject text, rows bigint, problem text)
 LANGUAGE plpgsql SECURITY DEFINER COST 1000000 ROWS 20
-SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '5s' AS $$
-DECLARE
-    problems text[] := '{}';
+SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '100ms' AS $$
 BEGIN
     at := freshness_internal.instant(at, clock_timestamp());
     IF at > clock_timestamp() + interval '1 minute' THEN
@@ -2398,64 +2659,10 @@ BEGIN
         RETURN QUERY VALUES ('skip', 'another maintain is running', NULL::bigint, NULL::text);
         RETURN;
     END;
-
-    -- The queue comes last: the items that it locks stay locked until the commit.
-    FOR step, subject IN
-        -- A broken guard has its own alarm, and a temporary table is not ours to read.
-        WITH sound AS (SELECT g.* FROM freshness.guards g JOIN pg_class c ON c.oid = g.target
-                       WHERE g.problem IS NULL AND c.relpersistence <> 't' AND NOT freshness_internal.is_distributed(g.target))
-        SELECT s.step, s.subject FROM (
-            VALUES (1, 'forget', 'dropped guards'), (2, 'roll up', 'writes'), (2, 'roll up', 'reads'), (4, 'note', 'alarms')
-            UNION ALL
-            SELECT 3, 'list sources', g.target::text FROM sound g
-            WHERE g.guard_id NOT IN (SELECT guard_id FROM freshness.listed_guard)
-            UNION ALL
-            SELECT 5, 'prune', log FROM freshness_internal.logs
-            UNION ALL
-            SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
-            WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at) IS NOT TRUE
-            UNION ALL
-            SELECT 7, 'replan', s.source COLLATE "default" FROM freshness.sources s
-            WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
-            UNION ALL
-            SELECT 8, 'refresh', 'overdue reads' WHERE EXISTS (SELECT FROM freshness.queue_class) AND (
-                EXISTS (SELECT FROM freshness.demand_entry d WHERE d.is_overdue)
-                OR EXISTS (SELECT FROM freshness.demand_total d WHERE d.overdue_at >= at - interval '1 hour'))
-        ) s (turn, step, subject) ORDER BY s.turn, s.subject
-    LOOP
-        rows := NULL;
-        problem := NULL;
-        -- One step's failure must not stop the others.
-        BEGIN
-            CASE step
-            WHEN 'forget' THEN PERFORM freshness_internal.forget_orphans();
-            WHEN 'roll up' THEN
-                IF subject = 'reads' THEN
-                    PERFORM freshness_internal.roll_up_demand(at);
-                    rows := freshness_internal.roll_up_reads();
-                ELSE
-                    rows := freshness_internal.roll_up_writes();
-                END IF;
-            WHEN 'list sources' THEN rows := freshness_internal.list_sources(subject::regclass);
-            WHEN 'note' THEN rows := freshness_internal.note_alarms(at);
-            WHEN 'prune' THEN rows := freshness_internal.prune(subject, at);
-            WHEN 'learn' THEN
-                -- Pruned days would pass for days without a change.
-                rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
-            WHEN 'replan' THEN rows := freshness.replan(subject, at);
-            WHEN 'refresh' THEN rows := freshness_internal.refresh_overdue(at);
-            END CASE;
-        EXCEPTION WHEN OTHERS THEN
-            problem := SQLERRM;
-            problems := problems || format('%s %s: %s', step, subject, problem);
-            RAISE WARNING 'maintain failed to % %: %', step, subject, problem;
-        END;
-        RETURN NEXT;
-    END LOOP;
-    DELETE FROM freshness.maintenance_run m WHERE m.at = maintain.at;
-    INSERT INTO freshness.maintenance_run VALUES (at, problems);
+    RETURN QUERY SELECT * FROM freshness_internal.run_steps(at);
 END
 $$;
+COMMENT ON FUNCTION freshness.maintain IS 'does a bounded share of the upkeep: rolls up, notes alarms, prunes, learns and replans; run it every five minutes';
 CREATE OR REPLACE FUNCTION freshness.forget_feed(target regclass, source text DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -2465,9 +2672,11 @@ DECLARE
         SELECT max(e.at) FROM freshness.snapshot_entry e WHERE (e.guard_id, freshness_internal.source_key(e.source)) = (guard, name));
 BEGIN
     LOCK freshness.maintenance_lock IN EXCLUSIVE MODE;
-    PERFORM freshness_internal.roll_up_writes();
+    WHILE NOT (freshness_internal.roll_up_writes(50000)).is_done LOOP
+    END LOOP;
     DELETE FROM freshness.watermark w WHERE (w.guard_id, w.source) = (guard, coalesce(forget_feed.source, ''));
     DELETE FROM freshness.feed_slot s WHERE (s.guard_id, s.source) = (guard, name);
+    DELETE FROM freshness.feed_week w WHERE (w.guard_id, w.source) = (guard, name);
     UPDATE freshness.alarm_episode e SET cleared_at = e.raised_at
     WHERE (e.guard_id, e.source) = (guard, name) AND e.cleared_at = 'infinity';
     DELETE FROM freshness.feed f WHERE (f.guard_id, f.source) = (guard, name);
@@ -2479,6 +2688,7 @@ BEGIN
     RETURN true;
 END
 $$;
+REVOKE ALL ON FUNCTION freshness_internal.run_steps FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.draw_report(facts text) RETURNS text
 AS 'MODULE_PATHNAME', 'draw_report_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10000;
 CREATE OR REPLACE FUNCTION freshness.report(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days') RETURNS text
@@ -2551,31 +2761,72 @@ BEGIN
     END IF;
 END
 $$;
-CREATE OR REPLACE FUNCTION freshness_internal.prune(log text, at timestamptz) RETURNS bigint
+CREATE OR REPLACE FUNCTION freshness_internal.delete_some(relation regclass, condition text, before timestamptz, most integer) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    entry record;
-    pruned bigint;
+    deleted integer;
 BEGIN
-    SELECT l.relation, l.time_column, r.keep INTO entry
-    FROM freshness_internal.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
-    IF log = 'changes' THEN
-        RETURN freshness_internal.prune_changes(at - freshness_internal.duration(entry.keep, 'retention'), 2000000000);
-    END IF;
-    EXECUTE format('DELETE FROM freshness.%I t WHERE t.%I < $1 AND %s', entry.relation, entry.time_column, CASE log
-        -- The baseline of an open alarm stays, however old.
-        WHEN 'feeds' THEN '(guard_id, source) IN (SELECT guard_id, source FROM freshness.feed) AND NOT EXISTS (
-            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, t.source)
-            AND e.cleared_at = ''infinity'' AND t.slot BETWEEN freshness_internal.baseline_start(e.since, NULL) AND e.raised_at)'
-        WHEN 'snapshots' THEN 'NOT EXISTS (
-            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, freshness_internal.source_key(t.source))
-            AND e.alarm ~ ''snapshot'' AND e.cleared_at = ''infinity'' AND t.at <= e.raised_at)'
-        ELSE 'true' END)
-    USING at - freshness_internal.duration(entry.keep, 'retention');
-    GET DIAGNOSTICS pruned = ROW_COUNT;
-    RETURN pruned;
+    EXECUTE format('DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT t.ctid FROM %1$s t WHERE %2$s LIMIT $2))', relation, condition)
+    USING before, most;
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN deleted;
 END
 $$;
+COMMENT ON FUNCTION freshness_internal.delete_some IS 'internal: deletes at most so many rows t that meet a condition, in which $1 is before';
+CREATE OR REPLACE FUNCTION freshness_internal.prune_feeds(before timestamptz, most integer) RETURNS integer
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH slots AS (
+        DELETE FROM freshness.feed_slot WHERE ctid = ANY (ARRAY(
+            SELECT s.ctid FROM freshness.feed f, LATERAL (
+                SELECT s.ctid FROM freshness.feed_slot s
+                WHERE (s.guard_id, s.source) = (f.guard_id, f.source) AND s.slot < least(before, f.unpacked_from) AND NOT EXISTS (
+                    SELECT FROM freshness.alarm_episode e
+                    WHERE (coalesce(e.guard_id, 0), e.source) = (f.guard_id, f.source) AND e.cleared_at = 'infinity'
+                      AND s.slot BETWEEN freshness_internal.baseline_start(e.since, NULL) AND e.raised_at) OFFSET 0) s
+            LIMIT most)) RETURNING 1),
+    weeks AS (
+        DELETE FROM freshness.feed_week WHERE ctid = ANY (ARRAY(
+            SELECT w.ctid FROM freshness.feed f,
+            LATERAL (SELECT w.ctid FROM freshness.feed_week w
+                     WHERE (w.guard_id, w.source) = (f.guard_id, f.source) AND w.week < least(before, (
+                         SELECT min(o.since) FROM freshness.alarm_episode o
+                         WHERE (coalesce(o.guard_id, 0), o.source, o.alarm) = (f.guard_id, f.source, 'silence') AND o.cleared_at = 'infinity'))
+                     ORDER BY w.week DESC OFFSET freshness_internal.evidence_weeks()) w
+            LIMIT most)) RETURNING 1)
+    SELECT (SELECT count(*) FROM slots) + (SELECT count(*) FROM weeks)
+$$;
+COMMENT ON FUNCTION freshness_internal.prune_feeds IS 'internal: deletes some of the feeds'' old counts';
+CREATE FUNCTION freshness_internal.prune(log text, at timestamptz, most integer) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    entry  record;
+    pruned bigint := 0;
+BEGIN
+    SELECT l.relation, l.time_column, at - freshness_internal.duration(r.keep, 'retention') AS before INTO entry
+    FROM freshness_internal.logs l JOIN freshness.retention r USING (log) WHERE l.log = prune.log;
+    IF log = 'changes' THEN
+        RETURN freshness_internal.prune_changes(entry.before, most);
+    ELSIF log = 'feeds' THEN
+        RETURN freshness_internal.prune_feeds(entry.before, most);
+    ELSIF log = 'reads' THEN
+        -- A key's demand has faded to a thousandth within a week.
+        pruned := freshness_internal.delete_some('freshness.demand_total', 'read_at < $1', at - interval '7 days', most);
+    END IF;
+    RETURN pruned + freshness_internal.delete_some(
+        format('freshness.%I', entry.relation)::regclass,
+        format('t.%I < $1', entry.time_column)
+        -- Naming the guards lets an index find the old entries.
+        || CASE WHEN log IN ('rejected_writes', 'repairs', 'snapshots')
+                THEN ' AND guard_id = ANY (ARRAY(SELECT guard_id FROM freshness.guard_claim))' ELSE '' END
+        || CASE log WHEN 'snapshots' THEN ' AND NOT EXISTS (
+            SELECT FROM freshness.alarm_episode e WHERE (e.guard_id, e.source) = (t.guard_id, freshness_internal.source_key(t.source))
+            AND e.alarm ~ ''snapshot'' AND e.cleared_at = ''infinity'' AND t.at <= e.raised_at)' ELSE '' END,
+        entry.before, most);
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.prune IS 'internal: deletes some of what a log holds past its retention; under most if that was all';
+REVOKE ALL ON FUNCTION freshness_internal.prune FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.delete_some, freshness_internal.prune_feeds FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.is_distributed(target regclass) RETURNS boolean
 AS 'MODULE_PATHNAME', 'is_distributed_wrapper' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 10;
 CREATE OR REPLACE FUNCTION freshness_internal.require_undistributed(target regclass, action text) RETURNS void

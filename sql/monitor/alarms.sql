@@ -46,10 +46,10 @@ AS 'MODULE_PATHNAME', 'check_watermark_wrapper' LANGUAGE c IMMUTABLE STRICT PARA
 COMMENT ON FUNCTION freshness_internal.check_watermark IS 'internal: a feed''s watermark, if it has stopped advancing';
 REVOKE ALL ON FUNCTION freshness_internal.check_watermark FROM PUBLIC;
 
-CREATE FUNCTION freshness_internal.check_maintenance(needed_since timestamptz, last_run timestamptz, failures text[], at timestamptz)
+CREATE FUNCTION freshness_internal.check_maintenance(facts record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
-AS 'MODULE_PATHNAME', 'check_maintenance_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 500 ROWS 1;
-COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed or was too long ago';
+AS 'MODULE_PATHNAME', 'check_maintenance_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_maintenance IS 'internal: the last run of maintain, if it failed, fell behind or was too long ago';
 
 CREATE FUNCTION freshness_internal.alarm_is_routine(alarm text, is_of_feed boolean, since timestamptz, episodes timestamptz[], at timestamptz)
 RETURNS boolean
@@ -81,11 +81,14 @@ COMMENT ON FUNCTION freshness_internal.standing_symptoms IS 'internal: the check
 
 CREATE FUNCTION freshness_internal.maintenance_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem
-    FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
-                       (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (since)
-    LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true,
-    LATERAL freshness_internal.check_maintenance(work.since, r.at, r.problems, $1) c
+    WITH facts AS MATERIALIZED (
+        SELECT work.needed_since, r.at AS run_at, r.problems, r.postponed, r.first_postponed, (
+            SELECT min(m.at) FROM freshness.maintenance_run m WHERE m.at > coalesce((
+                SELECT max(d.at) FROM freshness.maintenance_run d WHERE d.at <= r.at AND d.postponed = 0), '-infinity')) AS behind_since
+        FROM (SELECT least((SELECT min(since) FROM freshness.guards), (SELECT min(set_at) FROM freshness.queue_source),
+                           (SELECT e.at FROM freshness.read_entry e LIMIT 1))) work (needed_since)
+        LEFT JOIN (SELECT * FROM freshness.maintenance_run m WHERE m.at <= $1 + interval '1 minute' ORDER BY m.at DESC LIMIT 1) r ON true)
+    SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem FROM facts f, LATERAL freshness_internal.check_maintenance(f, $1) c
 $$;
 COMMENT ON FUNCTION freshness_internal.maintenance_symptoms IS 'internal: the check that maintain runs, and succeeds';
 
@@ -112,8 +115,8 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 5 SET s
     JOIN freshness.alarm_kinds k USING (alarm) LEFT JOIN freshness.guards g USING (guard_id),
     LATERAL freshness_internal.subject(g.target, s.source, s.part) n (subject)
     WHERE NOT EXISTS (SELECT FROM freshness.alarm_mute m WHERE m.alarm = s.alarm AND m.subject IN ('', n.subject) AND m.until > now)
-      AND NOT freshness_internal.alarm_is_routine(
-          s.alarm, s.guard_id IS NOT NULL, s.since, (freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, now)).episodes, now)
+      AND NOT freshness_internal.alarm_is_routine(s.alarm, s.guard_id IS NOT NULL, s.since, (
+          SELECT episodes FROM freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, now)), now)
     ORDER BY k.severity, s.since, s.alarm, n.subject
 $$;
 COMMENT ON FUNCTION freshness.alarms_at IS 'alarms at any time';

@@ -133,7 +133,7 @@ AS 'MODULE_PATHNAME', 'has_high_water_wrapper' LANGUAGE c STABLE STRICT COST 100
 COMMENT ON FUNCTION freshness_internal.has_high_water IS 'internal: whether a source''s highest stored version is its stream''s high water';
 
 CREATE FUNCTION freshness_internal.audit_finding(
-    differs boolean, cached_epoch anyelement, true_epoch anyelement,
+    differs boolean, hurts boolean, cached_epoch anyelement, true_epoch anyelement,
     cached_version anycompatible, true_version anycompatible, high_water anycompatible)
 RETURNS freshness.finding
 AS 'MODULE_PATHNAME', 'audit_finding_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
@@ -193,7 +193,9 @@ BEGIN
             'served', served, 'actual', actual,
             -- Finding the high water scans the table, so it waits for a wrong value.
             'finding', freshness_internal.audit_finding(
-                served IS DISTINCT FROM actual, cached_epoch, true_epoch, cached_version, true_version,
+                served IS DISTINCT FROM actual,
+                CASE WHEN served <> actual THEN freshness_internal.is_harmful($11, field_class, $3, stored, stored || actual) ELSE true END,
+                cached_epoch, true_epoch, cached_version, true_version,
                 (CASE WHEN served IS NOT DISTINCT FROM actual THEN NULL
                       -- A watermark has vouched for the row past the time of this change.
                       WHEN (assessment).as_of > observed_at AND (reading ->> $10)::timestamptz <= (assessment).as_of
@@ -217,7 +219,7 @@ BEGIN
     INTO samples
     USING readings, guard.fields, coalesce(decision, 'listing'), at, high_water, gone, guard.key::text[], guard.source_column::text,
           (SELECT d.tolerance FROM freshness.decisions d WHERE d.name = freshness_internal.fold_name(coalesce(decision, 'listing'))),
-          CASE WHEN guard.time_zone IS NULL THEN guard.source_as_of::text END;
+          CASE WHEN guard.time_zone IS NULL THEN guard.source_as_of::text END, target;
 
     PERFORM freshness.store_audit(target, samples, at);
     RETURN QUERY SELECT * FROM jsonb_to_recordset(samples)

@@ -11,8 +11,9 @@ CREATE TABLE freshness.demand_entry (
     field_class text COLLATE "C" NOT NULL,
     key         jsonb NOT NULL,
     source      text COLLATE "C",  -- NULL if the guard has no source column
-    item        text COLLATE "C"  -- the key as the queue would spell it; NULL if it has several columns
-) USING heap;
+    item        text COLLATE "C",  -- the key as the queue would spell it; NULL if it has several columns
+    id          bigint DEFAULT freshness_internal.next_id() PRIMARY KEY
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 COMMENT ON TABLE freshness.demand_entry IS 'internal: the keys that note_read sampled since the last maintain';
 
 CREATE TABLE freshness.demand_total (
@@ -34,26 +35,6 @@ CREATE FUNCTION freshness_internal.decayed(reads float8, since timestamptz, unti
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN reads * exp(-least(greatest(date_part('epoch', until - since) / 86400, 0), 50));
 COMMENT ON FUNCTION freshness_internal.decayed IS 'internal: what earlier reads count for at a later time';
-
-CREATE FUNCTION freshness_internal.roll_up_demand(at timestamptz) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH taken AS (DELETE FROM freshness.demand_entry RETURNING *)
-    INSERT INTO freshness.demand_total AS d
-    SELECT DISTINCT ON (guard_id, key_hash, field_class)
-           guard_id, key_hash, read_at, sum(freshness_internal.decayed(reads, t.at, read_at)) OVER same,
-           max(t.at) FILTER (WHERE is_overdue) OVER same, field_class, key, source, item
-    FROM (SELECT *, max(taken.at) OVER (PARTITION BY guard_id, key_hash, field_class) AS read_at FROM taken) t
-    WHERE guard_id IN (SELECT guard_id FROM freshness.guard_claim)
-    WINDOW same AS (PARTITION BY guard_id, key_hash, field_class)
-    ORDER BY guard_id, key_hash, field_class, t.at DESC
-    ON CONFLICT (guard_id, key_hash, field_class) DO UPDATE
-    SET reads = freshness_internal.decayed(d.reads, d.read_at, excluded.read_at)
-              + freshness_internal.decayed(excluded.reads, excluded.read_at, d.read_at),
-        read_at = greatest(d.read_at, excluded.read_at), overdue_at = greatest(d.overdue_at, excluded.overdue_at),
-        key = excluded.key, source = excluded.source, item = excluded.item;
-    DELETE FROM freshness.demand_total WHERE read_at < $1 - interval '7 days';
-$$;
-COMMENT ON FUNCTION freshness_internal.roll_up_demand IS 'internal: adds sampled keys to their totals, and drops those unread for a week';
 
 CREATE VIEW freshness_internal.demand WITH (security_barrier) AS
 SELECT d.guard_id, d.key, d.reads, d.at, d.field_class
@@ -81,4 +62,4 @@ CREATE FUNCTION freshness_internal.refresh_overdue(at timestamptz) RETURNS bigin
 AS 'MODULE_PATHNAME', 'refresh_overdue_wrapper' LANGUAGE c STRICT COST 100000;
 COMMENT ON FUNCTION freshness_internal.refresh_overdue IS 'internal: makes items due that were read over budget';
 
-REVOKE ALL ON FUNCTION freshness_internal.roll_up_demand, freshness_internal.tracked_items, freshness_internal.refresh_overdue FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.tracked_items, freshness_internal.refresh_overdue FROM PUBLIC;

@@ -6,7 +6,7 @@ BEGIN ATOMIC
     SELECT DISTINCT ON (copy, guard_id, field_class, stratum, in_budget)
            guard_id, at, copy, p_wrong,
            least(sum(weight) OVER (PARTITION BY copy, guard_id, field_class, stratum, in_budget), 1e15),
-           finding, in_budget, source, field_class, stratum, key, served, actual
+           finding, in_budget, source, field_class, stratum, key, served, actual, id
     FROM freshness.audit_entry
     WHERE at > since AND at <= until
     ORDER BY copy, guard_id, field_class, stratum, in_budget, at DESC, finding DESC;
@@ -16,7 +16,7 @@ COMMENT ON FUNCTION freshness_internal.audit_samples IS 'internal: a period''s a
 CREATE FUNCTION freshness.drift_report_at(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days')
 RETURNS TABLE (target regclass, source text, field_class text, stratum text, samples bigint, in_budget_samples bigint,
                drift_rate float8, low float8, high float8, expected float8, exceeds boolean, loss_rate float8,
-               transform_rate float8, summary freshness.drift_summary)
+               transform_rate float8, summary freshness.drift_summary, wrong_rate float8, weight float8)
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SECURITY DEFINER COST 10000 ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := freshness_internal.instant(at, statement_timestamp());
@@ -26,9 +26,12 @@ BEGIN
     SELECT g.target, nullif(a.source, '') COLLATE "default", a.field_class COLLATE "default", a.stratum COLLATE "default",
            freshness.samples(a.summary), freshness.in_budget_samples(a.summary), freshness.drift_rate(a.summary),
            b.low, b.high, freshness.expected_drift(a.summary), freshness.drift_exceeds(a.summary),
-           freshness.loss_rate(a.summary), freshness.transform_rate(a.summary), a.summary
+           freshness.loss_rate(a.summary), freshness.transform_rate(a.summary), a.summary, a.wrong / nullif(a.weight, 0), a.weight
     FROM (SELECT s.guard_id, s.source, s.field_class, s.stratum,
-                 freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, s.weight) AS summary
+                 freshness.drift_agg(s.finding, s.in_budget, s.p_wrong, s.weight) AS summary,
+                 -- A snapshot files only the values that it found wrong, so those are no sample.
+                 coalesce(sum(s.weight) FILTER (WHERE s.stratum <> 'snapshot'), 0) AS weight,
+                 coalesce(sum(s.weight) FILTER (WHERE s.finding <> 'correct'), 0) AS wrong
           FROM freshness_internal.audit_samples(since, until) s GROUP BY 1, 2, 3, 4) a
     JOIN freshness.guards g USING (guard_id), LATERAL freshness.drift_bounds(a.summary) b
     ORDER BY g.target::text, 2, 3, array_position('{hot,warm,recent,cold}', a.stratum), 4;
@@ -36,8 +39,11 @@ END
 $$;
 COMMENT ON FUNCTION freshness.drift_report_at IS 'drift_report for any period';
 
-CREATE VIEW freshness.drift_report AS SELECT * FROM freshness.drift_report_at();
-COMMENT ON VIEW freshness.drift_report IS 'how often audited values were wrong inside their budget, over the last 7 days, by stratum';
+CREATE VIEW freshness.drift_report AS
+SELECT target, source, field_class, stratum, samples, in_budget_samples, drift_rate, low, high, expected, exceeds, loss_rate,
+       transform_rate, summary, wrong_rate, weight
+FROM freshness.drift_report_at();
+COMMENT ON VIEW freshness.drift_report IS 'how often audited values were wrong, inside their budget and at any age, over the last 7 days, by stratum';
 
 CREATE VIEW freshness.audit_log WITH (security_barrier) AS
 SELECT g.target, nullif(a.source, '') AS source, a.key, a.field_class, a.stratum, a.at, a.finding, a.in_budget, a.served, a.actual

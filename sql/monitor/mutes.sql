@@ -5,7 +5,8 @@ WITH thing (alarms, guard_id, source, part) AS (
     SELECT '{silence,stale_writes,clamps,pipeline_lag,only_304s,snapshot_refused,snapshot_overdue,round_snapshot}'::text[],
            g.guard_id, f.source, ''
     FROM freshness.guards g LEFT JOIN (
-        SELECT guard_id, source FROM freshness.feed UNION SELECT guard_id, source FROM freshness_internal.pending_slots
+        SELECT guard_id, source FROM freshness.feed
+        UNION SELECT k.guard_id, freshness_internal.source_key(w.source) FROM freshness.node_write_stats w JOIN freshness.guard_claim k USING (target)
         UNION SELECT guard_id, freshness_internal.source_key(source) FROM freshness.snapshot_entry WHERE refusal IS NOT NULL) f USING (guard_id)
     UNION ALL
     SELECT k.alarms, a.guard_id, a.source, k.part
@@ -13,8 +14,9 @@ WITH thing (alarms, guard_id, source, part) AS (
           WHERE at > statement_timestamp() - interval '7 days') a,
     LATERAL (VALUES ('{drift}'::text[], a.field_class || ', ' || a.stratum), ('{loss,transform}', a.field_class)) k (alarms, part)
     UNION ALL
-    SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, '', field_class || ' for ' || decision FROM freshness_internal.read_slots
-    WHERE slot > statement_timestamp() - interval '7 days'
+    SELECT DISTINCT '{budget_violations}'::text[], NULL::bigint, source, field_class || ' for ' || decision
+    FROM (SELECT field_class, decision, source FROM freshness.read_slot WHERE slot > statement_timestamp() - interval '7 days'
+          UNION ALL SELECT field_class, decision, source FROM freshness.read_entry) r
     UNION ALL
     SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
     UNION ALL

@@ -17,7 +17,7 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
                 WHERE a.source_id = q.source_id AND a.due_at <= $1 AND EXISTS (
                     SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
                 ORDER BY a.due_at LIMIT 1) AS due_at,
-               (freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)).open_since AS stopped_since
+               (SELECT open_since FROM freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)) AS stopped_since
         FROM freshness.sources s JOIN freshness.queue_source q ON q.name = s.source JOIN freshness.queue_gate g USING (source_id))
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem
     FROM facts f, LATERAL freshness_internal.check_source(f, at) c

@@ -57,23 +57,21 @@ COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''
 CREATE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_reads),
-    suspect AS (
-        SELECT s.field_class, s.decision, s.field_class || ' for ' || s.decision AS part
+    suspect AS MATERIALIZED (
+        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part
         FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-        WHERE s.slot BETWEEN at - interval '75 minutes' AND at AND s.violations > 0
-        GROUP BY 1, 2)
-    SELECT c.alarm, NULL::bigint, '', p.part, c.since, c.problem
+        WHERE s.slot BETWEEN at - interval '75 minutes' AND at
+        GROUP BY 1, 2, 3 HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples)))
+    SELECT c.alarm, NULL::bigint, p.source, p.part, c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.episodes('budget_violations', NULL, '', p.part, at) e,
+    LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e,
     LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
-             FROM (SELECT s.slot, sum(s.violations) AS violations, sum(s.samples) AS samples
-                   FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-                   WHERE (s.field_class, s.decision) = (p.field_class, p.decision)
-                     AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at
-                   GROUP BY 1) s) h (slots, violations, samples),
+             FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
+             WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source)
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
     LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
 $$;
-COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations';
+COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations, for each source';
 
 REVOKE ALL ON FUNCTION freshness_internal.check_level FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.log_read', 'FUNCTION freshness.age_report_at', 'TABLE freshness.age_report');

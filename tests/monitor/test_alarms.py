@@ -184,7 +184,9 @@ def test_an_alarm_that_stays_open_keeps_its_baseline_and_no_more(offers):
     play(offers, day(0), day(8), "10", step="6 hours")
     play(offers, day(8), day(200), "10", step="6 hours", lag="-5 minutes")
     maintain(offers, day(8, 1))
-    offers.run("select freshness.set_retention('feeds', '42 days'), freshness_internal.prune('feeds', %s)", day(200))
+    offers.run(
+        "select freshness.set_retention('feeds', '42 days'), freshness_internal.prune('feeds', %s, 1000)", day(200)
+    )
     assert offers.value("select count(*) from freshness.feed_slot") == 4 * 8 + 1 + 4 * 42
     assert alarms(offers, day(199, 18))["clamps", ACME] == day(8)
 
@@ -195,3 +197,15 @@ def test_reads_that_were_always_over_budget_do_not_become_usual(db):
             log_reads(db, day(today, hour), day(today, hour + 12), 100)
             maintain(db, day(today, hour + 12))
     assert alarms(db, day(4)) == {("budget_violations", "price for quote"): day(0)}
+
+
+def test_one_sources_violations_are_not_diluted_by_the_others(offers):
+    ingest(offers, [offer(1)], day(0))
+    ingest(offers, [offer(1, supplier="bolt")], day(3))
+    offers.run(
+        """select freshness.note_read(o, 'price', 'listing', at => %s, sample => 1)
+           from offer o, generate_series(1, case supplier when 'acme' then 20 else 1000 end)""",
+        day(3),
+    )
+    found = [subject for alarm, subject in alarms(offers, day(3)) if alarm == "budget_violations"]
+    assert found == ["acme / price for listing"]

@@ -194,3 +194,29 @@ def test_a_table_with_no_tombstone_column_can_be_told_that_an_item_is_gone(db):
         "drift",
         "correct",
     ]
+
+
+def test_a_change_that_does_not_hurt_the_decision_is_not_wrong_for_it(offers):
+    offers.run("select freshness.set_harm('offer', 'units', 'reservation', 'fall', threshold => 4)")
+    ingest(offers, [offer(sku, units=200) for sku in range(1, 6)], day(0))
+    gone = {"supplier": "acme", "sku": 5, "tombstoned": True}
+    readings = Jsonb([units(1, 2, 199), units(2, 2, 3), units(3, 2, None), units(4, 1, 400), gone])
+    query = "select finding::text from freshness.record_audit('offer', %s, %s, at => %s) where field_class <> 'price'"
+    assert offers.column(query, readings, "reservation", day(0)) == ["correct", "drift", "drift", "transform", "drift"]
+    assert offers.column(query, readings, "listing", day(0)) == ["drift", "drift", "drift", "transform", "drift"]
+
+
+def test_wrong_values_that_have_left_their_budget_still_show(offers):
+    ingest(offers, [offer(sku) for sku in range(100)], day(0))
+    ingest(offers, [offer(sku, 2) for sku in range(91, 100)], day(2))
+    audit(offers, [units(sku, 2, 4 + (sku < 91)) for sku in range(100)], day(2))
+    assert offers.row("select drift_rate, wrong_rate from freshness.drift_report_at(%s)", day(2)) == (0, 0.91)
+
+
+def test_a_loss_suspends_the_watermark_before_maintain_runs(offers):
+    ingest(offers, [offer(1, 5), offer(2, 7)], day(0))
+    offers.run("select freshness.set_watermark('offer', %s, 'acme', since => %s, at => %s)", day(1), day(0), day(1))
+    verdict = "select freshness.evaluate_row(o, 'availability', 'listing', at => %s)::text from offer o where sku = 2"
+    assert offers.value(verdict, day(1)) == "serve"
+    audit(offers, units(1, 6, 9), day(1), high_water="stored")
+    assert offers.value(verdict, day(1)) != "serve"

@@ -108,7 +108,7 @@ def test_a_sample_is_scaled_up(shop):
     assert reads == demand(shop)["acme", 1] == shop.value("select sum(reads) from freshness.queue")
 
 
-def test_violations_of_several_sources_raise_one_alarm(shop):
+def test_violations_are_raised_for_each_source(shop):
     shop.run(
         """select count(freshness.note_read(o, 'availability', 'listing', at => at, sample => 1,
                                             rate => case when at < %s then 1e-12 else 1 end))
@@ -117,8 +117,8 @@ def test_violations_of_several_sources_raise_one_alarm(shop):
     )
     maintain(shop, day(3, 2))
     raised = "select subject from freshness.alarms_at(%s) where alarm = 'budget_violations'"
-    assert shop.column(raised, day(3, 2)) == ["availability for listing"]
-    assert ("budget_violations", "availability for listing") not in alarms(shop, day(2))
+    assert shop.column(raised, day(3, 2)) == ["acme / availability for listing", "globex / availability for listing"]
+    assert ("budget_violations", "acme / availability for listing") not in alarms(shop, day(2))
 
 
 def test_a_row_with_no_guard_gives_only_its_age(db):

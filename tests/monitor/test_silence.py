@@ -90,7 +90,7 @@ def test_quiet_nights_and_weekends_wake_nobody_but_a_quiet_monday_does(offers):
 def test_a_feed_that_changed_for_good_can_be_forgotten(offers):
     play(offers, day(0), day(15), "60")
     play(offers, day(15), day(16), "1")
-    play(offers, day(0), day(16), "1", supplier="bolt")
+    play(offers, day(0), day(18), "1", supplier="bolt")
     maintain(offers, day(16))
     assert list(alarms(offers, day(16))) == [SILENCE]
     assert offers.row("select freshness.forget_feed('offer', 'acme'), freshness.forget_feed('offer', 'nobody')") == (

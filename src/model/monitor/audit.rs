@@ -9,6 +9,8 @@ use super::drift::Finding;
 pub struct Comparison {
     /// Whether the values differ, or only one side has the item.
     pub differs: bool,
+    /// Whether that difference makes the served value wrong for the decision.
+    pub hurts: bool,
     pub epoch: Option<Ordering>,
     pub version: Option<Ordering>,
     /// The reading's version against the highest that the stream has delivered.
@@ -16,15 +18,17 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// `None` if the copy is newer than the reading, which then says nothing about it.
+    /// `None` if the copy is newer than the reading, which then says nothing about it. A lost update or a bad mapping
+    /// is found whether or not it hurt this time, since the next one may.
     pub fn finding(self) -> Option<Finding> {
-        match (self.epoch.unwrap_or(Ordering::Equal), self.version) {
-            (Ordering::Less, _) | (Ordering::Equal, Some(Ordering::Less)) => None,
-            _ if !self.differs => Some(Finding::Correct),
+        let finding = match (self.epoch.unwrap_or(Ordering::Equal), self.version) {
+            (Ordering::Less, _) | (Ordering::Equal, Some(Ordering::Less)) => return None,
+            _ if !self.differs => Finding::Correct,
             // Versions from two epochs cannot be compared.
-            (Ordering::Greater, _) => Some(Finding::Drift),
-            _ => Some(Finding::of_wrong_value(self.version, self.to_high_water)),
-        }
+            (Ordering::Greater, _) => Finding::Drift,
+            _ => Finding::of_wrong_value(self.version, self.to_high_water),
+        };
+        Some(if finding == Finding::Drift && !self.hurts { Finding::Correct } else { finding })
     }
 }
 
@@ -55,7 +59,7 @@ mod tests {
     use super::*;
 
     fn wrong(epoch: Option<Ordering>, version: Option<Ordering>, to_high_water: Option<Ordering>) -> Option<Finding> {
-        Comparison { differs: true, epoch, version, to_high_water }.finding()
+        Comparison { differs: true, hurts: true, epoch, version, to_high_water }.finding()
     }
 
     #[test]
@@ -73,6 +77,16 @@ mod tests {
             assert_eq!(wrong(Some(Greater), Some(version), Some(Less)), Some(Finding::Drift));
             assert_eq!(wrong(Some(Less), Some(version), Some(Less)), None);
         }
+    }
+
+    #[test]
+    fn a_harmless_change_is_correct_unless_the_pipeline_is_at_fault() {
+        let harmless = |version, to_high_water| {
+            Comparison { differs: true, hurts: false, epoch: None, version: Some(version), to_high_water }.finding()
+        };
+        assert_eq!(harmless(Greater, None), Some(Finding::Correct));
+        assert_eq!(harmless(Greater, Some(Less)), Some(Finding::Loss));
+        assert_eq!(harmless(Equal, None), Some(Finding::Transform));
     }
 
     #[test]

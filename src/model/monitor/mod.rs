@@ -5,8 +5,10 @@ pub mod alarms;
 pub mod audit;
 pub mod bounds;
 mod breach;
+mod cadence;
 pub mod drift;
 mod exact;
+pub mod packing;
 pub mod report;
 mod rhythm;
 mod rise;
@@ -14,4 +16,5 @@ pub mod series;
 pub mod silence;
 #[cfg(test)]
 mod tests;
+pub mod upkeep;
 pub mod words;

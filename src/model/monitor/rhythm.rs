@@ -11,7 +11,7 @@ use crate::model::confidence::Confidence;
 const WINDOWS: [Slot; 8] =
     [HOUR, 7, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY + 2 * HOUR, 3 * DAY + 2 * HOUR, WEEK + 2 * HOUR];
 /// How far a feed's timetable may slip, by a late batch or a change of the clocks, without counting as silence.
-const SLACK: Slot = HOUR;
+pub const SLACK: Slot = HOUR;
 /// The spread that any feed is allowed. Holidays and weather halve real feeds, and a few weeks may show neither.
 const LEAST_SPREAD: f64 = 0.6;
 /// A feed is back once it reaches this share of its usual changes.
@@ -19,9 +19,9 @@ pub const RECOVERED: f64 = 0.25;
 /// With this many like periods, one that is out of line can be told from the rest.
 const ENOUGH_WEEKS: usize = 4;
 /// How much of the time since a feed was last judged is gone through again: enough for a daily run that is late.
-const LONGEST_REPLAY: Slot = DAY + 2 * HOUR;
+pub const LONGEST_REPLAY: Slot = DAY + 2 * HOUR;
 /// Saturday and Sunday in any time zone, as slots of a week that starts on Saturday in UTC.
-const WEEKEND: Range<Slot> = -14 * HOUR..2 * DAY + 12 * HOUR;
+pub const WEEKEND: Range<Slot> = -14 * HOUR..2 * DAY + 12 * HOUR;
 
 /// One trailing period against its like periods.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +52,16 @@ pub struct LastCheck {
     pub cleared: Slot,
 }
 
+/// A silence that was found between two checks.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub since: Slot,
+    pub raised: Slot,
+    /// What showed it.
+    pub window: WindowCount,
+    pub cleared: Option<Slot>,
+}
+
 /// A feed's changes, and which of them are its baseline.
 pub struct SilenceTest<'a> {
     pub changes: &'a Series,
@@ -59,33 +69,43 @@ pub struct SilenceTest<'a> {
 }
 
 impl SilenceTest<'_> {
-    /// The verdict at `now` had the feed been judged in every slot since `last`, and the start of the silence if
-    /// it began meanwhile. So a stall is one alarm however seldom it is recorded.
-    pub fn follow(&self, last: LastCheck, now: Slot) -> (FeedState, Option<Slot>) {
+    /// The verdict at `now` had the feed been judged in every slot since `last`, and the stalls that began meanwhile.
+    /// So a stall is one alarm however seldom it is recorded.
+    pub fn follow(&self, last: LastCheck, now: Slot) -> (FeedState, Vec<Stall>) {
         let LastCheck { at, mut raised, mut cleared } = last;
-        let (mut baseline, mut since, mut state) = (self.baseline.clone(), None, FeedState::Learning);
-        let mut first = (at + 1).clamp(now - LONGEST_REPLAY, now);
-        // Life in a window ends any silence from before it.
-        if let (None, FeedState::Alive(window)) = (raised, self.state(now, None)) {
-            first = first.max(window.from);
-        }
-        for slot in first..=now {
+        let (mut baseline, mut stalls, mut state) = (self.baseline.clone(), Vec::new(), FeedState::Learning);
+        for slot in (at + 1).clamp(now - LONGEST_REPLAY, now)..=now {
             let test = SilenceTest { changes: self.changes, baseline: &baseline };
             state = test.state(slot, raised);
             match (state, raised) {
                 (FeedState::Silent(_), Some(_)) => {}
                 // The long windows still hold a stall that is over.
                 (FeedState::Silent(window), None) if window.from < cleared => state = FeedState::Quiet(window),
-                (FeedState::Silent(_), None) => {
-                    let start = test.silent_since(slot);
-                    baseline.incidents.push(start..now + 1);
-                    (raised, since) = (Some(slot), Some(start));
+                (FeedState::Silent(window), None) => {
+                    let since = test.silent_since(slot);
+                    baseline.incidents.push(since..now + 1);
+                    stalls.push(Stall { since, raised: slot, window, cleared: None });
+                    raised = Some(slot);
                 }
-                (_, Some(_)) => (raised, since, cleared) = (None, None, slot),
+                (_, Some(_)) => {
+                    stalls.last_mut().into_iter().for_each(|stall| stall.cleared = Some(slot));
+                    (raised, cleared) = (None, slot);
+                }
                 (_, None) => {}
             }
         }
-        (state, since)
+        (state, stalls)
+    }
+
+    /// As [`Self::follow`], but quicker, since it leaves out stalls that are over: life in a window ends any before it.
+    pub fn catch_up(&self, mut last: LastCheck, now: Slot) -> (FeedState, Vec<Stall>) {
+        if last.raised.is_none()
+            && last.at < now - HOUR
+            && let FeedState::Alive(window) = self.state(now, None)
+        {
+            last.at = last.at.max(window.from - 1);
+        }
+        self.follow(last, now)
     }
 
     /// The verdict of the shortest window that has one, so that recovery shows as soon as a stall does.
@@ -169,7 +189,8 @@ impl SilenceTest<'_> {
         let baseline = Baseline::of(&history)?.widened(LEAST_SPREAD);
         // A lull that has come twice before is part of the rhythm.
         let lull = history[usize::from(history.len() >= ENOUGH_WEEKS)];
-        Some((baseline.expected, baseline.floor(Confidence::ALARM).min((RECOVERED * lull).ceil())))
+        let floor = if lull > 0.0 { baseline.floor(Confidence::ALARM).min((RECOVERED * lull).ceil()) } else { 0.0 };
+        Some((baseline.expected, floor))
     }
 
     /// The same period in earlier weeks. In a feed's first week, earlier days serve for a working day's hours.

@@ -39,27 +39,42 @@ pub fn baseline_start(at: Timestamp, open_since: Option<Timestamp>) -> Timestamp
 
 /// Amounts over time, summed over any period in logarithmic time. A slot with no entry counts as zero.
 pub struct Series {
-    slots: Vec<Slot>,
+    entries: Vec<(Slot, f64)>,
     /// `totals[i]` is the sum of the first `i` entries.
     totals: Vec<f64>,
 }
 
 impl Series {
-    /// From entries in any order. An amount that is not a finite positive number counts as zero.
+    /// From entries in any order. An amount that is not a positive number counts as zero.
     pub fn new(entries: impl IntoIterator<Item = (Timestamp, f64)>) -> Self {
-        let mut entries: Vec<_> = entries.into_iter().map(|(time, amount)| (slot(time), amount)).collect();
+        Self::of_slots(entries.into_iter().map(|(time, amount)| (slot(time), amount)).collect())
+    }
+
+    /// As [`Self::new`], with the times as slots.
+    pub fn of_slots(mut entries: Vec<(Slot, f64)>) -> Self {
+        entries.retain(|entry| entry.1 > 0.0);
         entries.sort_by_key(|entry| entry.0);
+        entries.dedup_by(|next, kept| {
+            let is_same = next.0 == kept.0;
+            kept.1 += if is_same { next.1 } else { 0.0 };
+            is_same
+        });
         let (mut totals, mut total) = (vec![0.0], 0.0);
-        for &(_, amount) in &entries {
-            total += if amount > 0.0 { amount.min(1e30) } else { 0.0 };
-            totals.push(total);
-        }
-        Self { slots: entries.into_iter().map(|entry| entry.0).collect(), totals }
+        totals.extend(entries.iter().map(|entry| {
+            total += entry.1.min(1e30);
+            total
+        }));
+        Self { entries, totals }
+    }
+
+    /// Each slot that has an amount, in order.
+    pub fn entries(&self) -> &[(Slot, f64)] {
+        &self.entries
     }
 
     /// The total over a period.
     pub fn sum(&self, period: &Range<Slot>) -> f64 {
-        let before = |end: Slot| self.totals[self.slots.partition_point(|&slot| slot < end)];
+        let before = |end: Slot| self.totals[self.entries.partition_point(|entry| entry.0 < end)];
         before(period.end) - before(period.start)
     }
 }

@@ -45,7 +45,11 @@ impl Baseline {
         let mean = self.expected.min(LARGEST_COUNT);
         let shape = self.spread.powi(-2);
         let at_most = |count: f64| beta_reg(shape, count + 1.0, shape / (shape + mean));
-        let (mut low, mut high) = (0.0, mean.floor());
+        // The floor is usually far below the mean, so the search starts from zero.
+        let (mut low, mut high) = (0.0, 0.0);
+        while high < mean.floor() && at_most(high) <= confidence.risk() {
+            (low, high) = (high + 1.0, (4.0 * high + 1.0).max(mean / 16.0).min(mean).floor());
+        }
         while low < high {
             let middle = ((low + high) / 2.0).floor();
             if at_most(middle) > confidence.risk() { high = middle } else { low = middle + 1.0 }

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::model::time::Span;
+use chrono::Timelike;
+
+use crate::model::time::{Span, Timestamp};
 
 /// Seconds in the largest unit that leaves at least two of it, rounded up; under ten, to a tenth.
 pub fn duration(seconds: f64) -> String {
@@ -15,6 +17,14 @@ pub fn duration(seconds: f64) -> String {
 /// [`duration`], for a span.
 pub fn span(span: Span) -> String {
     duration(span.as_seconds())
+}
+
+/// A date and a time in UTC, to the minute.
+pub fn time(time: Timestamp) -> String {
+    match time.to_utc() {
+        Some(time) => format!("{} {:02}:{:02}", time.date_naive(), time.hour(), time.minute()),
+        None => "an unknown time".to_owned(),
+    }
 }
 
 /// A share, with more digits where it would otherwise read as none.

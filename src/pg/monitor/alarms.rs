@@ -6,6 +6,7 @@ use super::facts::{self, Facts, symptom_rows};
 use crate::model::error::Result;
 use crate::model::monitor::alarms::audits::{self, AuditCounts};
 use crate::model::monitor::alarms::levels::Level;
+use crate::model::monitor::alarms::maintenance::{LastRun, Postponed};
 use crate::model::monitor::alarms::queue::{self, Backlog, Outage};
 use crate::model::monitor::alarms::snapshots::{self, Delay};
 use crate::model::monitor::alarms::{self, Symptom, maintenance, stream, watermark};
@@ -176,17 +177,21 @@ fn check_watermark(
 
 /// The last run of `maintain`, if there was one.
 #[pg_extern(sql = false)]
-fn check_maintenance(
-    call: Call<'_>,
-    needed_since: Option<Timestamp>,
-    last_run: Option<Timestamp>,
-    failures: Option<Elements<String>>,
-    at: Timestamp,
-) -> SqlResult<Rows<'_>> {
-    Ok(symptom_rows(
-        call,
-        maintenance::check(needed_since, last_run, &failures.map(Vec::from).unwrap_or_default(), at),
-    )?)
+fn check_maintenance<'a>(call: Call<'a>, facts: Composite<'a>, at: Timestamp) -> SqlResult<Rows<'a>> {
+    let symptom = facts.read(|row| -> Result<_> {
+        let facts = Facts(row);
+        Ok(maintenance::check(facts.get("needed_since")?, last_run(facts)?, at))
+    })?;
+    Ok(symptom_rows(call, symptom)?)
+}
+
+fn last_run(facts: Facts<'_>) -> Result<Option<LastRun>> {
+    let Some(at) = facts.get("run_at")? else { return Ok(None) };
+    let backlog = match (facts.get("behind_since")?, facts.get("first_postponed")?) {
+        (Some(since), Some(first)) => Some(Postponed { since, tasks: facts.get("postponed")?, first }),
+        _ => None,
+    };
+    Ok(Some(LastRun { at, failures: facts.get("problems")?, backlog }))
 }
 
 /// Whether `alarms` leaves a symptom out.

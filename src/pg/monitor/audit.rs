@@ -19,6 +19,7 @@ use crate::pg::sys::types::Family;
 fn audit_finding(
     call: Call,
     differs: NotNull<bool>,
+    hurts: NotNull<bool>,
     cached_epoch: AnyArg,
     true_epoch: AnyArg,
     cached_version: AnyArg,
@@ -32,6 +33,7 @@ fn audit_finding(
         require_order(*versions, true_version)?;
         let comparison = Comparison {
             differs: differs.0,
+            hurts: hurts.0,
             epoch: epochs.between(true_epoch.value(), cached_epoch.value()),
             version: versions.between(true_version.value(), cached_version.value()),
             to_high_water: versions.between(true_version.value(), high_water.value()),

@@ -1,12 +1,13 @@
-//! `silence`, and what is asked of a row of `feed_histories`.
+//! `silence`, and what is asked of a row of `feed_history`.
 
 use pgrx::pg_extern;
 
 use super::facts::{Facts, episodes, symptom_rows};
 use crate::model::confidence::Confidence;
 use crate::model::error::Result;
-use crate::model::monitor::alarms::feed::{FeedHistory, dead_since};
-use crate::model::monitor::series::{self, Series, start};
+use crate::model::monitor::alarms::feed::{FeedHistory, PassedSilence};
+use crate::model::monitor::packing;
+use crate::model::monitor::series::{self, Series, slot, start};
 use crate::model::monitor::silence::{Baseline, check_count};
 use crate::model::time::Timestamp;
 use crate::pg::sys::array::Elements;
@@ -38,21 +39,33 @@ fn baseline_start(at: Timestamp, open_since: Option<Timestamp>) -> Timestamp {
     series::baseline_start(at, open_since)
 }
 
-/// NULL unless the feed is long dead.
+/// A week's packed changes, with the counts of these slots set anew.
 #[pg_extern(sql = false)]
-fn feed_dead_since(last_change: Option<Timestamp>, at: Timestamp) -> Option<Timestamp> {
-    dead_since(last_change, at)
+fn pack_week(old: Option<&[u8]>, slots: Elements<Timestamp>, changed: Elements<f64>) -> SqlResult<Vec<u8>> {
+    Ok(packing::pack(old, slots.0.into_iter().map(slot).zip(changed.0))?)
 }
 
-fn history(feed: Composite<'_>, at: Timestamp) -> Result<FeedHistory> {
+/// From a row of `feed_history`.
+fn history(feed: Composite<'_>) -> Result<FeedHistory> {
     feed.read(|row| {
         let facts = Facts(row);
+        let at = facts.get("until")?;
+        // Slots from `unpacked_from` on may have grown since they were packed, and come as rows.
+        let packed_until = slot(facts.get("unpacked_from")?).min(slot(at) + 1);
+        let mut changes = Vec::new();
+        for week in facts.get::<Vec<&[u8]>>("weeks")?.into_iter().rev() {
+            changes.extend(packing::unpack(week)?);
+        }
+        changes.retain(|change| change.0 < packed_until);
         let (slots, changed): (Vec<Timestamp>, Vec<f64>) = (facts.get("slots")?, facts.get("changed")?);
+        changes.extend(slots.into_iter().map(slot).zip(changed));
+        let changes = Series::of_slots(changes);
         Ok(FeedHistory {
             first_seen: facts.get("first_seen")?,
-            last_change: facts.get("last_change")?,
-            changes: Series::new(slots.into_iter().zip(changed)),
-            known_from: facts.get("known_from")?,
+            // The exact time is known unless its slot has been pruned.
+            last_change: changes.entries().last().map(|last| start(last.0)).max(facts.get("last_change")?),
+            changes,
+            since: facts.get("since")?,
             episodes: episodes(facts.get("episodes")?),
             at,
         })
@@ -61,13 +74,8 @@ fn history(feed: Composite<'_>, at: Timestamp) -> Result<FeedHistory> {
 
 /// `(state, window_start, seen, expected, floor, usual_day)`.
 #[pg_extern(sql = false)]
-fn judge_feed<'a>(
-    call: Call<'a>,
-    feed: Composite<'_>,
-    checked_at: Option<Timestamp>,
-    at: Timestamp,
-) -> SqlResult<Record<'a>> {
-    let history = history(feed, at)?;
+fn judge_feed<'a>(call: Call<'a>, feed: Composite<'_>, checked_at: Option<Timestamp>) -> SqlResult<Record<'a>> {
+    let history = history(feed)?;
     let health = history.health(checked_at);
     Ok(call.record(&[
         &health.state,
@@ -87,20 +95,29 @@ fn check_feed<'a>(
     confirmed: NotNull<f64>,
     changed: NotNull<f64>,
     checked_at: Option<Timestamp>,
-    at: Timestamp,
 ) -> SqlResult<Rows<'a>> {
-    let history = history(feed, at)?;
+    let history = history(feed)?;
     Ok(symptom_rows(
         call,
         history.health(checked_at).silence.into_iter().chain(history.only_304s(confirmed.0, changed.0)),
     )?)
 }
 
+/// A row of `(since, raised_at, cleared_at, problem)` for each silence that has come and gone since `checked_at`.
+#[pg_extern(sql = false)]
+fn passed_silences<'a>(call: Call<'a>, feed: Composite<'a>, checked_at: Timestamp) -> SqlResult<Rows<'a>> {
+    let mut rows = Rows::new(call);
+    for PassedSilence { symptom, open } in history(feed)?.passed_silences(checked_at) {
+        rows.push(&[&symptom.since, &open.start, &open.end, &symptom.problem]);
+    }
+    Ok(rows)
+}
+
 /// A row of `(hour, seen, usual)` for each whole hour.
 #[pg_extern(sql = false)]
-fn feed_hours<'a>(call: Call<'a>, feed: Composite<'a>, since: Timestamp, until: Timestamp) -> SqlResult<Rows<'a>> {
+fn feed_hours<'a>(call: Call<'a>, feed: Composite<'a>) -> SqlResult<Rows<'a>> {
     let mut rows = Rows::new(call);
-    for (hour, seen, usual) in history(feed, until)?.hours(since) {
+    for (hour, seen, usual) in history(feed)?.hours() {
         check_for_interrupts();
         rows.push(&[&hour, &seen, &usual]);
     }

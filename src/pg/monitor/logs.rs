@@ -31,7 +31,10 @@ const STORE_AUDIT: &str = "
         WHERE finding IS NOT NULL
         RETURNING *)
     -- What the reports could not sum up is refused here.
-    SELECT freshness.drift_agg(finding, in_budget, p_wrong, weight) FROM stored";
+    SELECT freshness.drift_agg(finding, in_budget, p_wrong, weight), (
+        SELECT count(freshness_internal.suspend_watermark(l.guard_id, l.source, l.field_class, $3))
+        FROM (SELECT DISTINCT guard_id, source, field_class FROM stored WHERE finding = 'loss') l)
+    FROM stored";
 
 /// Every call checks its arguments, so that a mistake does not wait for the one call in a hundred that writes.
 #[pg_extern(sql = false)]

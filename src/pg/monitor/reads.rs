@@ -11,7 +11,7 @@ use crate::model::verdict::rule::{Condition, Observation, Terms};
 use crate::pg::guard::column::Columns;
 use crate::pg::guard::layout::Guard;
 use crate::pg::shards;
-use crate::pg::sys::backend::{can_write, random, wall_time};
+use crate::pg::sys::backend::{can_write, random, unique_id, wall_time};
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::error::warn;
 use crate::pg::sys::heap::Heap;
@@ -154,6 +154,7 @@ impl Recorder {
             ("field_class", &field_class.as_str()),
             ("decision", &decision.as_str()),
             ("source", &source.as_str()),
+            ("id", &unique_id()),
         ]);
         stored.map_or(Ok(()), |stored| note_demand(read, &stored, permit.has_queue))
     }
@@ -176,6 +177,7 @@ fn note_demand(read: &Read<'_>, stored: &StoredKey<'_>, has_queue: bool) -> Resu
         ("key", &stored.key),
         ("source", &source),
         ("item", &item),
+        ("id", &unique_id()),
     ]);
     let Some(item) = item.filter(|_| has_queue) else { return Ok(()) };
     let tracking = Query::stable(TRACKING_CLASSES).bind(source).bind(item).bind(field_class);

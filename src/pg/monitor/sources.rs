@@ -11,14 +11,16 @@ use crate::pg::sys::role::as_maintenance;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
-/// Spelled as the guard counts them. Even planning a query can run the owner's code, so it runs as the owner.
+/// Those in a range of pages, of the table or of each partition, spelled as the guard counts them. Even planning a
+/// query can run the owner's code, so it runs as the owner.
 #[pg_extern(sql = false)]
-fn live_sources(target: Oid) -> SqlResult<Encoded<Vec<String>>> {
+fn sources_in_pages(target: Oid, first: i64, end: i64) -> SqlResult<Encoded<Vec<String>>> {
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
     let Some(source) = &guard.source else { return Ok(Encoded(Vec::new())) };
-    let sql = format!("SELECT DISTINCT {} FROM {} t WHERE {}", source.sql_name(), table.sql_name(), is_live(&guard));
-    Ok(Encoded(as_maintenance(&table, || {
-        Query::stable(&sql).map(|row| Ok(source.source_text(row.value(0))?.into_owned()))
-    })?))
+    let (column, name, is_live) = (source.sql_name(), table.sql_name(), is_live(&guard));
+    let sql =
+        format!("SELECT DISTINCT {column} FROM {name} t WHERE t.ctid >= $1::tid AND t.ctid < $2::tid AND {is_live}");
+    let query = Query::stable(&sql).bind(format!("({first},0)")).bind(format!("({end},0)"));
+    Ok(Encoded(as_maintenance(&table, || query.map(|row| Ok(source.source_text(row.value(0))?.into_owned())))?))
 }

@@ -61,6 +61,12 @@ impl Caught {
         prefix.bytes().enumerate().all(|(place, c)| (code >> (6 * place)) & 0x3F == c_int::from(c - b'0'))
     }
 
+    /// The error's primary message.
+    pub fn message(&self) -> String {
+        // SAFETY: as in `is`; a raised error always has a message.
+        unsafe { text::from_c((*self.0).message) }
+    }
+
     /// Puts `place` in front of the message.
     pub fn at(self, place: &str) -> Self {
         // SAFETY: as in `is`; a raised error always has a message.

@@ -1,22 +1,23 @@
 //! `silence` and `only_304s`, for one source of one guarded table.
 
+use std::ops::Range;
+
 use super::episodes::Episodes;
 use super::{LEAST_304S, Symptom, WEEK, hours};
-use crate::model::monitor::rhythm::{FeedState, LastCheck, SilenceTest, WindowCount};
-use crate::model::monitor::series::{BaselinePeriods, HOUR, Series, Slot, slot, start};
-use crate::model::monitor::words::{counted, span};
+use crate::model::monitor::cadence::{Cadence, LEAST_LOAD, Pattern};
+use crate::model::monitor::rhythm::{FeedState, LONGEST_REPLAY, LastCheck, SilenceTest, WindowCount};
+use crate::model::monitor::series::{BaselinePeriods, HOUR, Series, Slot, baseline_start, slot, start};
+use crate::model::monitor::words::{counted, span, time};
 use crate::model::time::{Span, Timestamp};
-
-/// A feed that was first loaded on a Friday may rest until Monday.
-const WEEKEND_GRACE: Span = hours(84);
 
 /// What is known of a feed at `at`.
 pub struct FeedHistory {
     pub first_seen: Timestamp,
     pub last_change: Option<Timestamp>,
-    /// Its changes, from `known_from` on.
+    /// Its changes up to `at`: all those of the baseline, and of a slow feed some older ones.
     pub changes: Series,
-    pub known_from: Timestamp,
+    /// The earliest time that is asked about.
+    pub since: Timestamp,
     /// Those of its `silence` alarm.
     pub episodes: Episodes,
     pub at: Timestamp,
@@ -32,31 +33,73 @@ pub struct Health {
     pub silence: Option<Symptom>,
 }
 
-/// When a feed died, if it has brought no change for a week. That time stays out of the baseline even if `maintain`
-/// was not there to record an alarm.
-pub fn dead_since(last_change: Option<Timestamp>, at: Timestamp) -> Option<Timestamp> {
-    last_change.filter(|&last| last < at - WEEK).map(|last| last + hours(2))
+/// A silence that came and went between two runs of `maintain`.
+#[derive(Debug)]
+pub struct PassedSilence {
+    pub symptom: Symptom,
+    /// From when it would have been raised until it would have cleared.
+    pub open: Range<Timestamp>,
 }
 
 impl FeedHistory {
     /// `checked_at` is when `maintain` last recorded the alarms.
     pub fn health(&self, checked_at: Option<Timestamp>) -> Health {
-        let open = self.episodes.open(self.at);
-        let [at, cleared] = [checked_at, self.episodes.last_cleared(self.at)].map(|time| time.map_or(Slot::MIN, slot));
-        let last = LastCheck { at, raised: open.map(|open| slot(open.raised_at)), cleared };
+        let (now, open_since) = (slot(self.at), self.episodes.open(self.at).map(|open| open.since));
         let test = SilenceTest { changes: &self.changes, baseline: &self.baseline() };
-        let (state, began) = test.follow(last, slot(self.at));
-        let (name, window) = match state {
-            FeedState::Learning => ("learning", None),
-            FeedState::Quiet(window) => ("quiet", Some(window)),
-            FeedState::Alive(window) => ("alive", Some(window)),
-            FeedState::Silent(window) => ("silent", Some(window)),
+        let (state, stalls) = test.catch_up(self.last_check(checked_at), now);
+        let by_rhythm = match state {
+            FeedState::Learning => Health::sound("learning", None),
+            FeedState::Quiet(window) => Health::sound("quiet", Some(window)),
+            FeedState::Alive(window) => Health::sound("alive", Some(window)),
+            FeedState::Silent(window) => {
+                let began = stalls.last().filter(|stall| stall.cleared.is_none()).map(|stall| start(stall.since));
+                // The search for a stall's start goes back only a week, so a longer one is dated from the last change.
+                let since = open_since.or(began).filter(|_| self.dead_since().is_none()).unwrap_or(self.quiet_since());
+                Health::silent(Some(window), since, stall_words(window, self.last_change, self.at))
+            }
         };
-        let silence = self.never_started().or_else(|| match state {
-            FeedState::Silent(window) => Some(self.stall(window, open.map(|open| open.since).or(began.map(start)))),
-            _ => None,
-        });
-        Health { state: if silence.is_some() { "silent" } else { name }, window, silence }
+        let Some(last_change) = self.last_change else { return self.never_started().unwrap_or(by_rhythm) };
+        if matches!(state, FeedState::Alive(_)) && last_change > self.at - Span::HOUR {
+            return by_rhythm;
+        }
+        match Cadence::of(self.changes.entries(), open_since.map(slot)) {
+            Some(cadence) if cadence.is_slow || cadence.is_missed(now) && by_rhythm.silence.is_none() => {
+                self.by_cadence(&cadence, self.at)
+            }
+            _ => by_rhythm,
+        }
+    }
+
+    /// The silences since `checked_at` that are over. Without these, a stall between two rare runs would leave no trace.
+    pub fn passed_silences(&self, checked_at: Timestamp) -> Vec<PassedSilence> {
+        let test = SilenceTest { changes: &self.changes, baseline: &self.baseline() };
+        let (_, stalls) = test.follow(self.last_check(Some(checked_at)), slot(self.at));
+        let is_slow = || Cadence::of(self.changes.entries(), None).is_some_and(|cadence| cadence.is_slow);
+        let mut passed = Vec::from_iter(stalls.into_iter().filter_map(|stall| {
+            let open = start(stall.raised)..start(stall.cleared.filter(|_| !is_slow())?);
+            let problem = stall_words(stall.window, None, open.start);
+            Some(PassedSilence { symptom: Symptom { alarm: "silence", since: start(stall.since), problem }, open })
+        }));
+        for late in self.late_loads(slot(checked_at).max(slot(self.at) - LONGEST_REPLAY)) {
+            let overlaps = |known: Range<Timestamp>| known.start < late.open.end && late.open.start < known.end;
+            let stalls = passed.iter().map(|stall| stall.symptom.since..stall.open.end);
+            if !stalls.chain(self.episodes.periods()).any(overlaps) {
+                passed.push(late);
+            }
+        }
+        passed
+    }
+
+    /// The loads after `checked` that came too late.
+    fn late_loads(&self, checked: Slot) -> impl Iterator<Item = PassedSilence> {
+        let changes = self.changes.entries();
+        (changes.partition_point(|change| change.0 <= checked).max(1)..changes.len()).filter_map(move |place| {
+            let came = Some(changes[place].0).filter(|came| came - changes[place - 1].0 > HOUR)?;
+            let before = Cadence::of(&changes[..place], None).filter(|cadence| cadence.is_missed(came - 1))?;
+            let open = start(before.next.deadline + 1)..start(came);
+            let symptom = self.by_cadence(&before, open.start).silence?;
+            (!Cadence::of(&changes[..=place], None)?.is_missed(came)).then_some(PassedSilence { symptom, open })
+        })
     }
 
     /// A day of confirmations and no change, unless like days are as quiet. The counts are the last day's.
@@ -76,51 +119,104 @@ impl FeedHistory {
     }
 
     /// Each whole hour from `since` on: its start, its changes, and those of its like periods.
-    pub fn hours(&self, since: Timestamp) -> impl Iterator<Item = (Timestamp, f64, Option<f64>)> {
+    pub fn hours(&self) -> impl Iterator<Item = (Timestamp, f64, Option<f64>)> {
         let baseline = self.baseline();
         let hour = |time| slot(time).div_euclid(HOUR);
-        (hour(since.max(self.first_seen))..hour(self.at)).map(move |hour| {
+        (hour(self.since.max(self.first_seen))..hour(self.at)).map(move |hour| {
             let period = hour * HOUR..(hour + 1) * HOUR;
             let test = SilenceTest { changes: &self.changes, baseline: &baseline };
             (start(period.start), self.changes.sum(&period), test.usual(period))
         })
     }
 
+    fn last_check(&self, checked_at: Option<Timestamp>) -> LastCheck {
+        let [at, cleared] = [checked_at, self.episodes.last_cleared(self.at)].map(|time| time.map_or(Slot::MIN, slot));
+        LastCheck { at, raised: self.episodes.open(self.at).map(|open| slot(open.raised_at)), cleared }
+    }
+
     fn baseline(&self) -> BaselinePeriods {
-        let dead = dead_since(self.last_change, self.at).map(|since| since..self.at);
-        BaselinePeriods::new(self.known_from, self.episodes.incidents(self.at).chain(dead))
+        let stopped = self.episodes.open(self.at).map(|open| open.since).into_iter().chain(self.dead_since()).min();
+        let known_from = self.first_seen.max(baseline_start(self.since, stopped));
+        let dead = self.dead_since().map(|since| since..self.at);
+        BaselinePeriods::new(known_from, self.episodes.incidents(self.at).chain(dead))
+    }
+
+    /// When the feed died, if it has brought no change for a week. That time stays out of the baseline even if
+    /// `maintain` was not there to record an alarm.
+    fn dead_since(&self) -> Option<Timestamp> {
+        self.last_change.filter(|&last| last < self.at - WEEK).map(|last| last + hours(2))
     }
 
     fn quiet_since(&self) -> Timestamp {
         self.last_change.unwrap_or(self.first_seen)
     }
 
-    /// A feed that never got going has no rhythm to fall short of.
-    fn never_started(&self) -> Option<Symptom> {
-        let first_day_ends = self.first_seen + Span::DAY;
-        let problem = match self.last_change {
-            None if self.at > first_day_ends => "The feed has never brought a change.",
-            Some(last) if last < first_day_ends && self.at > last + WEEKEND_GRACE => {
-                "The feed has brought no change since its first day."
-            }
-            _ => return None,
-        };
-        Some(Symptom { alarm: "silence", since: self.quiet_since(), problem: problem.to_owned() })
+    /// A feed that never got going has neither a rhythm nor a cadence to fall short of.
+    fn never_started(&self) -> Option<Health> {
+        let problem = "The feed has never brought a change.";
+        (self.at > self.first_seen + Span::DAY).then(|| Health::silent(None, self.first_seen, problem.to_owned()))
     }
 
-    /// The search for a stall's start goes back only a week, so a longer one is dated from the last change.
-    fn stall(&self, window: WindowCount, began: Option<Timestamp>) -> Symptom {
-        let from = start(window.from);
-        let mut problem = format!(
-            "{} in the last {}, where like times had about {}.",
-            counted(window.seen, "change"),
-            span(self.at - from),
-            window.expected.round_ties_even()
-        );
-        if let Some(last) = self.last_change.filter(|&last| last < from) {
-            problem += &format!(" The last change was {} ago.", span(self.at - last));
+    /// The window runs from the last load; once the next is missed, from its end.
+    fn by_cadence(&self, cadence: &Cadence, at: Timestamp) -> Health {
+        let Cadence { pattern, last, usual_size, next, .. } = cadence;
+        let window = |from| WindowCount {
+            from,
+            seen: self.changes.sum(&(from..slot(at) + 1)),
+            expected: *usual_size,
+            floor: (LEAST_LOAD * usual_size).ceil(),
+        };
+        if !cadence.is_missed(slot(at)) {
+            return match pattern {
+                Pattern::OneLoad => Health::sound("learning", None),
+                Pattern::Irregular(_) => Health::sound("quiet", Some(window(last.slots.start))),
+                Pattern::Regular(_) => Health::sound("alive", Some(window(last.slots.start))),
+            };
         }
-        let began = began.filter(|_| dead_since(self.last_change, self.at).is_none());
-        Symptom { alarm: "silence", since: began.unwrap_or(self.quiet_since()), problem }
+        let (window, due, ago) = (window(last.slots.end), start(next.at), span(at - start(last.slots.end - 1)));
+        let mut problem = match pattern {
+            Pattern::OneLoad => format!("The feed has brought no change since its first load, {ago} ago."),
+            Pattern::Irregular(longest) => {
+                format!(
+                    "The last load was {ago} ago; the longest wait before was {}.",
+                    span(start(*longest) - start(0))
+                )
+            }
+            Pattern::Regular(period) => {
+                format!(
+                    "The load that was due at {} UTC is missing. Loads come {period}, and the last was {ago} ago.",
+                    time(due)
+                )
+            }
+        };
+        if window.seen > 0.0 {
+            let (seen, usual) = (counted(window.seen, "change"), usual_size.round_ties_even());
+            problem += &format!(" Only {seen} came since, where a load has about {usual}.");
+        }
+        Health::silent(Some(window), due, problem)
     }
+}
+
+impl Health {
+    fn sound(state: &'static str, window: Option<WindowCount>) -> Self {
+        Self { state, window, silence: None }
+    }
+
+    fn silent(window: Option<WindowCount>, since: Timestamp, problem: String) -> Self {
+        Self { state: "silent", window, silence: Some(Symptom { alarm: "silence", since, problem }) }
+    }
+}
+
+fn stall_words(window: WindowCount, last_change: Option<Timestamp>, at: Timestamp) -> String {
+    let from = start(window.from);
+    let mut problem = format!(
+        "{} in the last {}, where like times had about {}.",
+        counted(window.seen, "change"),
+        span(at - from),
+        window.expected.round_ties_even()
+    );
+    if let Some(last) = last_change.filter(|&last| last < from) {
+        problem += &format!(" The last change was {} ago.", span(at - last));
+    }
+    problem
 }

@@ -4,6 +4,7 @@ use super::audits::{AuditCounts, check_findings};
 use super::episodes::{Episode, Episodes};
 use super::feed::FeedHistory;
 use super::levels::Level;
+use super::maintenance::{LastRun, Postponed};
 use super::queue::{Backlog, Outage, check_304s, check_leases};
 use super::snapshots::{Delay, check_size};
 use super::*;
@@ -31,7 +32,7 @@ fn feed(changes: f64, end: i64, at: Timestamp) -> FeedHistory {
         first_seen: hour(0),
         last_change: (end > 0).then(|| hour(end - 1)),
         changes: Series::new((0..end).map(|number| (hour(number), changes))),
-        known_from: hour(0),
+        since: at,
         episodes: Episodes::default(),
         at,
     }
@@ -49,8 +50,9 @@ fn only_long_and_open_episodes_are_left_out_of_the_baseline() {
 fn a_feed_that_never_started_is_silent_without_a_baseline() {
     let state = |end, at| feed(50.0, end, hour(at)).health(None).state;
     assert_eq!([state(0, 24), state(0, 25)], ["learning", "silent"]);
-    assert_ne!(state(1, 84), "silent", "a weekend's rest after the first load");
-    assert_eq!(since(feed(50.0, 1, hour(85)).health(None).silence), Some(hour(0)));
+    assert_ne!(state(12, 95), "silent", "a weekend's rest after the first day");
+    assert_eq!(since(feed(50.0, 12, hour(96)).health(None).silence), Some(hour(11)));
+    assert_eq!([state(1, 24 * 100), state(1, 24 * 101)], ["learning", "silent"], "one load may be a quarter's");
 }
 
 #[test]
@@ -77,11 +79,8 @@ fn a_day_of_confirmations_alarms_only_if_changes_are_usual() {
 
 #[test]
 fn a_feeds_hours_start_when_it_did_and_end_with_the_last_whole_one() {
-    let history = feed(50.0, 2, hour(3) + minutes(59));
-    assert_eq!(
-        Vec::from_iter(history.hours(day(-1))),
-        [(hour(0), 50.0, None), (hour(1), 50.0, None), (hour(2), 0.0, None)]
-    );
+    let history = FeedHistory { since: day(-1), ..feed(50.0, 2, hour(3) + minutes(59)) };
+    assert_eq!(Vec::from_iter(history.hours()), [(hour(0), 50.0, None), (hour(1), 50.0, None), (hour(2), 0.0, None)]);
 }
 
 #[test]
@@ -197,10 +196,13 @@ fn leases_gaps_and_maintain_each_get_their_grace() {
     assert_eq!(stream::check(&gaps, hour(0)), None);
     assert!(stream::check(&gaps, hour(1)).unwrap().problem.contains(": 18446744073709551616,"));
 
-    assert_eq!(maintenance::check(None, None, &[], hour(9)), None);
-    assert_eq!(since(maintenance::check(Some(hour(0)), None, &[], hour(9))), Some(hour(0)));
-    assert_eq!(maintenance::check(Some(hour(0)), Some(hour(8)), &[], hour(9)), None);
-    assert_eq!(since(maintenance::check(Some(hour(0)), Some(hour(7)), &[], hour(9))), Some(hour(7)));
-    let failed = maintenance::check(None, Some(hour(9)), &["prune".into(), "learn".into()], hour(9));
+    let run = |at| LastRun { at: hour(at), failures: Vec::new(), backlog: None };
+    let check = |run| maintenance::check(Some(hour(0)), run, hour(9));
+    assert_eq!(maintenance::check(None, None, hour(9)), None);
+    assert_eq!([None, Some(run(8)), Some(run(7))].map(check).map(since), [Some(hour(0)), None, Some(hour(7))]);
+    let failed = check(Some(LastRun { failures: vec!["prune".into(), "learn".into()], ..run(9) }));
     assert_eq!(failed.unwrap().problem, "maintain failed to prune; to learn.");
+    let behind =
+        |since| LastRun { backlog: Some(Postponed { since, tasks: 1, first: "prune changes".into() }), ..run(9) };
+    assert_eq!([7, 5].map(|at| since(check(Some(behind(hour(at)))))), [None, Some(hour(5))]);
 }

@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Write};
 
-use chrono::{DateTime, Datelike, Timelike};
+use chrono::{DateTime, Datelike};
+
+use crate::model::monitor::words;
+use crate::model::time::{Span, Timestamp};
 
 /// Users' text, safe in an element or a quoted attribute.
 pub struct Escaped<'a>(pub &'a str);
@@ -18,10 +21,7 @@ impl fmt::Display for Escaped<'_> {
 
 /// Unix seconds as a date and a time in UTC.
 pub fn time(seconds: f64) -> String {
-    match DateTime::from_timestamp(seconds as i64, 0) {
-        Some(time) => format!("{} {:02}:{:02}", time.date_naive(), time.hour(), time.minute()),
-        None => "an unknown time".to_owned(),
-    }
+    words::time(Timestamp::UNIX_EPOCH + Span::from_seconds(seconds))
 }
 
 /// Unix seconds as a day in UTC, such as `Mon 14`.
