@@ -215,6 +215,7 @@ CREATE TABLE freshness.handover (
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
+COMMENT ON TABLE freshness.stamp IS 'internal: the keys that a snapshot held, but whose tombstones outranked it';
 CREATE TABLE freshness.recent_write (
     guard_id bigint,
     last_at  timestamptz,
@@ -521,6 +522,17 @@ LANGUAGE sql STABLE PARALLEL SAFE ROWS 3
 BEGIN ATOMIC
     SELECT target UNION SELECT relid FROM pg_catalog.pg_partition_tree(target);
 END;
+CREATE OR REPLACE FUNCTION freshness_internal.listed_partitions(target regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 3
+BEGIN ATOMIC
+    WITH RECURSIVE part (oid) AS (
+        SELECT target::oid
+        UNION ALL
+        SELECT c.oid FROM part JOIN pg_catalog.pg_inherits i ON i.inhparent = part.oid
+        JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid AND c.relispartition)
+    SELECT oid::regclass FROM part;
+END;
+COMMENT ON FUNCTION freshness_internal.listed_partitions IS 'internal: as with_partitions, but by the statement''s snapshot and with no lock';
 CREATE OR REPLACE FUNCTION freshness_internal.uses_inheritance(target regclass) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN EXISTS (SELECT FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid
@@ -529,7 +541,7 @@ CREATE OR REPLACE FUNCTION freshness_internal.guard_constraints(target regclass,
 RETURNS TABLE (order_matters boolean, surrogates text[], referenced text[], policy_columns text[])
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
 BEGIN ATOMIC
-    WITH part (oid) AS (SELECT freshness_internal.with_partitions(target)::oid),
+    WITH part (oid) AS (SELECT freshness_internal.listed_partitions(target)::oid),
     named AS NOT MATERIALIZED (SELECT attrelid, attnum, attname::text AS name, attidentity, attgenerated FROM pg_attribute
                                WHERE attnum > 0 AND NOT attisdropped)
     SELECT EXISTS (
@@ -785,10 +797,10 @@ COMMENT ON VIEW freshness.node_repair_log IS 'the part of repair_log that this s
 GRANT SELECT ON freshness.guards, freshness.node_change_log, freshness.node_rejected_writes, freshness.node_write_stats,
     freshness.snapshot_log, freshness.node_repair_log TO PUBLIC;
 CREATE OR REPLACE FUNCTION freshness.check_guards() RETURNS TABLE (target regclass, problem text, fix text)
-LANGUAGE sql STABLE SECURITY DEFINER PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp
+LANGUAGE sql STABLE SECURITY DEFINER PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
 BEGIN ATOMIC
     WITH listed AS (SELECT g.target::regclass, g.problem, g.fix FROM freshness_internal.guard_list() g),
-    part AS (SELECT l.target, p AS relation FROM listed l, freshness_internal.with_partitions(l.target) p),
+    part AS (SELECT l.target, p AS relation FROM listed l, freshness_internal.listed_partitions(l.target) p),
     again (fix) AS (VALUES ('Call freshness.guard() on the table again, with the same arguments.'))
     SELECT l.target, l.problem, l.fix FROM listed l WHERE l.problem IS NOT NULL
     UNION ALL

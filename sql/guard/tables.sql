@@ -129,16 +129,16 @@ CREATE TABLE freshness.handover (
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
 
--- Every snapshot stamps the tombstones that it lacks, so by their dates none would ever be old enough to purge.
+-- A tombstone counts as lacked by its source's last snapshot, unless it is here.
 CREATE TABLE freshness.stamp (
     guard_id   bigint NOT NULL,
     key        text COLLATE "C" NOT NULL,
     source     text COLLATE "C" NOT NULL,
-    dead_since timestamptz NOT NULL,
-    stamped    timestamptz NOT NULL,  -- the entry holds while the row still has this date
+    dead_since timestamptz NOT NULL,  -- the as_of of the last snapshot that did lack it
+    stamped    timestamptz NOT NULL,  -- and of the last that held it
     PRIMARY KEY (guard_id, key)
 );
-COMMENT ON TABLE freshness.stamp IS 'internal: when each tombstone that snapshots keep stamping first died';
+COMMENT ON TABLE freshness.stamp IS 'internal: the keys that a snapshot held, but whose tombstones outranked it';
 
 CREATE TABLE freshness.snapshot_horizon (
     guard_id bigint NOT NULL,

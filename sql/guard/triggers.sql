@@ -32,6 +32,18 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION freshness_internal.with_partitions IS 'internal: a table and all of its partitions';
 
+CREATE FUNCTION freshness_internal.listed_partitions(target regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 3
+BEGIN ATOMIC
+    WITH RECURSIVE part (oid) AS (
+        SELECT target::oid
+        UNION ALL
+        SELECT c.oid FROM part JOIN pg_catalog.pg_inherits i ON i.inhparent = part.oid
+        JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid AND c.relispartition)
+    SELECT oid::regclass FROM part;
+END;
+COMMENT ON FUNCTION freshness_internal.listed_partitions IS 'internal: as with_partitions, but by the statement''s snapshot and with no lock';
+
 CREATE FUNCTION freshness_internal.uses_inheritance(target regclass) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN EXISTS (SELECT FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid
@@ -42,7 +54,7 @@ CREATE FUNCTION freshness_internal.guard_constraints(target regclass, key text[]
 RETURNS TABLE (order_matters boolean, surrogates text[], referenced text[], policy_columns text[])
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
 BEGIN ATOMIC
-    WITH part (oid) AS (SELECT freshness_internal.with_partitions(target)::oid),
+    WITH part (oid) AS (SELECT freshness_internal.listed_partitions(target)::oid),
     named AS NOT MATERIALIZED (SELECT attrelid, attnum, attname::text AS name, attidentity, attgenerated FROM pg_attribute
                                WHERE attnum > 0 AND NOT attisdropped)
     SELECT EXISTS (

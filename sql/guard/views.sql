@@ -64,10 +64,10 @@ GRANT SELECT ON freshness.guards, freshness.node_change_log, freshness.node_reje
     freshness.snapshot_log, freshness.node_repair_log TO PUBLIC;
 
 CREATE FUNCTION freshness.check_guards() RETURNS TABLE (target regclass, problem text, fix text)
-LANGUAGE sql STABLE SECURITY DEFINER PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp
+LANGUAGE sql STABLE SECURITY DEFINER PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off
 BEGIN ATOMIC
     WITH listed AS (SELECT g.target::regclass, g.problem, g.fix FROM freshness_internal.guard_list() g),
-    part AS (SELECT l.target, p AS relation FROM listed l, freshness_internal.with_partitions(l.target) p),
+    part AS (SELECT l.target, p AS relation FROM listed l, freshness_internal.listed_partitions(l.target) p),
     again (fix) AS (VALUES ('Call freshness.guard() on the table again, with the same arguments.'))
     SELECT l.target, l.problem, l.fix FROM listed l WHERE l.problem IS NOT NULL
     UNION ALL

@@ -28,6 +28,7 @@ pub enum Kind {
     OutOfMemory,
     SerializationFailure,
     TriggerProtocol,
+    NotNullViolation,
     /// A write that a guard cannot order, such as a feed column edited without a version.
     GuardViolation,
     /// A commitment on an offer whose verdict is not `serve`.
@@ -57,6 +58,7 @@ impl Kind {
             Self::OutOfMemory => b"53200",
             Self::LimitExceeded => b"54000",
             Self::SerializationFailure => b"40001",
+            Self::NotNullViolation => b"23502",
             Self::TriggerProtocol => b"39P01",
             Self::StaleCommitment => b"23R01",
             Self::GuardViolation => b"23R02",

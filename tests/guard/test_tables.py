@@ -292,3 +292,17 @@ def test_check_guards_finds_a_disabled_commitment(offers):
     for fix in offers.column("select fix from freshness.check_guards()"):
         offers.run(fix)
     assert problems(offers) == []
+
+
+def test_a_unique_index_that_is_added_to_one_partition_counts_at_once(db):
+    db.run("""create table item (region int, id int, code text, source_version int, observed_at timestamptz, tombstoned bool,
+                                 primary key (region, id)) partition by list (region);
+              create table first partition of item for values in (1); select freshness.guard('item')""")
+
+    def write(*codes):
+        rows = [{"region": 1, "id": id, "code": code, "source_version": version} for id, code, version in codes]
+        return ingest(db, *rows, table="item")
+
+    write((1, "a", 1), (2, "b", 1))
+    db.connect().run("create unique index on first (code)")
+    assert write((2, "c", 2), (1, "b", 2)) == ["updated", "updated"]

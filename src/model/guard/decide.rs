@@ -15,7 +15,7 @@ use crate::model::time::Timestamp;
 pub enum Presence {
     Live,
     Tombstone,
-    /// A tombstone that has no row. Snapshots do not stamp these, so the last one counts as having done it.
+    /// A tombstone that has no row.
     Rowless,
 }
 
@@ -149,11 +149,8 @@ pub fn decide(
             Ruling::new(if write.live { Outcome::Updated } else { Outcome::Deleted }, Doubt::Settled)
         }
         _ => {
-            let lacked = |horizon: &Timestamp| {
-                stored.is_none_or(|s| s.presence == Presence::Rowless || s.dates.stored() >= *horizon)
-            };
             let seen = write.seen_at().filter(|_| !matches!(write.origin, WriteOrigin::Snapshot(_)));
-            let bury = seen.and_then(|seen| horizon().filter(|&horizon| seen < horizon).filter(lacked));
+            let bury = seen.and_then(|seen| horizon().filter(|&horizon| seen < horizon));
             let outcome = match stored {
                 _ if !write.live || bury.is_some() => Outcome::Deleted,
                 Some(_) => Outcome::Revived,
@@ -193,7 +190,8 @@ fn at_same_version(
             }
         }
         (presence, live) => {
-            let stamp = if presence == Presence::Rowless { horizon().filter(|&stamp| stamp > date) } else { None };
+            // The last snapshot lacked the key, so it was still dead then.
+            let stamp = horizon().filter(|&stamp| stamp > date);
             let turn = write.turn(stored, stamp.unwrap_or(date));
             // Such a DELETE is dated by its arrival, so only a snapshot, which is never a replay, can be before it.
             let doubtful = stored.unversioned && stamp.is_none() && !matches!(write.origin, WriteOrigin::Snapshot(_));

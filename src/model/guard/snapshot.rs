@@ -25,7 +25,7 @@ impl Effect {
     /// Why the snapshot must be refused, if it must.
     pub fn refusal(&self, max_change: f64) -> Option<String> {
         let live = self.live_before;
-        let too_many = |rows: i64| live > 0 && rows > 1 && rows as f64 > max_change * live as f64;
+        let too_many = |rows: i64| self.is_too_many(rows, max_change);
         let limit = format!("more than max_change ({max_change}) allows");
         let growth = self.added - self.tombstoned;
         if too_many(self.tombstoned) {
@@ -37,6 +37,15 @@ impl Effect {
         } else {
             None
         }
+    }
+
+    /// Whether a snapshot of this many rows will be refused, if they are all live and of different keys.
+    pub fn is_size_doubtful(&self, rows: i64, max_change: f64) -> bool {
+        self.is_too_many(rows.abs_diff(self.live_before) as i64, max_change)
+    }
+
+    fn is_too_many(&self, rows: i64, max_change: f64) -> bool {
+        self.live_before > 0 && rows > 1 && rows as f64 > max_change * self.live_before as f64
     }
 
     /// Counts one write's outcome.

@@ -1,4 +1,4 @@
-//! What the views need: the list of guards, a row's key, and whether the current user could read a row.
+//! What the views need: a row's key and whether the current user could read a row.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::rc::Rc;
@@ -7,11 +7,9 @@ use pgrx::pg_extern;
 
 use super::column::{Column, Columns};
 use super::layout::Guard;
-use super::{claim, lookup};
+use super::lookup;
 use crate::model::error::{Kind, Result};
-use crate::model::guard::settings::Settings;
 use crate::model::time::Timestamp;
-use crate::pg::shards;
 use crate::pg::sys::backend::statement_time;
 use crate::pg::sys::call::{Call, Text};
 use crate::pg::sys::cells::Cells;
@@ -21,44 +19,12 @@ use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::role::{as_extension_owner, current_user};
-use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{self, Table};
 use crate::pg::sys::types::{Family, Input};
 
-/// A row for each guarded table, with its settings. A broken guard has a `problem`; a copied one has no id.
-#[pg_extern(sql = false)]
-fn guard_list(call: Call<'_>) -> SqlResult<Rows<'_>> {
-    let sql = "SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'freshness.guard_row'::regproc AND tgparentid = 0 GROUP BY 1 ORDER BY 1";
-    let mut output = Rows::new(call);
-    for oid in as_extension_owner(|| Query::stable(sql).map(|row| row.get::<Oid>(0)))? {
-        if shards::shard_number(oid)?.is_some() {
-            continue;
-        }
-        let Some(table) = Table::open(oid).ok().filter(|table| !table.is_anothers_temporary()) else { continue };
-        let mut settings = lookup::settings_of(&table).ok().flatten();
-        let mut problem = match (lookup::required_anywhere(&table), &mut settings) {
-            (Ok(guard), Some(settings)) => {
-                settings.fields = guard.field_names();
-                shards::problem(oid, guard.id())?
-            }
-            (guard, _) => guard.err(),
-        };
-        let mut id = settings.as_ref().map(|settings| settings.id);
-        if let Some(holder) = id.map(claimed_by).transpose()?.flatten().filter(|&holder| holder != oid) {
-            problem = problem.or(Table::open(holder).ok().map(|_| claim::copied(&table)));
-            id = None;
-        }
-        let since = settings.as_ref().map(Settings::log_began);
-        let settings = settings.map(|settings| Json::parse(call.memory(), &settings.to_json())).transpose()?;
-        let (problem, fix) = problem.map(|error| (error.to_string(), error.report().hint.clone())).unzip();
-        output.push(&[&id, &oid, &since, &settings, &problem, &fix.flatten()]);
-    }
-    Ok(output)
-}
-
 /// The table that claimed an id, as this statement's snapshot has it: a reader must not wait for a writer.
-fn claimed_by(id: i64) -> Result<Option<Oid>> {
+pub fn claimed_by(id: i64) -> Result<Option<Oid>> {
     let sql = "SELECT target FROM freshness.guard_claim WHERE guard_id = $1";
     as_extension_owner(|| Query::stable(sql).bind(id).first(|row| row.get(0)))
 }

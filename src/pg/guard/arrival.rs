@@ -75,7 +75,7 @@ impl Writer {
                 draft.complete_tombstone(guard)?;
             }
         }
-        let origin = match (self.batch().and_then(|batch| batch.mode.snapshot), dates.observed_at) {
+        let origin = match (self.snapshot(), dates.observed_at) {
             (Some(as_of), _) => WriteOrigin::Snapshot(as_of),
             (None, Some(made)) if self.look() => WriteOrigin::Look(made),
             _ => WriteOrigin::Message,

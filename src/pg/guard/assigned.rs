@@ -4,7 +4,7 @@ use super::column::{Column, Columns};
 use super::writer::Writer;
 use crate::model::error::{Kind, Result};
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::trigger::Trigger;
+use crate::pg::sys::trigger::{Site, Trigger};
 
 impl Writer {
     /// The columns that an UPDATE's SET list names, by their places.
@@ -16,13 +16,13 @@ impl Writer {
     /// Whether a row that is offered for insertion brings this column of a patch.
     ///
     /// Where the statement's own list cannot be had, a column that has its default is taken as left out.
-    pub fn brings<'a>(&self, trigger: &Trigger<'_>, row: &impl Columns<'a>, column: &Column) -> bool {
+    pub fn brings<'a>(&self, site: &Site<'_>, row: &impl Columns<'a>, column: &Column) -> bool {
         if let Some(item) = self.item() {
             return !item.keeps.contains(&column.index);
         }
         match self.plan.as_ref().and_then(|plan| plan.inserted.as_ref()) {
             Some(named) => named.contains(&column.name) && !(self.coalesces(column) && row.get(column).is_null()),
-            None => !column.kind.same(row.get(column), self.default_of(trigger, column)),
+            None => !column.kind.same(row.get(column), self.default_of(site, column)),
         }
     }
 

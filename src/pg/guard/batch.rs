@@ -4,6 +4,7 @@ use super::column::Columns;
 use super::input::Parsed;
 use super::intent::{Action, Mode};
 use super::layout::Guard;
+use super::rehearsal::Rehearsal;
 use super::upsert::{Done, Entry, STORED, Upsert};
 use crate::model::error::Result;
 use crate::pg::sys::backend::check_for_interrupts;
@@ -23,6 +24,8 @@ pub enum Order {
     ByKey,
     /// What a snapshot lacks, and then the rows as they were given.
     AsGiven,
+    /// By key, and only to learn their outcomes.
+    Rehearsed,
 }
 
 /// Runs a batch in key order. If one row then breaks a constraint because of another, runs it again as it was given.
@@ -74,7 +77,7 @@ impl<'t> Sorted<'t> {
         while scratch.run(|memory| -> Result<bool> {
             let mut chunk = match &mut given {
                 Some(given) => self.next_as_given(memory, given)?,
-                None => self.next_by_key(memory)?,
+                None => self.next_by_key(memory, order)?,
             };
             self.write(memory, &mut chunk, order)?;
             let more = !chunk.is_empty();
@@ -85,7 +88,8 @@ impl<'t> Sorted<'t> {
     }
 
     /// The next rows. A stored row stays only if no other row has its key, so a chunk never ends on a guess.
-    fn next_by_key<'a>(&mut self, memory: Memory<'a>) -> Result<Vec<Entry<'a>>> {
+    /// A rehearsal remembers only its own chunk, so there a chunk ends only with a key.
+    fn next_by_key<'a>(&mut self, memory: Memory<'a>, order: Order) -> Result<Vec<Entry<'a>>> {
         let (guard, mut chunk, mut bytes) = (self.guard, Vec::<Entry<'a>>::new(), 0);
         while let Some(cells) = self.sorter.peek(memory) {
             check_for_interrupts();
@@ -99,7 +103,9 @@ impl<'t> Sorted<'t> {
             }
             if replaces {
                 chunk.pop();
-            } else if chunk.len() >= CHUNK_ROWS || bytes >= CHUNK_BYTES {
+            } else if (chunk.len() >= CHUNK_ROWS || bytes >= CHUNK_BYTES)
+                && (order != Order::Rehearsed || self.unfinished.is_none())
+            {
                 break;
             }
             let (mut entry, size) = read_entry(memory, guard, cells, 0)?;
@@ -118,7 +124,7 @@ impl<'t> Sorted<'t> {
         let (mut given, mut scratch) =
             (Sorter::new(&[&shown[..], &row_types(self.table, self.guard)].concat(), 1), Scratch::new());
         while scratch.run(|memory| -> Result<bool> {
-            let chunk = self.next_by_key(memory)?;
+            let chunk = self.next_by_key(memory, Order::ByKey)?;
             for Entry { key, row, keeps, absent, done } in &chunk {
                 let packed = pack(keeps, absent);
                 let left_out = packed.as_slice();
@@ -152,11 +158,11 @@ impl<'t> Sorted<'t> {
         let (mut rounds, mut round) = (Vec::<Vec<&mut Entry<'_>>>::new(), 0);
         for entry in chunk {
             round = match (entry.done.is_first(), order) {
-                (true, Order::ByKey) => 0,
+                (true, Order::ByKey | Order::Rehearsed) => 0,
                 (true, Order::AsGiven) => round,
                 (false, _) => (round + 1).min(rounds.len()),
             };
-            if entry.done.number == STORED && self.guard.tombstone.is_none() {
+            if entry.done.number == STORED && self.guard.tombstone.is_none() && order != Order::Rehearsed {
                 self.upsert.delete(entry);
             } else if let Some(round) = rounds.get_mut(round) {
                 round.push(entry);
@@ -164,7 +170,8 @@ impl<'t> Sorted<'t> {
                 rounds.push(vec![entry]);
             }
         }
-        rounds.iter_mut().try_for_each(|round| self.upsert.write(memory, round))
+        let mut rehearsal = (order == Order::Rehearsed).then(|| Rehearsal::new(memory, self.table));
+        rounds.iter_mut().try_for_each(|round| self.upsert.write(memory, round, rehearsal.as_mut()))
     }
 }
 

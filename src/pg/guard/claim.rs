@@ -26,7 +26,7 @@ pub fn check(table: &Table, guard: &Guard) -> Result<Oid> {
     if holder == Some(target) {
         guard.target.set(Some(target));
     } else if holder.is_some_and(|holder| Table::open(holder).is_ok()) {
-        return Err(copied(table));
+        return Err(copied(table.name()));
     } else {
         // A dump of the schema alone has triggers and no claims. This may yet be rolled back, so it is not remembered.
         make(guard.id(), target, holder.is_some());
@@ -49,7 +49,7 @@ fn check_shard(table: &Table, shard: i64, id: i64) -> Result<Oid> {
         .bind(shard)
         .bind(table.owner())
         .bind(id);
-    if as_extension_owner(|| query.run()) == 0 { Err(copied(table)) } else { installed_on(table) }
+    if as_extension_owner(|| query.run()) == 0 { Err(copied(table.name())) } else { installed_on(table) }
 }
 
 /// The table that claimed an id. It may have been dropped.
@@ -77,8 +77,8 @@ pub fn installed_on(table: &Table) -> Result<Oid> {
     Ok(as_extension_owner(|| Query::volatile(sql).bind(table.oid()).first(|row| row.get(0)))?.unwrap_or(table.oid()))
 }
 
-pub fn copied(table: &Table) -> Error {
+pub fn copied(table: &str) -> Error {
     Kind::NotInPrerequisiteState
-        .error(format!("the guard on table \"{}\" is broken: its trigger was copied from another table", table.name()))
+        .error(format!("the guard on table \"{table}\" is broken: its trigger was copied from another table"))
         .hint("Call freshness.guard() on it, to give it a guard of its own.")
 }

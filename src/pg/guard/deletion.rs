@@ -36,13 +36,13 @@ impl Deletion {
         current::any("unversioned_delete", guard)
     }
 
-    /// The DELETE that made a key's tombstone. One of another date has since been stamped by a snapshot, or replaced.
+    /// The DELETE that made a key's tombstone. One of another date has since been replaced.
     pub fn find(guard: i64, key: &str, tombstone_date: Timestamp) -> Result<Option<Self>> {
         pending::flush_deletions();
         let found = current::find("unversioned_delete", &[&guard, &key], |row| {
             let dates = Dates { observed_at: row.get("observed_at")?, source_as_of: row.get("source_as_of")? };
             let deletion = Self {
-                is_own: row.get::<i64>("transaction")? == transaction::id(),
+                is_own: transaction::is_own(row.get("transaction")?),
                 dates,
                 valid_until: row.get("valid_until")?,
             };

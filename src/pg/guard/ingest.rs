@@ -10,7 +10,7 @@ use super::layout::Guard;
 use super::lookup;
 use crate::model::error::Result;
 use crate::model::guard::dates;
-use crate::model::guard::outcome::OutcomeCounts;
+use crate::model::guard::outcome::{Outcome, OutcomeCounts};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{check_for_interrupts, wall_time};
 use crate::pg::sys::call::{Call, NotNull};
@@ -48,8 +48,7 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
     let table = Table::open(target)?;
     let guard = lookup::required(&table)?;
     let objects = rows.objects("rows")?;
-    let run = |order| write_objects(call.memory(), &table, &guard, &objects, mode, action, order);
-    let written = if objects.len() > 1 { in_working_order(&table, &guard, run) } else { run(Order::ByKey) }?;
+    let written = write_batch(call.memory(), &table, &guard, &objects, mode, action)?;
 
     let (mut output, mut scratch) = (Rows::new(call), Scratch::new());
     for (key, report) in written {
@@ -59,7 +58,33 @@ fn apply_json<'a>(call: Call<'a>, target: Oid, rows: Json<'a>, mode: Mode, actio
     Ok(output)
 }
 
-/// Returns each row's key, unless the row is empty, and what became of it.
+/// As `ingest` with `look => true`. Gives each object's outcome, unless it was skipped.
+pub fn write_looks(
+    memory: Memory<'_>,
+    table: &Table,
+    guard: &Guard,
+    objects: &[Container<'_>],
+    at: Timestamp,
+) -> Result<Vec<Option<Outcome>>> {
+    let written = write_batch(memory, table, guard, objects, Mode::new(Some(true), Some(at))?, Action::Write)?;
+    Ok(written.into_iter().map(|(_, report)| report.map(|report| report.outcome)).collect())
+}
+
+/// Each row's key, unless the row is empty, and what became of it.
+type Written<'a> = Vec<(Option<Json<'a>>, Option<Report>)>;
+
+fn write_batch<'a>(
+    memory: Memory<'a>,
+    table: &Table,
+    guard: &Guard,
+    objects: &[Container<'_>],
+    mode: Mode,
+    action: Action,
+) -> Result<Written<'a>> {
+    let run = |order| write_objects(memory, table, guard, objects, mode, action, order);
+    if objects.len() > 1 { in_working_order(table, guard, run) } else { run(Order::ByKey) }
+}
+
 fn write_objects<'a>(
     keys_memory: Memory<'a>,
     table: &Table,
@@ -68,7 +93,7 @@ fn write_objects<'a>(
     mode: Mode,
     action: Action,
     order: Order,
-) -> Result<Vec<(Option<Json<'a>>, Option<Report>)>> {
+) -> Result<Written<'a>> {
     let mut reader = Reader::new(table, guard, mode, action, None);
     let mut sorted = Sorted::new(table, guard, mode, action)?;
     let (mut keys, mut scratch) = (Vec::new(), Scratch::new());

@@ -19,8 +19,8 @@ use crate::pg::sys::{memory, trigger};
 
 pub enum Intent {
     Batch(Batch),
-    /// Moves the tombstones that died before this time out of the table.
-    Purge(Timestamp),
+    /// Moves tombstones out of the table.
+    Purge,
     /// The guard's own UPDATE, run as the table's owner.
     /// It is `recorded` unless it repeats a write that is already in the counts.
     OwnUpdate {
@@ -44,7 +44,11 @@ pub struct Batch {
 pub struct Mode {
     pub at: Timestamp,
     pub look: bool,
+    /// A snapshot's `as_of`, and the name of its source's lock.
     pub snapshot: Option<Timestamp>,
+    pub source: i64,
+    /// Whether the rows are only decided, and nothing is written or recorded.
+    pub is_rehearsal: bool,
     /// What a snapshot can hold against its feed's watermark.
     pub watermark: Option<LossTest>,
     /// Whether anyone will read `Report::stored_version`.
@@ -57,6 +61,8 @@ impl Mode {
             at: write_time(at)?,
             look: look.unwrap_or(false),
             snapshot: None,
+            source: 0,
+            is_rehearsal: false,
             watermark: None,
             reports_versions: false,
         })

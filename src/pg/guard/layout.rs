@@ -1,7 +1,7 @@
 //! A guard's settings, resolved against one table's columns.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -21,6 +21,7 @@ use crate::model::rate::learner::key_hash;
 use crate::model::time::Timestamp;
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::index::Index;
+use crate::pg::sys::invalidation;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Memory};
 use crate::pg::sys::table::Table;
@@ -53,7 +54,8 @@ pub struct Guard {
     /// The text of a batch's statement, once `batch` has built it.
     pub(super) upsert: OnceCell<String>,
     horizons: Horizons,
-    constraints: OnceCell<Rc<Constraints>>,
+    is_partitioned: bool,
+    constraints: RefCell<Option<(u64, Rc<Constraints>)>>,
     key_hash: OnceCell<KeyHash>,
     log_layout: OnceCell<Rc<Layout>>,
     /// The count of invalidations when its triggers were last found to be enabled.
@@ -130,7 +132,8 @@ impl Guard {
             tombstone: optional(&settings.tombstone)?,
             upsert: OnceCell::new(),
             horizons: Horizons::default(),
-            constraints: OnceCell::new(),
+            is_partitioned: table.kind() == b'p',
+            constraints: RefCell::default(),
             key_hash: OnceCell::new(),
             log_layout: OnceCell::new(),
             enabled_at: Cell::new(None),
@@ -164,14 +167,17 @@ impl Guard {
         self.horizons.get(self.id(), source)
     }
 
-    /// `table` is the one that this guard was resolved against.
+    /// `table` is the one that this guard was resolved against. A change to a partition does not invalidate its parent,
+    /// so what is known of a partitioned table holds only until any table is invalidated.
     pub fn constraints(&self, table: Oid) -> Result<Rc<Constraints>> {
-        if let Some(known) = self.constraints.get() {
+        let now = if self.is_partitioned { invalidation::count() } else { 0 };
+        if let Some((_, known)) = self.constraints.borrow().as_ref().filter(|known| known.0 == now) {
             return Ok(known.clone());
         }
         let written = self.key.iter().chain(self.written()).map(|column| column.name.clone()).collect();
         let found = Rc::new(Constraints::of(table, self.settings.key.clone(), written)?);
-        Ok(self.constraints.get_or_init(|| found).clone())
+        self.constraints.replace(Some((now, found.clone())));
+        Ok(found)
     }
 
     /// The columns that stand for a row in a dispute of its presence.

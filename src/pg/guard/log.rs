@@ -18,8 +18,10 @@ use crate::pg::sys::memory;
 impl Writer {
     #[inline]
     pub fn note(&self, add: impl FnOnce(&mut Pending)) {
-        if !matches!(self.intent.as_deref(), Some(Intent::OwnUpdate { recorded: false })) {
-            pending::note(self.guard.id(), self.batch().map(|batch| batch.mode.at), add);
+        match self.intent.as_deref() {
+            Some(Intent::OwnUpdate { recorded: false }) => {}
+            Some(Intent::Batch(batch)) if batch.mode.is_rehearsal => {}
+            _ => pending::note(self.guard.id(), self.batch().map(|batch| batch.mode.at), add),
         }
     }
 

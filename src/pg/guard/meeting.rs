@@ -12,13 +12,13 @@ use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::transaction_time;
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::trigger::Trigger;
+use crate::pg::sys::trigger::Site;
 
 /// Its methods leave in `draft` the row as it is to be, and say whether that differs from the stored one.
 pub struct Meeting<'w, 'a> {
     pub writer: &'w Writer,
     pub guard: &'w Guard,
-    pub trigger: &'w Trigger<'a>,
+    pub site: &'w Site<'a>,
     /// The stored row; as it was before, if the write takes back a DELETE.
     pub old: Draft<'a>,
     pub new: Draft<'a>,
@@ -38,7 +38,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     #[inline]
     pub fn new(
         writer: &'w Writer,
-        trigger: &'w Trigger<'a>,
+        site: &'w Site<'a>,
         old: Cells<'a>,
         new: Cells<'a>,
         assigned: &'w [bool],
@@ -50,7 +50,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
         Ok(Self {
             writer,
             guard,
-            trigger,
+            site,
             old,
             new,
             draft,
@@ -85,7 +85,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     pub fn sends(&self, column: &Column) -> bool {
         let withholds = || {
             (self.writer.coalesces(column) || !self.changes(column) && !self.old.get(column).is_null())
-                && self.writer.offered_row.borrow().read(self.trigger).get(column).is_null()
+                && self.writer.offered_row.borrow().read(self.site).get(column).is_null()
         };
         match self.writer.item() {
             Some(item) => !item.keeps.contains(&column.index),
@@ -135,11 +135,11 @@ impl<'w, 'a> Meeting<'w, 'a> {
         if let Some(offered) = offered.filter(|_| writer.batch().is_none())
             && (is_dead || !offered.write.live || omits_version())
         {
-            let row = writer.offered_row.borrow().read(self.trigger);
+            let row = writer.offered_row.borrow().read(self.site);
             let version = guard.ordering_columns().filter(|_| is_dead || omits_version());
             let tombstone = guard.tombstone.iter().filter(|_| is_dead || !offered.write.live);
             // With no guard a deleted key would have no row, and the upsert would insert all that it offered.
-            let brought = |column: &&Column| guard.patches.is_none() || writer.brings(self.trigger, &row, column);
+            let brought = |column: &&Column| guard.patches.is_none() || writer.brings(self.site, &row, column);
             let values = guard.values.iter().filter(|_| is_dead && offered.write.live).filter(brought);
             let taken: Vec<&Column> = version.chain(tombstone).filter(|own| !self.assigns(own)).chain(values).collect();
             self.draft.copy(&row, taken.iter().copied());
@@ -158,7 +158,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
         if writer.look()
             && dates.observed_at < self.stored.dates.observed_at
             && dates.observed_at == Some(transaction_time())
-            && self.trigger.row_is_own()
+            && self.site.row_is_own()
         {
             dates.observed_at = self.stored.dates.observed_at;
         }
@@ -281,6 +281,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
     /// Keeps the stored row. Edits to local columns still go through, and so does saving a row as it was read.
     pub fn drop_write(&mut self, outcome: Outcome) -> Result<bool> {
         let guard = self.guard;
+        self.writer.note_held(&self.draft, self.stored)?;
         self.writer.log_unapplied(outcome, &self.draft, || guard.version_text(&self.old))?;
         if outcome == Outcome::Duplicate && !guard.is_live(&self.draft)? {
             self.end_deletion()?;
@@ -301,6 +302,6 @@ impl<'w, 'a> Meeting<'w, 'a> {
     }
 }
 
-pub fn violation(trigger: &Trigger<'_>, message: String, hint: &str) -> Error {
-    Kind::GuardViolation.error(message).detail(format!("Table \"{}\" is guarded.", trigger.table().name())).hint(hint)
+pub fn violation(site: &Site<'_>, message: String, hint: &str) -> Error {
+    Kind::GuardViolation.error(message).detail(format!("Table \"{}\" is guarded.", site.table().name())).hint(hint)
 }

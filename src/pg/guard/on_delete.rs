@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::column::Column;
-use super::current::{self, concurrent_write};
+use super::current::concurrent_write;
 use super::draft::Draft;
 use super::intent::{self, Intent};
 use super::layout::Guard;
@@ -14,21 +14,20 @@ use super::{cascade, counts};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
 use crate::model::guard::outcome::Outcome;
-use crate::model::time::Timestamp;
 use crate::pg::shards;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
-use crate::pg::sys::trigger::{Reply, Trigger};
+use crate::pg::sys::trigger::{Reply, Site, Trigger};
 
 /// Tombstones the row in place of deleting it, unless the row really is to go.
 pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let (guard, row) = (&*writer.guard, trigger.row());
-    let purge = match writer.intent.as_deref() {
-        Some(&Intent::Purge(cutoff)) if dead_since(guard, &row)? >= cutoff => return Ok(Reply::SKIP),
-        intent => matches!(intent, Some(Intent::Purge(_))),
-    };
+    let purge = matches!(writer.intent.as_deref(), Some(Intent::Purge));
+    if !purge {
+        writer.join_source(&row, false)?;
+    }
     if writer.repair.is_some() {
         // A shard that has moved left log entries on other nodes.
         shards::require_undistributed(trigger.table().oid(), "erase rows under repair")?;
@@ -66,7 +65,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
 }
 
 /// A repeated message does not move `observed_at`, so to delete by that column would take rows that were just sent.
-pub fn refuse_blind_sweep(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> {
+pub fn refuse_blind_sweep(writer: &Writer, site: &Site<'_>) -> Result<()> {
     let (guard, column) = (&writer.guard, &writer.guard.observed_at.name);
     let sweeps = writer.plan.as_ref().is_some_and(|plan| plan.read.contains(column));
     let repeats = || counts::any_duplicate(guard.id());
@@ -75,7 +74,7 @@ pub fn refuse_blind_sweep(writer: &Writer, trigger: &Trigger<'_>) -> Result<()> 
     }
     let hint = "If each write is a fresh reading of the source, guard the table with polled => true. To go by first \
                 arrival all the same, choose the keys in a subquery.";
-    Err(violation(trigger, format!("cannot delete by \"{column}\", which repeated writes have not moved"), hint))
+    Err(violation(site, format!("cannot delete by \"{column}\", which repeated writes have not moved"), hint))
 }
 
 /// Writes a row-less tombstone onto the trigger's row.
@@ -106,13 +105,4 @@ fn update_row(guard: &Guard, trigger: &Trigger<'_>, changes: &[(&Column, Value<'
         as_table_owner(trigger.table(), || query.run())
     });
     Ok(())
-}
-
-/// When a tombstone died. Each snapshot that lacks it stamps it anew, so its own date may not say.
-fn dead_since(guard: &Guard, row: &Cells<'_>) -> Result<Timestamp> {
-    let date = guard.dates(row)?.stored();
-    let stamp = current::find("stamp", &[&guard.id(), &guard.key_text(row)?], |row| {
-        Ok((row.get("dead_since")?, row.get::<Timestamp>("stamped")?))
-    })?;
-    Ok(stamp.filter(|&(_, stamped)| stamped == date).map_or(date, |(since, _)| since))
 }

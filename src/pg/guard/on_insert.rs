@@ -44,16 +44,15 @@ pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
     if unguarded || guard.key.iter().any(|column| draft.get(column).is_null()) {
         return Ok(draft.proceed(trigger));
     }
+    writer.join_source(&draft, true)?;
     if writer.action() != Action::Write {
         return meet_stored_row(writer, trigger, draft);
     }
     if let Some(reply) = meet_tombstone(writer, trigger)? {
         return Ok(reply);
     }
-    let said = Bookkeeping { live: guard.is_live(&draft)?, dates: guard.dates(&draft)?, observed: true };
-    let valid_until = draft.time(guard.valid_until.as_ref())?;
-    let arrival = writer.arrival(&mut draft, said, None)?;
-    let offer = Offer { arrival, valid_until, buried: false };
+    let offer = offer(writer, &mut draft)?;
+    let arrival = offer.arrival;
     if writer.is_upsert() || writer.plan.is_none() {
         writer.offer.set(Some(offer));
         writer.offered_row.borrow_mut().keep(trigger);
@@ -61,7 +60,7 @@ pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
     if arrival.future {
         return drop_future(writer, trigger, &draft);
     }
-    require_absent_columns(writer, trigger, &draft)?;
+    require_absent_columns(writer, &draft, || stored_row(guard, trigger, &draft))?;
     // A delete or a patch brings few columns, and a batch no local ones. Constraints are checked before the conflict.
     let is_partial = !arrival.write.live || guard.patches.is_some();
     let lacks = |column: &Column| {
@@ -82,6 +81,15 @@ pub fn before<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Reply<'t>> {
             return Ok(reply);
         }
     }
+}
+
+/// Reads a row as a write, and corrects it.
+#[inline]
+pub fn offer(writer: &Writer, draft: &mut Draft<'_>) -> Result<Offer> {
+    let guard = &*writer.guard;
+    let said = Bookkeeping { live: guard.is_live(draft)?, dates: guard.dates(draft)?, observed: true };
+    let valid_until = draft.time(guard.valid_until.as_ref())?;
+    Ok(Offer { arrival: writer.arrival(draft, said, None)?, valid_until, buried: false })
 }
 
 /// Takes a row whose key has a tombstone in the table, unless ON CONFLICT will bring it to `on_update`.
@@ -115,9 +123,13 @@ fn meet_tombstone<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Option<R
 
 /// Under `absent => 'error'`, a batch's row may lack a feed column only if that changes nothing.
 #[inline]
-fn require_absent_columns<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<()> {
+pub fn require_absent_columns<'a>(
+    writer: &Writer,
+    draft: &Draft<'a>,
+    stored: impl FnOnce() -> Result<Option<Cells<'a>>>,
+) -> Result<()> {
     let Some(item) = writer.item().filter(|item| !item.absent.is_empty()) else { return Ok(()) };
-    let (guard, mut stored) = (&*writer.guard, stored_row(&writer.guard, trigger, draft)?);
+    let (guard, mut stored) = (&*writer.guard, stored()?);
     // A loader that deletes and reloads has not begun a new row.
     if let Some(row) = stored
         && !guard.is_live(&row)?
@@ -238,6 +250,9 @@ impl Unseen {
     fn drop_write<'a, 't>(&self, writer: &Writer, trigger: &'a Trigger<'t>, draft: &Draft<'a>) -> Result<Reply<'t>> {
         let (guard, outcome) = (&*writer.guard, self.ruling.outcome);
         let version = self.rowless.as_ref().map(|rowless| rowless.version.clone());
+        if let Some(rowless) = self.rowless.as_ref().filter(|_| writer.snapshot().is_some()) {
+            writer.note_held(draft, rowless.against(guard, draft)?)?;
+        }
         let Some(rowless) = self.rowless.as_ref().filter(|_| writer.returns()) else {
             return drop_write(writer, trigger, draft, outcome, version);
         };

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 
 use super::column::{Column, Columns};
 use super::current::concurrent_write;
-use super::intent::Action;
+use super::intent::{Action, Mode};
 use super::meeting::{Meeting, violation};
 use super::on_delete::refuse_blind_sweep;
-use super::watermark;
 use super::writer::{Offer, Writer};
+use super::{source_lock, watermark};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
-use crate::model::guard::decide::{self, Doubt, Presence, Stored, Write, WriteOrigin};
+use crate::model::guard::decide::{self, Doubt, Presence};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::cells::Cells;
@@ -20,6 +20,7 @@ use crate::pg::sys::trigger::{Reply, Trigger};
 #[inline]
 pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let (guard, old, new) = (&*writer.guard, trigger.row(), trigger.new_row());
+    writer.join_source(&old, false)?;
     writer.log_repair(&new, "update")?;
     let moved_key = guard.key.iter().find(|column| !old.same(&new, column));
     if writer.foreign_key_action.is_some() || writer.repair.is_some() && writer.batch().is_none() {
@@ -106,7 +107,7 @@ impl Meeting<'_, '_> {
         let is_late = || {
             !guard.version_is_observed_at()
                 && guard.written().any(|column| self.assigns(column))
-                && guard.compare_versions(&self.writer.offered_row.borrow().read(self.trigger), &self.old).is_lt()
+                && guard.compare_versions(&self.writer.offered_row.borrow().read(self.site), &self.old).is_lt()
         };
         let is_live = |offer: &Offer| offer.arrival.write.live && self.stored.presence == Presence::Live;
         self.stored.write_version.is_ne()
@@ -122,13 +123,13 @@ impl Meeting<'_, '_> {
 
     /// An UPDATE that does not assign the version: a local edit, a tombstone or a confirmation.
     fn unversioned(&mut self) -> Result<bool> {
-        let (guard, trigger) = (self.guard, self.trigger);
+        let (guard, site) = (self.guard, self.site);
         let refuse = |what: &str| {
             let hint = format!(
                 "Assign a newer \"{}\" in the same statement. To correct data by hand, SET LOCAL freshness.repair = 'the reason' as the table's owner.",
                 guard.version.name
             );
-            Err(violation(trigger, format!("cannot {what} without a version"), &hint))
+            Err(violation(site, format!("cannot {what} without a version"), &hint))
         };
         if let Some(column) = guard.values.iter().find(|column| self.changes(column)) {
             return refuse(&format!("change feed column \"{}\"", column.name));
@@ -148,7 +149,7 @@ impl Meeting<'_, '_> {
 
     /// Tombstones the row at its stored version, as of now unless the statement says when.
     fn tombstone(&mut self, dates: Dates) -> Result<bool> {
-        refuse_blind_sweep(self.writer, self.trigger)?;
+        refuse_blind_sweep(self.writer, self.site)?;
         let given = dates.observed_at.filter(|_| dates.observed_at != self.stored.dates.observed_at);
         if self.writer.is_future(given) {
             return self.drop_write(Outcome::Future);
@@ -215,23 +216,21 @@ impl Meeting<'_, '_> {
         self.confirmed(valid_until)
     }
 
-    /// The snapshot lacks this row: a delete at its stored version, dated by the snapshot.
-    fn lack(&mut self) -> Result<bool> {
-        let (writer, guard) = (self.writer, self.guard);
-        let Some(as_of) = writer.batch().and_then(|batch| batch.mode.snapshot) else { return Ok(false) };
-        let write = Write { live: false, date: Some(as_of), origin: WriteOrigin::Snapshot(as_of) };
-        let stored = Stored { write_version: Ordering::Equal, ..self.stored };
-        let ruling = decide::decide(write, Some(stored), || None, || true);
+    /// The snapshot lacks this row: a delete at its stored version, dated by the snapshot. An UPDATE may have got to
+    /// the row since the snapshot read it, and made it newer, or another source's.
+    pub fn lack(&mut self) -> Result<bool> {
+        let guard = self.guard;
+        let Some(Mode { snapshot: Some(as_of), source, .. }) = self.writer.batch().map(|batch| batch.mode) else {
+            return Ok(false);
+        };
+        let is_own = source_lock::name(guard.id(), &guard.source_of(&self.old)?) == source;
+        if !is_own || self.stored.presence != Presence::Live || self.stored.dates.stored() >= as_of {
+            return Ok(false);
+        }
         self.draft.copy(&self.old, guard.written());
         self.draft.bury(guard, as_of)?;
-        if ruling.outcome == Outcome::Deleted {
-            self.draft.set_time(guard.valid_until.as_ref(), None);
-            return self.delete();
-        }
-        let stamp =
-            (guard.key_text(&self.old)?, guard.source_of(&self.old)?.into_owned(), stored.dates.stored(), as_of);
-        writer.note(|pending| pending.stamps.push(stamp));
-        Ok(true)
+        self.draft.set_time(guard.valid_until.as_ref(), None);
+        self.delete()
     }
 }
 

@@ -12,12 +12,12 @@ use crate::model::guard::decide::{Doubt, Presence, Ruling};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::patch::{ClassVersions, Patch, overall};
 use crate::model::time::Timestamp;
-use crate::pg::sys::trigger::Trigger;
+use crate::pg::sys::trigger::Site;
 
 /// Fills in `class_versions` for a key that has no row. `deleted` is the version of the tombstone that it outranks.
 pub fn first<'a>(
     writer: &Writer,
-    trigger: &Trigger<'a>,
+    site: &Site<'a>,
     draft: &mut Draft<'a>,
     arrival: Arrival,
     deleted: Option<&str>,
@@ -29,7 +29,7 @@ pub fn first<'a>(
     let mut unsure = Vec::new();
     let parts = patches.parts.iter().enumerate().filter(|_| arrival.write.live && arrival.dates.observed_at.is_some());
     for (part, column) in parts {
-        if !writer.brings(trigger, draft, column) {
+        if !writer.brings(site, draft, column) {
             // With no list of columns, a value that equals the default may have been sent. It counts, but is in doubt.
             if writer.plan.is_some() || writer.item().is_some() || draft.get(column).is_null() {
                 continue;
@@ -38,10 +38,10 @@ pub fn first<'a>(
         }
         versions.accept(&patches.class_of, part, patch, Ruling::new(Outcome::Inserted, Doubt::Settled));
     }
-    if !unsure.is_empty() && stored_row(&writer.guard, trigger, draft)?.is_none() {
+    if !unsure.is_empty() && stored_row(&writer.guard, site, draft)?.is_none() {
         writer.dispute(draft, &unsure, |_| false)?;
     }
-    draft.set(Some(&patches.column), patches.write(trigger.call().memory(), &versions));
+    draft.set(Some(&patches.column), patches.write(site.memory(), &versions));
     Ok(())
 }
 
@@ -55,7 +55,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
         let (own, new) = (self.guard.comparable_version(&self.old)?, self.guard.comparable_version(&self.draft)?);
         let mut versions = patches.read(&self.old, &own, self.stored.dates)?;
         let result = body(self, &mut versions, [&own, &new])?;
-        self.draft.set(Some(&patches.column), patches.write(self.trigger.call().memory(), &versions));
+        self.draft.set(Some(&patches.column), patches.write(self.site.memory(), &versions));
         Ok(result)
     }
 
@@ -180,7 +180,7 @@ impl<'w, 'a> Meeting<'w, 'a> {
 
     /// Gives a column what a new row would have. One that allows no null and has no default stays, and so does the source.
     fn reset(&mut self, column: &Column) {
-        let value = self.writer.default_of(self.trigger, column);
+        let value = self.writer.default_of(self.site, column);
         let is_source = self.guard.source.as_ref().is_some_and(|source| source.is(column));
         if !is_source && !(value.is_null() && (column.not_null || column.kind.is_domain())) {
             self.draft.set(Some(column), value);

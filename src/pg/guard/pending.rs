@@ -44,8 +44,8 @@ pub struct Pending {
     repairs: BTreeMap<(String, &'static str), i64>,
     /// Keys erased under repair, as JSON.
     pub erased: Vec<String>,
-    /// Tombstones that a snapshot stamped again: key, source, and the date that each had.
-    pub stamps: Vec<(String, String, Timestamp, Timestamp)>,
+    /// Rows of `stamp`, by key.
+    pub stamps: BTreeMap<String, (String, Timestamp, Timestamp)>,
     /// Each key's disputed columns, as they now are.
     pub disputes: BTreeMap<String, Vec<String>>,
     deletions: Vec<DeletionEntry>,
@@ -227,11 +227,11 @@ impl Pending {
             std::mem::take(&mut self.rejections).append_to(&Heap::open("rejected_entry")?);
         }
         if !self.stamps.is_empty() {
-            let sql = "INSERT INTO freshness.stamp AS s
-                       SELECT $1, * FROM unnest($2, $3, $4, $5) ON CONFLICT (guard_id, key) DO UPDATE
-                       SET source = excluded.source, stamped = excluded.stamped,
-                           dead_since = CASE WHEN s.stamped = excluded.dead_since THEN s.dead_since ELSE excluded.dead_since END";
-            let (keys, sources, dates, stamps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = self.stamps.drain(..).collect();
+            let sql = "INSERT INTO freshness.stamp SELECT $1, * FROM unnest($2, $3, $4, $5) ON CONFLICT (guard_id, key)
+                       DO UPDATE SET (source, dead_since, stamped) = (excluded.source, excluded.dead_since, excluded.stamped)";
+            let row = |(key, (source, lacked, held))| (key, source, lacked, held);
+            let (keys, sources, dates, stamps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+                std::mem::take(&mut self.stamps).into_iter().map(row).collect();
             let query = Query::volatile(sql).bind(self.guard).bind(keys).bind(sources).bind(dates).bind(stamps);
             as_extension_owner(|| query.run());
         }

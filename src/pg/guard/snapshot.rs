@@ -1,4 +1,5 @@
-//! `promote_snapshot`. It is applied in a subtransaction, so a refusal or a dry run sees its exact effect and undoes it.
+//! `promote_snapshot`. It is applied in a subtransaction, so a refusal sees its exact effect and undoes it. A dry run
+//! is only rehearsed, and so at first is a snapshot whose size makes a refusal likely.
 
 use std::collections::HashSet;
 
@@ -13,17 +14,17 @@ use super::intent::{Action, Mode};
 use super::layout::Guard;
 use super::upsert::{Done, STORED};
 use super::writer::repair_reason;
-use super::{claim, horizon, lookup, watermark};
+use super::{claim, horizon, lookup, source_lock, watermark};
 use crate::model::error::{Kind, Result};
-use crate::model::guard::outcome::Outcome;
+use crate::model::guard::outcome::{Outcome, OutcomeCounts};
 use crate::model::guard::snapshot::{self, Effect};
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Call, NotNull, Text};
-use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::error::{self, SqlResult};
-use crate::pg::sys::memory::Memory;
+use crate::pg::sys::jsonb::Container;
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::role::{as_extension_owner, as_table_owner};
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
@@ -39,7 +40,17 @@ struct Snapshot<'a> {
     source: Option<Value<'a>>,
     /// The source as it is recorded; empty if the guard has no source column.
     source_name: String,
+    max_change: f64,
 }
+
+/// Reads a snapshot's rows into a batch, and returns their number. It may be run more than once.
+type Feed<'f> = &'f dyn Fn(&mut Reader<'_>, &mut Sorted<'_>) -> Result<i64>;
+
+/// Gives each of a snapshot's rows, as a JSON object, to the function that it is passed.
+pub type Objects<'f> = &'f dyn Fn(&mut dyn FnMut(Container<'_>) -> Result<()>) -> Result<()>;
+
+/// A plain UPDATE locks rows in its own order. If it deadlocks with a snapshot, the snapshot begins again.
+const MOST_TRIES: usize = 3;
 
 /// The snapshot's row count and effect, and why it is refused, if it is.
 struct Trial {
@@ -60,29 +71,42 @@ fn promote_snapshot<'a>(
     dry_run: Option<bool>,
     at: Option<Timestamp>,
 ) -> SqlResult<Rows<'a>> {
-    let mode = Mode { snapshot: Some(as_of), ..Mode::new(Some(true), at)? };
-    let (max_change, dry_run) = (max_change.unwrap_or(0.05), dry_run.unwrap_or(false));
-    snapshot::check(as_of, max_change, mode.at, wall_time())?;
     let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
-    claim::require_whole(&table, &guard)?;
-    require_triggers(&table)?;
-    let (source, source_name) = read_source(call.memory(), &guard, source.as_deref())?;
-    let mode = Mode { watermark: watermark::check(&guard, &source_name, as_of)?, ..mode };
-    let snapshot = Snapshot { table: &table, guard: &guard, mode, as_of, source, source_name };
-
-    let keep = |trial: &Result<Trial>| !dry_run && trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
-    let run = || in_working_order(&table, &guard, |order| snapshot.apply(&staging, max_change, order));
-    let trial = transaction::attempt(run, keep).unwrap_or_else(|error| error.rethrow())?;
-    if !dry_run {
-        snapshot.record(&trial);
-    }
+    let snapshot = Snapshot::new(call.memory(), &table, &guard, as_of, source.as_deref(), max_change, at)?;
+    let feed: Feed<'_> = &|reader, sorted| reader.staging(&staging, |number, row| sorted.add(number, row));
+    let trial = if dry_run == Some(true) { snapshot.rehearse(feed) } else { snapshot.promote(feed) }?;
     let Some(cause) = trial.refusal else { return Ok(totals(call, &trial.effect.outcomes, 0)) };
     let warning = Kind::GuardViolation.error(format!("snapshot of \"{}\" refused: {cause}", table.name()));
     error::warn(&warning.hint("Nothing was changed. Check the export. If it is right, raise max_change, or use freshness.repair after a version reset."));
     let mut output = Rows::new(call);
     output.push(&[&"refused", &trial.rows]);
     Ok(output)
+}
+
+/// As `promote_snapshot`, for rows that Rust holds. It gives the outcomes, or why the snapshot was refused.
+#[expect(clippy::too_many_arguments, reason = "those of the SQL function")]
+pub fn promote_objects(
+    memory: Memory<'_>,
+    table: &Table,
+    guard: &Guard,
+    as_of: Timestamp,
+    source: Option<&str>,
+    max_change: f64,
+    at: Timestamp,
+    rows: Objects<'_>,
+) -> Result<Result<OutcomeCounts, String>> {
+    let trial = Snapshot::new(memory, table, guard, as_of, source, Some(max_change), Some(at))?.promote(
+        &|reader, sorted| {
+            let (mut number, mut scratch) = (0, Scratch::new());
+            rows(&mut |object| {
+                number += 1;
+                scratch.run(|memory| sorted.add(number, &reader.object(memory, number, object)?))
+            })?;
+            Ok(number)
+        },
+    )?;
+    Ok(trial.refusal.map_or(Ok(trial.effect.outcomes), Err))
 }
 
 /// The `source` argument as a value of the source column, and as it is recorded.
@@ -105,16 +129,69 @@ pub fn read_source<'a>(memory: Memory<'a>, guard: &Guard, source: Option<&str>) 
     }
 }
 
-impl Snapshot<'_> {
-    fn apply(&self, staging: &Table, max_change: f64, order: Order) -> Result<Trial> {
-        let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write)?;
-        let mut reader = Reader::new(self.table, self.guard, self.mode, Action::Write, self.source);
-        let rows = reader.staging(staging, |number, row| sorted.add(number, row))?;
+impl<'a> Snapshot<'a> {
+    fn new(
+        memory: Memory<'a>,
+        table: &'a Table,
+        guard: &'a Guard,
+        as_of: Timestamp,
+        source: Option<&str>,
+        max_change: Option<f64>,
+        at: Option<Timestamp>,
+    ) -> Result<Self> {
+        let (mode, max_change) = (Mode::new(Some(true), at)?, max_change.unwrap_or(0.05));
+        snapshot::check(as_of, max_change, mode.at, wall_time())?;
+        claim::require_whole(table, guard)?;
+        require_triggers(table)?;
+        let (source, source_name) = read_source(memory, guard, source)?;
+        let (watermark, lock) =
+            (watermark::check(guard, &source_name, as_of)?, source_lock::name(guard.id(), &source_name));
+        let mode = Mode { snapshot: Some(as_of), source: lock, watermark, ..mode };
+        Ok(Self { table, guard, mode, as_of, source, source_name, max_change })
+    }
 
-        // What a snapshot lacks cannot be locked row by row. Readers and commitments go on; writers wait.
-        Query::volatile(&format!("LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", self.table.sql_name())).run();
+    fn rehearse(&self, feed: Feed<'_>) -> Result<Trial> {
+        let (sorted, trial) = self.gather(feed, false)?;
+        self.apply(sorted, trial, Order::Rehearsed)
+    }
+
+    fn promote(&self, feed: Feed<'_>) -> Result<Trial> {
+        let run = |order| {
+            let (mut sorted, mut trial) = self.gather(feed, true)?;
+            if trial.effect.is_size_doubtful(trial.rows, self.max_change) {
+                trial = self.apply(sorted, trial, Order::Rehearsed)?;
+                if trial.refusal.is_some() {
+                    return Ok(trial);
+                }
+                (sorted, trial) = self.gather(feed, true)?;
+            }
+            self.apply(sorted, trial, order)
+        };
+        let keep = |trial: &Result<Trial>| trial.as_ref().is_ok_and(|trial| trial.refusal.is_none());
+        let mut tries = 1;
+        let trial = loop {
+            match transaction::attempt(|| in_working_order(self.table, self.guard, run), keep) {
+                Err(error) if error.is("40P01") && tries < MOST_TRIES => tries += 1,
+                result => break result.unwrap_or_else(|error| error.rethrow())?,
+            }
+        };
+        self.record(&trial);
+        Ok(trial)
+    }
+
+    /// Reads the snapshot's rows, and then the stored ones that it may lack.
+    fn gather(&self, feed: Feed<'_>, lock: bool) -> Result<(Sorted<'a>, Trial)> {
+        let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write)?;
+        let rows = feed(&mut Reader::new(self.table, self.guard, self.mode, Action::Write, self.source), &mut sorted)?;
+        if lock {
+            source_lock::exclude_writers(self.table, self.guard.id(), &self.source_name);
+        }
         let mut effect = Effect::default();
         transaction::with_latest_snapshot(|| self.add_stored_rows(&mut sorted, &mut effect, rows))?;
+        Ok((sorted, Trial { rows, effect, refusal: None }))
+    }
+
+    fn apply(&self, sorted: Sorted<'_>, Trial { rows, mut effect, .. }: Trial, order: Order) -> Result<Trial> {
         let repair = repair_reason(self.table.oid())?.is_some();
         if let Some(last) = self.guard.horizon(&self.source_name)?.filter(|&last| self.as_of < last && !repair) {
             let refusal =
@@ -123,10 +200,10 @@ impl Snapshot<'_> {
         }
         let mut backwards = HashSet::new();
         sorted.apply(order, |done| count(&mut effect, &done, &mut backwards))?;
-        Ok(Trial { rows, effect, refusal: effect.refusal(max_change) })
+        Ok(Trial { rows, effect, refusal: effect.refusal(self.max_change) })
     }
 
-    /// Adds the source's rows that are older than the snapshot, and counts its live ones.
+    /// Adds the source's live rows that are older than the snapshot, and counts them all.
     fn add_stored_rows(&self, sorted: &mut Sorted<'_>, effect: &mut Effect, snapshot_rows: i64) -> Result<()> {
         let guard = self.guard;
         let is_value = |column: &&Column| guard.values.iter().any(|value| value.index == column.index);
@@ -134,28 +211,28 @@ impl Snapshot<'_> {
         let columns: Vec<&Column> =
             guard.key.iter().chain(guard.written().filter(|column| !is_value(column))).chain(loose_source).collect();
         let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
-        let filter = guard
+        let of_source = guard
             .source
             .as_ref()
-            .map_or(String::new(), |column| format!(" WHERE {} OPERATOR(pg_catalog.=) $1", column.sql_name()));
-        let select = |what: &str| format!("SELECT {what} FROM {}{filter}", self.table.sql_name());
+            .map_or("true".to_owned(), |column| format!("{} OPERATOR(pg_catalog.=) $1", column.sql_name()));
+        let is_live = guard.tombstone.as_ref().map_or("true".to_owned(), |column| column.live_condition("t"));
+        let select = |what: &str| format!("SELECT {what} FROM {} t WHERE {of_source}", self.table.sql_name());
         let query = |sql| self.source.into_iter().fold(Query::stable(sql), Query::bind);
-        let (rows_sql, count_sql) = (select(&names.join(", ")), select("pg_catalog.count(*)"));
+        let (rows_sql, count_sql) =
+            (format!("{} AND {is_live}", select(&names.join(", "))), select("pg_catalog.count(*)"));
 
-        let mut seen = 0;
         query(&rows_sql).stream(1_000, |rows| {
-            seen += rows.len() as i64;
+            effect.live_before += rows.len() as i64;
             rows.iter().try_for_each(|&row| {
-                let (cells, mut stored) = (Cells::from(row), Parsed::empty(self.table));
-                columns.iter().enumerate().for_each(|(place, column)| stored.values[column.index] = cells.value(place));
-                effect.live_before += i64::from(guard.is_live(&stored)?);
+                let stored = Parsed::selected(self.table, &columns, row.into(), 0);
                 if guard.dates(&stored)?.stored() < self.as_of { sorted.add(STORED, &stored) } else { Ok(()) }
             })
         })?;
         // A snapshot speaks for its whole source, so a role under policies must have all of it, and show a row of it.
         if self.table.has_row_security() {
-            let all = as_table_owner(self.table, || query(&count_sql).first(|row| row.get::<i64>(0)))?;
-            if all != Some(seen) || seen + snapshot_rows == 0 {
+            let count = || query(&count_sql).first(|row| row.get::<i64>(0)).map(Option::unwrap_or_default);
+            let seen = count()?;
+            if as_table_owner(self.table, count)? != seen || seen + snapshot_rows == 0 {
                 let error = Kind::InsufficientPrivilege
                     .error(format!("row-level security hides this source's rows in \"{}\"", self.table.name()));
                 return Err(
@@ -174,7 +251,9 @@ impl Snapshot<'_> {
             .bind(self.mode.at)
             .bind(self.as_of);
         let query = query.bind(trial.effect.held).bind(trial.effect.live_before).bind(trial.refusal.as_deref());
-        horizon::announce();
+        if trial.refusal.is_none() {
+            horizon::announce();
+        }
         as_extension_owner(|| query.run());
         if self.mode.watermark.is_some() && trial.refusal.is_none() {
             self.end_check(trial);

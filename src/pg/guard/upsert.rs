@@ -8,6 +8,7 @@ use super::column::Column;
 use super::constraints::require_triggers;
 use super::intent::{self, Action, Batch, BatchRow, Earlier, Intent, Mode, Report};
 use super::layout::Guard;
+use super::rehearsal::Rehearsal;
 use super::rowless::Rowless;
 use crate::model::error::Result;
 use crate::model::guard::outcome::Outcome;
@@ -31,7 +32,7 @@ pub struct Done {
     pub is_last: bool,
     /// Whether a stored row was added for its key.
     pub meets_stored: bool,
-    /// `None` if another trigger skipped the row, or if it only stamped a tombstone.
+    /// `None` if another trigger skipped the row.
     pub report: Option<Report>,
 }
 
@@ -73,7 +74,12 @@ impl<'t> Upsert<'t> {
     }
 
     /// Writes rows of distinct keys, in order, by one statement.
-    pub fn write(&mut self, memory: Memory<'_>, entries: &mut [&mut Entry<'_>]) -> Result<()> {
+    pub fn write(
+        &mut self,
+        memory: Memory<'_>,
+        entries: &mut [&mut Entry<'_>],
+        rehearsal: Option<&mut Rehearsal<'_>>,
+    ) -> Result<()> {
         let item = |entry: &mut &mut Entry<'_>| BatchRow {
             action: if entry.done.number == STORED { Action::Lack } else { self.action },
             keeps: std::mem::take(&mut entry.keeps),
@@ -84,12 +90,18 @@ impl<'t> Upsert<'t> {
             report: Cell::new(None),
         };
         let items = entries.iter_mut().map(item).collect();
-        let intent = Rc::new(Intent::Batch(Batch::new(self.mode, items, Some(Rowless::watch()?))));
-        // The NULL at the end takes `at_row` past the last row, so that a later error is blamed on none.
-        let row_type = self.table.row_type();
-        let rows = array_of(memory, row_type, entries.iter().map(|entry| entry.row).chain([Value::null(row_type)]));
-        let run = || Query::volatile(&self.sql).bind(rows).run();
-        let result = error::catch(|| intent::declare(self.guard.id(), intent.clone(), run));
+        let mode = Mode { is_rehearsal: rehearsal.is_some(), ..self.mode };
+        let intent = Rc::new(Intent::Batch(Batch::new(mode, items, Some(Rowless::watch()?))));
+        let result = error::catch(|| match rehearsal {
+            Some(rehearsal) => rehearsal.run(intent.clone(), entries).unwrap_or_else(|error| error::raise(error)),
+            None => {
+                // The NULL at the end takes `at_row` past the last row, so that a later error is blamed on none.
+                let row_type = self.table.row_type();
+                let rows =
+                    array_of(memory, row_type, entries.iter().map(|entry| entry.row).chain([Value::null(row_type)]));
+                intent::declare(self.guard.id(), intent.clone(), || Query::volatile(&self.sql).bind(rows).run());
+            }
+        });
         let Intent::Batch(batch) = &*intent else { return Ok(()) };
         if let Some(watch) = batch.watch.take().filter(|_| result.is_ok()) {
             watch.close();

@@ -8,6 +8,7 @@ use super::column::{Column, Columns};
 use super::constraints::Constraints;
 use super::intent::{self, Action, Batch, BatchRow, Intent, Report};
 use super::layout::Guard;
+use super::source_lock::Shares;
 use super::{cascade, claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::decide::{self, Ruling, Stored, Write};
@@ -18,7 +19,7 @@ use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::plan::WritePlan;
 use crate::pg::sys::role::caller_owns;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::trigger::{KeptRow, Operation, Timing, Trigger};
+use crate::pg::sys::trigger::{KeptRow, Operation, Site, Timing, Trigger};
 
 pub struct Writer {
     pub guard: Rc<Guard>,
@@ -43,6 +44,7 @@ pub struct Writer {
     /// Whether the statement has shown itself to be an upsert.
     pub met_conflict: Cell<bool>,
     pub(super) set_list: OnceCell<Vec<bool>>,
+    shares: Shares,
     clock: Cell<Timestamp>,
 }
 
@@ -94,19 +96,38 @@ impl Writer {
         let intent = intent::current(guard.id());
         let foreign_key_action = cascade::is_action(trigger, &guard, target)?.then(|| trigger.operation());
         let as_owner = foreign_key_action.is_some() || matches!(intent.as_deref(), Some(Intent::OwnUpdate { .. }));
-        let clock = match intent.as_deref() {
-            Some(Intent::Batch(batch)) => batch.mode.at,
-            _ => wall_time(),
-        };
         let installed =
             if target == table.oid() { guard.clone() } else { lookup::required_anywhere(&Table::open(target)?)? };
         let wants_plan = intent.is_none() && trigger.timing() == Timing::BeforeRow;
         let lists_columns = guard.patches.is_some() || !guard.local.is_empty();
+        let plan = wants_plan.then(|| WritePlan::of(trigger, target, lists_columns)).flatten();
+        let repair = if as_owner { None } else { repair_reason(target)? };
         Ok(Self {
-            constraints: installed.constraints(target)?,
-            plan: wants_plan.then(|| WritePlan::of(trigger, target, lists_columns)).flatten(),
-            repair: if as_owner { None } else { repair_reason(target)? },
+            plan,
+            repair,
             foreign_key_action,
+            ..Self::bare(guard, target, installed.constraints(target)?, intent)
+        })
+    }
+
+    /// For a batch that is only rehearsed.
+    pub fn rehearsing(table: &Table, intent: Rc<Intent>) -> Result<Self> {
+        let (guard, target) = (lookup::required(table)?, table.oid());
+        let constraints = guard.constraints(target)?;
+        Ok(Self { repair: repair_reason(target)?, ..Self::bare(guard, target, constraints, Some(intent)) })
+    }
+
+    #[inline]
+    fn bare(guard: Rc<Guard>, target: Oid, constraints: Rc<Constraints>, intent: Option<Rc<Intent>>) -> Self {
+        let clock = match intent.as_deref() {
+            Some(Intent::Batch(batch)) => batch.mode.at,
+            _ => wall_time(),
+        };
+        Self {
+            constraints,
+            plan: None,
+            repair: None,
+            foreign_key_action: None,
             any_rowless: Asked::default(),
             any_dispute: Asked::default(),
             any_deletion: Asked::default(),
@@ -115,11 +136,12 @@ impl Writer {
             offered_row: RefCell::default(),
             met_conflict: Cell::new(false),
             set_list: OnceCell::new(),
+            shares: Shares::default(),
             clock: Cell::new(clock),
             guard,
             target,
             intent,
-        })
+        }
     }
 
     #[inline]
@@ -165,11 +187,28 @@ impl Writer {
     }
 
     /// What a new row has in a column that its INSERT leaves out.
-    pub fn default_of<'a>(&self, trigger: &Trigger<'a>, column: &Column) -> Value<'a> {
-        trigger
-            .table()
+    pub fn default_of<'a>(&self, site: &Site<'a>, column: &Column) -> Value<'a> {
+        site.table()
             .default_of(column.index)
-            .map_or(Value::null(column.kind.oid()), |default| default.evaluate(trigger.call().memory()))
+            .map_or(Value::null(column.kind.oid()), |default| default.evaluate(site.memory()))
+    }
+
+    /// The `as_of` of the snapshot that the statement belongs to.
+    #[inline]
+    pub fn snapshot(&self) -> Option<Timestamp> {
+        self.batch()?.mode.snapshot
+    }
+
+    /// Keeps snapshots of a row's source out until the transaction ends.
+    ///
+    /// An UPDATE or a DELETE has locked its row before any trigger fires, and a snapshot under way may need that row.
+    /// So those do not `wait`, unless their outcome turns on the snapshot.
+    #[inline]
+    pub fn join_source<'a>(&self, row: &impl Columns<'a>, wait: bool) -> Result<()> {
+        if self.snapshot().is_none() {
+            self.shares.take(self.guard.id(), &self.guard.source_of(row)?, wait);
+        }
+        Ok(())
     }
 
     /// Whether the statement reads the source directly.
@@ -232,13 +271,14 @@ impl Writer {
     ) -> Result<Ruling> {
         let (forced, stored) = (self.is_forced(), stored.map(|stored| self.in_context(stored)));
         let mut failure = None;
-        let horizon =
-            || if forced { None } else { self.horizon(row).unwrap_or_else(|error| failure.replace(error).and(None)) };
+        let horizon = || {
+            if forced {
+                None
+            } else {
+                self.horizon(row, stored).unwrap_or_else(|error| failure.replace(error).and(None))
+            }
+        };
         let ruling = decide::decide(write, stored, horizon, same_values);
         failure.map_or(Ok(ruling), Err)
-    }
-
-    fn horizon<'a>(&self, row: &impl Columns<'a>) -> Result<Option<Timestamp>> {
-        self.guard.horizon(&self.guard.source_of(row)?)
     }
 }

@@ -50,6 +50,20 @@ impl<'a> Cells<'a> {
         }
     }
 
+    /// A row of copies of these values, each for the column at its place. The other columns are NULL.
+    pub fn copied<'v>(shape: Shape<'a>, memory: Memory<'a>, values: impl Iterator<Item = (usize, Value<'v>)>) -> Self {
+        let cells = Self::nulls(shape, memory);
+        for (column, value) in values {
+            let (attribute, _) = (shape.attribute(column), shape.checked(column, value));
+            // SAFETY: the column's bounds and the value's type were just checked.
+            unsafe {
+                let copy = copy(memory, value, attribute.attbyval, attribute.attlen).0;
+                (*cells.datums.add(column), *cells.nulls.add(column)) = copy.parts();
+            }
+        }
+        cells
+    }
+
     #[inline]
     pub fn shape(self) -> Shape<'a> {
         self.shape

@@ -42,6 +42,13 @@ impl Table {
         })
     }
 
+    /// `None` if it is gone, or if opening it would mean waiting for another transaction.
+    pub fn open_unless_locked(oid: Oid) -> Option<Self> {
+        // SAFETY: it takes any OID.
+        unsafe { pg_sys::ConditionalLockRelationOid(oid, pg_sys::AccessShareLock as c_int) }
+            .then(|| Self::open(oid).ok())?
+    }
+
     /// One of the extension's tables or indexes, to read.
     pub fn own(name: &str) -> Result<Self> {
         Self::own_under(name, pg_sys::AccessShareLock)

@@ -26,6 +26,12 @@ pub fn id() -> i64 {
     unsafe { pg_sys::GetTopFullTransactionId() }.value as i64
 }
 
+/// Whether this is that number. Unlike [`id`], it assigns none.
+pub fn is_own(id: i64) -> bool {
+    // SAFETY: it reads a variable.
+    unsafe { pg_sys::GetTopFullTransactionIdIfAny() }.value as i64 == id
+}
+
 /// Whether `session_replication_role` keeps ordinary triggers from firing.
 #[inline]
 pub fn is_replica() -> bool {

@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::ops::Deref;
 
 use pgrx::PgTrigger;
 use pgrx::pg_sys::{self, Datum};
@@ -11,7 +12,8 @@ use super::call::{Call, argument, result, sql_type};
 use super::cells::Cells;
 use super::datum::{Oid, Value};
 use super::error::raise;
-use super::rows::Row;
+use super::memory::Memory;
+use super::rows::{Row, Shape};
 use super::table::Table;
 use super::text;
 use crate::model::error::{Error, Kind};
@@ -34,14 +36,57 @@ pub enum Timing {
 /// The firing of a trigger. A trigger function takes it as its only argument.
 pub struct Trigger<'a> {
     call: Call<'a>,
-    table: Table,
+    site: Site<'a>,
     data: &'a pg_sys::TriggerData,
+}
+
+/// Where a write is decided: in a trigger, or in a rehearsal that fires none.
+pub struct Site<'a> {
+    table: Table,
+    memory: Memory<'a>,
+    /// The row that an UPDATE's trigger found.
+    stored: Option<&'a pg_sys::HeapTupleData>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(table: &'a Table, memory: Memory<'a>) -> Self {
+        // SAFETY: the table is borrowed for as long.
+        Self { table: unsafe { Table::borrowed(table.raw()) }, memory, stored: None }
+    }
+
+    #[inline]
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    #[inline]
+    pub fn memory(&self) -> Memory<'a> {
+        self.memory
+    }
+
+    /// Whether the running transaction wrote the stored row of an UPDATE.
+    pub fn row_is_own(&self) -> bool {
+        // SAFETY: a stored tuple has a heap header.
+        self.stored.is_some_and(|tuple| unsafe {
+            pg_sys::TransactionIdIsCurrentTransactionId((*tuple.t_data).t_choice.t_heap.t_xmin)
+        })
+    }
+}
+
+impl<'a> Deref for Trigger<'a> {
+    type Target = Site<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Site<'a> {
+        &self.site
+    }
 }
 
 // The executor keeps the relation open.
 argument!(virtual ['a] Trigger<'a>, |call| {
     let data = PgTrigger::from_fcinfo(&*call.info).unwrap_or_else(|_| raise(misfired())).trigger_data();
-    Trigger { call, table: Table::borrowed(data.tg_relation), data }
+    let stored = data.tg_trigtuple.as_ref().filter(|_| !data.tg_newtuple.is_null());
+    Trigger { call, site: Site { table: Table::borrowed(data.tg_relation), memory: call.memory(), stored }, data }
 });
 
 /// The error for a trigger function that was called in a way that it was not made for.
@@ -56,11 +101,6 @@ impl<'a> Trigger<'a> {
     #[inline]
     pub fn call(&self) -> Call<'a> {
         self.call
-    }
-
-    #[inline]
-    pub fn table(&self) -> &Table {
-        &self.table
     }
 
     /// The table in a constraint trigger's FROM clause, and the trigger's arguments.
@@ -107,15 +147,6 @@ impl<'a> Trigger<'a> {
         assert!(!self.data.tg_newslot.is_null());
         // SAFETY: as in `row`.
         unsafe { Cells::from_slot(self.data.tg_newslot, self.call.memory()) }
-    }
-
-    /// Whether the running transaction wrote the stored row of an UPDATE.
-    pub fn row_is_own(&self) -> bool {
-        // SAFETY: a row trigger's tuple outlives the call, and a stored one has a heap header.
-        self.operation() == Operation::Update
-            && unsafe { self.data.tg_trigtuple.as_ref() }.is_some_and(|tuple| unsafe {
-                pg_sys::TransactionIdIsCurrentTransactionId((*tuple.t_data).t_choice.t_heap.t_xmin)
-            })
     }
 
     /// The `ctid` of `row`.
@@ -179,15 +210,15 @@ impl KeptRow {
     }
 
     /// The row, in the call's memory.
-    pub fn read<'a>(&self, trigger: &Trigger<'a>) -> Cells<'a> {
-        assert!(self.of == Some((trigger.table.oid(), trigger.table.shape().desc)));
+    pub fn read<'a>(&self, site: &Site<'a>) -> Cells<'a> {
+        assert!(self.of == Some((site.table.oid(), site.table.shape().desc)));
         // SAFETY: the bytes are a tuple of this table, whose columns cannot change under a statement.
         unsafe {
-            let t_data = trigger.call.memory().allocate(self.bytes.len());
+            let t_data = site.memory.allocate(self.bytes.len());
             t_data.copy_from_nonoverlapping(self.bytes.as_ptr(), self.bytes.len());
             let t_data = t_data.cast();
             let mut tuple = pg_sys::HeapTupleData { t_len: self.bytes.len() as u32, t_data, ..Default::default() };
-            Row::from_raw(&mut tuple, trigger.row().shape(), trigger.call.memory()).into()
+            Row::from_raw(&mut tuple, Shape::from_raw(site.table.shape().desc), site.memory).into()
         }
     }
 }
