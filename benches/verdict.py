@@ -206,7 +206,39 @@ select freshness.set_watermark('stock', now() - interval '4 h', since => now() -
 
 def first_scan(db: Db, sql: str) -> None:
     with closing(db.connect()) as new:
-        new.run(sql)
+        new.run(f"set work_mem = '256MB'; {sql}")
+
+
+def questions(bench: Bench, at: str) -> None:
+    """at_risk against the query that a user would write with assess_row, and explain_row against assess_row."""
+    db = bench.db
+    db.run("""select count(freshness.note_read(o, 'price', 'listing', sample => 1))
+              from stock o, generate_series(1, id % 7) where id % 100 = 0""")
+    db.run(f"""create table item_reads as
+               select (key ->> 'id')::bigint as id, sum(freshness_internal.decayed(reads, at, {at})) as reads
+               from freshness_internal.demand group by 1""")
+    db.run("alter table item_reads add primary key (id); analyze item_reads")
+    risk = f"(freshness.assess_row(o, 'price', 'listing', at => {at})).p_wrong"
+    ours = f"select (key ->> 'id')::bigint, p_wrong, wrong_reads from freshness.at_risk('stock', at => {at})"
+    by_hand = f"""select id, risk, coalesce(reads, 0) * risk as wrong_reads
+                  from (select id, {risk} as risk from stock o where not tombstoned offset 0) o
+                       left join item_reads using (id)
+                  order by 3 desc, 2 desc limit 100"""
+    assert [row[2] for row in db.rows(ours)] == [row[2] for row in db.rows(by_hand)]
+    some = "select count(*) from stock o, freshness.{}_row(o, 'price', 'listing') where id <= 20000"
+    times = bench.times(
+        {
+            "bare scan": "select count(observed_at) from stock",
+            "at_risk": ours,
+            "ORDER BY reads × assess_row's risk": by_hand,
+            "assess_row, 20,000 rows": some.format("assess"),
+            "explain_row, 20,000 rows": some.format("explain"),
+        },
+        rounds=3,
+    )
+    bench.report("that ORDER BY / at_risk", times["ORDER BY reads × assess_row's risk"] / times["at_risk"], at_least=2.0)
+    bench.report("at_risk / bare scan", times["at_risk"] / times["bare scan"])
+    bench.report("explain_row / assess_row", times["explain_row, 20,000 rows"] / times["assess_row, 20,000 rows"])
 
 
 def learnt(bench: Bench, rows: int) -> None:
@@ -236,9 +268,11 @@ def learnt(bench: Bench, rows: int) -> None:
     bench.report("CASE joined to per-item budgets / evaluate_row, learnt", ratio, at_least=2.0)
     bench.report("evaluate_row, learnt / bare scan", times["evaluate_row, learnt"] / times["bare scan"])
 
-    firsts = {"a new connection's first scan": partial(first_scan, db, f"select count({ours}) from stock o")}
-    first = replace(bench, cpu=False).times(firsts, rounds=2)["a new connection's first scan"]
-    bench.report("CASE joined to per-item budgets / that first scan", times["CASE joined to per-item budgets"] / first)
+    scans = {"evaluate_row": f"count({ours}) from stock o", "the join": f"count({by_case}) from {joined}"}
+    firsts = {f"a new connection, {name}": partial(first_scan, db, f"select {sql}") for name, sql in scans.items()}
+    our_first, their_first = replace(bench, cpu=False).times(firsts, rounds=3).values()
+    bench.report("on a new connection: that join / evaluate_row", their_first / our_first, at_least=2.0)
+    questions(bench, at)
     db.run("reset work_mem")
     verdict = "freshness.evaluate_row(o, 'price', 'listing')"
     for reads, rounds in (4_000, 11), (rows // 4, 3):

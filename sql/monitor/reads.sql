@@ -9,7 +9,7 @@ COMMENT ON FUNCTION freshness.log_read IS
 CREATE FUNCTION freshness.note_read(
     offer record, field_class text, decision text,
     tier text DEFAULT 'warm', rate float8 DEFAULT NULL, profile freshness.profile DEFAULT NULL,
-    upstream_down boolean DEFAULT false, at timestamptz DEFAULT statement_timestamp(), sample float8 DEFAULT 0.01)
+    upstream_down boolean DEFAULT NULL, at timestamptz DEFAULT statement_timestamp(), sample float8 DEFAULT 0.01)
 RETURNS freshness.verdict
 AS 'MODULE_PATHNAME', 'note_read_wrapper' LANGUAGE c COST 12 SUPPORT freshness_internal.row_support;
 COMMENT ON FUNCTION freshness.note_read IS

@@ -2,7 +2,7 @@
 
 use pgrx::pg_extern;
 
-use super::evaluate::Question;
+use super::evaluate::{Question, verdicts};
 use super::guarded::GuardedReader;
 use super::knowledge::Knowledge;
 use super::layout::Mapping;
@@ -13,14 +13,12 @@ use crate::model::time::Timestamp;
 use crate::model::verdict::assessment::Assessment;
 use crate::model::verdict::budget::Learnt;
 use crate::model::verdict::ranking::{self, Ranking};
-use crate::model::verdict::rule::Verdict;
 use crate::pg::guard::column::Column;
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Oid;
-use crate::pg::sys::enums::Enum;
 use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
@@ -57,7 +55,7 @@ fn at_risk<'a>(
     let sees_reads = Query::stable(MAY_SEE_READS).run() > 0;
     let ranking = rank(&table, &guard, sees_reads, (decision, at), max_rows)?;
 
-    let (mut rows, mut scratch, verdicts) = (Rows::new(call), Scratch::new(), Enum::look_up("verdict", Verdict::NAMES));
+    let (mut rows, mut scratch, verdicts) = (Rows::new(call), Scratch::new(), verdicts());
     for Entry { key, source, class, reads, risk, as_of, assessment } in ranking.into_entries() {
         let reads = sees_reads.then_some(reads);
         scratch.run(|memory| -> Result<()> {

@@ -9,12 +9,18 @@ use crate::model::error::Result;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
 use crate::model::verdict::outlooks::Outlooks;
 use crate::pg::rate::store::BucketId;
+use crate::pg::sys::snapshot::Statement;
+use crate::pg::sys::table::Table;
 
-/// A connection keeps this many items' outlooks, at up to 56 bytes each, and this many buckets, at 12 kB.
+/// A connection keeps this many items' outlooks, at about 40 bytes each, and this many buckets, at 12 kB.
 const MOST_ITEMS: usize = 1_500_000;
 pub const MOST_BUCKETS: usize = 1_000;
 /// To load this many items costs about as much as to look one up. A bucket is loaded once look-ups have cost as much.
 const ITEMS_FOR_A_PROBE: usize = 32;
+/// A look-up counts this many times if its statement has made one before, since that may well be a scan.
+const REPEATED_PROBE: usize = 8;
+/// To read a page of the table in order costs about as much as to fetch this many items through the index.
+const ITEMS_FOR_A_PAGE: usize = 8;
 
 /// By guard and bucket, with the run of `learn` that each is from.
 type Buckets = HashMap<(i64, i64), (i64, Option<Rc<CachedBucket>>)>;
@@ -29,7 +35,8 @@ pub struct CachedBucket {
     id: BucketId,
     pub forecast: Forecast,
     items: usize,
-    probes: Cell<usize>,
+    /// What look-ups have cost so far, and the statement of the last.
+    probes: Cell<(usize, Option<Statement>)>,
     outlooks: OnceCell<RefCell<Outlooks>>,
     /// By the changes that a decision accepts.
     riskiest: RefCell<Vec<(f64, Outlook)>>,
@@ -71,11 +78,10 @@ impl CachedBucket {
         }
         let exposure = |outlook| self.forecast.risk(outlook).exposure_for(changes);
         let mut riskiest = (exposure(self.forecast.newcomer()), self.forecast.newcomer());
-        self.id.stable_outlooks(|_, outlook| {
+        self.visit(|_, outlook| {
             if exposure(outlook) < riskiest.0 {
                 riskiest = (exposure(outlook), outlook);
             }
-            true
         })?;
         self.riskiest.borrow_mut().push((changes, riskiest.1));
         Ok(riskiest.1)
@@ -83,9 +89,10 @@ impl CachedBucket {
 
     #[inline(never)]
     fn probe(&self, key_hash: i64) -> Result<Option<Outlook>> {
-        let probes = self.probes.replace(self.probes.get() + 1);
-        if probes > 16 + self.items / ITEMS_FOR_A_PROBE && self.items <= MOST_ITEMS {
-            self.probes.set(0);
+        let ((cost, last), now) = (self.probes.get(), Some(Statement::current()));
+        self.probes.set((cost + if last == now { REPEATED_PROBE } else { 1 }, now));
+        if cost > 16 + self.items / ITEMS_FOR_A_PROBE && self.items <= MOST_ITEMS {
+            self.probes.take();
             self.load()?;
         }
         self.id.stable_outlook(key_hash)
@@ -100,15 +107,35 @@ impl CachedBucket {
                 all.retain(|_, (_, one)| one.as_ref().is_some_and(|one| Rc::strong_count(one) > 1))
             });
         }
-        if has_room()
-            && let Some(mut all) = Outlooks::with_capacity(self.items)
-        {
-            self.id.stable_outlooks(|key_hash, outlook| {
-                all.insert(key_hash, outlook);
-                all.items() < self.items
-            })?;
+        let mut entries = Vec::new();
+        if !has_room() || entries.try_reserve_exact(self.items).is_err() {
+            return Ok(());
+        }
+        let mut is_whole = true;
+        self.visit(|key_hash, outlook| {
+            is_whole &= entries.len() < self.items;
+            entries.extend(is_whole.then(|| (key_hash, outlook.to_bits())));
+        })?;
+        if let Some(all) = Outlooks::new(entries).filter(|_| is_whole) {
             ITEMS.set(ITEMS.get() + self.outlooks.get_or_init(|| all.into()).borrow().items());
         }
+        Ok(())
+    }
+
+    /// Visits each item. If they are a good part of their table, it is quicker to read all of that.
+    fn visit(&self, mut visit: impl FnMut(i64, Outlook)) -> Result<()> {
+        let table = Table::own("learnt_rate")?;
+        if table.pages() as usize * ITEMS_FOR_A_PAGE > self.items {
+            return self.id.stable_outlooks(|key_hash, outlook| {
+                visit(key_hash, outlook);
+                true
+            });
+        }
+        table.scan_integers(["guard_id", "bucket", "key_hash", "outlook"], |[guard_id, bucket, key_hash, bits]| {
+            if (guard_id, bucket) == (self.id.guard_id, self.id.bucket) {
+                visit(key_hash, Outlook::from_bits(bits));
+            }
+        });
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ use crate::pg::sys::datum::Value;
 use crate::pg::sys::error::{SqlResult, raise};
 use crate::pg::sys::foreign_key::{self, ForeignKey};
 use crate::pg::sys::jsonb::Json;
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::snapshot::ReadSnapshot;
@@ -40,6 +41,8 @@ struct Reference {
     key: ForeignKey,
     /// Finds the offer: its guard's `judged` columns, and then the table or partition that holds it.
     query: String,
+    /// The columns that hold the offer's key just as its guard's index does. With those there is no need to ask.
+    direct: Option<Vec<usize>>,
     check: Rc<Check>,
 }
 
@@ -96,10 +99,23 @@ impl Reference {
                 .error(format!("table \"{}\" no longer has a foreign key to \"{}\"", target.name(), offers.name()))
                 .hint("Add it again, or remove the commitment check with freshness.unguard()."));
         }
-        let columns = Vec::from_iter(lookup::required_anywhere(offers)?.judged.iter().map(Column::sql_name));
+        let guard = lookup::required_anywhere(offers)?;
+        let columns = Vec::from_iter(guard.judged.iter().map(Column::sql_name));
         let select = format!("SELECT {}, tableoid FROM {}", columns.join(", "), offers.sql_name_as_referenced());
-        let reference =
-            |key: ForeignKey| Self { query: format!("{select} WHERE {}", key.condition), key, check: check.clone() };
+        let direct = |key: &ForeignKey| {
+            let referencing = |&wanted: &usize| {
+                let &(column, _) = key.columns.iter().find(|&&(_, referenced)| referenced == wanted)?;
+                (target.shape().type_oid(column) == offers.shape().type_oid(wanted)).then_some(column)
+            };
+            let suits = offers.kind() == b'r' && key.columns.len() == guard.key.len() && !keeps_its_snapshot();
+            guard.index.columns().iter().map(referencing).collect::<Option<_>>().filter(|_| suits)
+        };
+        let reference = |key: ForeignKey| Self {
+            query: format!("{select} WHERE {}", key.condition),
+            direct: direct(&key),
+            key,
+            check: check.clone(),
+        };
         Ok(keys.into_iter().map(reference).collect())
     }
 
@@ -113,10 +129,17 @@ impl Reference {
 
     fn enforce(&self, offers: &Table, row: Cells<'_>, judge: &mut LatestJudge) -> Result<()> {
         let mut progress = Progress { may_wait: !offers.lock_for_rows() && promises::are_none(), is_locked: false };
+        let mut direct = self.direct.as_ref();
         let assessment = loop {
             check_for_interrupts();
-            let look = |found: Row<'_>| self.look(found.into(), judge, &mut progress);
-            match as_table_owner(offers, || self.query(row).first(look))? {
+            let look = if let Some(columns) = direct.take() {
+                let key = Vec::from_iter(columns.iter().map(|&column| row.value(column)));
+                Some(self.look(row.memory(), (offers, &key), None, judge, &mut progress)?)
+            } else {
+                let look = |found: Row<'_>| self.look_at_found(found.into(), judge, &mut progress);
+                as_table_owner(offers, || self.query(row).first(look))?
+            };
+            match look {
                 Some(Look::Judged(assessment)) => break assessment,
                 Some(Look::Again) => {}
                 None => break judge.never_observed(&self.check)?,
@@ -129,26 +152,39 @@ impl Reference {
         Err(self.check.refusal(&assessment, key.as_deref()))
     }
 
-    /// Judges the offer that the query has found, and locks it if it is served. Whatever is judged is read after any wait.
-    fn look(&self, found: Cells<'_>, judge: &mut LatestJudge, progress: &mut Progress) -> Result<Look> {
+    fn look_at_found(&self, found: Cells<'_>, judge: &mut LatestJudge, progress: &mut Progress) -> Result<Look> {
         let table = Table::open(found.value(found.shape().len() - 1).get()?)?;
-        let (guard, memory) = (lookup::required_anywhere(&table)?, found.memory());
-        let key = key_of(&guard, found);
-        let versions = table.versions(memory, &guard.index, &key)?;
+        let key = key_of(&*lookup::required_anywhere(&table)?, found);
+        self.look(found.memory(), (&table, &key), Some(found).filter(|_| keeps_its_snapshot()), judge, progress)
+    }
+
+    /// Judges an offer, and locks it if it is served. Whatever is judged is read after any wait.
+    ///
+    /// It fails unless the offer is still as `expected`, which is a row of the query.
+    fn look(
+        &self,
+        memory: Memory<'_>,
+        (table, key): (&Table, &[Value<'_>]),
+        expected: Option<Cells<'_>>,
+        judge: &mut LatestJudge,
+        progress: &mut Progress,
+    ) -> Result<Look> {
+        let guard = lookup::required_anywhere(table)?;
+        let versions = table.versions(memory, &guard.index, key)?;
         let committed = versions.iter().find(|version| !version.is_uncommitted);
-        if ReadSnapshot::of_each_statement() == ReadSnapshot::Latest && !is_as_found(&guard, committed, found) {
+        if expected.is_some_and(|found| !is_as_found(&guard, committed, found)) {
             return Err(Kind::SerializationFailure
                 .error("could not serialize access due to concurrent update")
                 .hint("The offer has changed since this transaction began. Retry it."));
         }
         let Some(committed) = committed else { return Ok(Look::Again) };
 
-        let assessment = judge.worst(&self.check, &table, &versions)?;
+        let assessment = judge.worst(&self.check, table, &versions)?;
         let has_writer = versions.iter().any(|version| version.has_writer);
         if assessment.verdict != Verdict::Serve {
             // The writer may be confirming the offer, or may yet roll its tombstone back.
-            if has_writer && progress.may_wait {
-                return table.find_current(memory, &guard.index, &key).map(|_| Look::Again);
+            if has_writer && std::mem::take(&mut progress.may_wait) {
+                return table.find_current(memory, &guard.index, key).map(|_| Look::Again);
             }
             return Ok(Look::Judged(assessment));
         }
@@ -157,7 +193,7 @@ impl Reference {
             progress.may_wait &= !progress.is_locked;
             return Ok(Look::Again);
         }
-        promises::make(&self.check, &table, &guard, committed)?;
+        promises::make(&self.check, table, &guard, committed)?;
         Ok(Look::Judged(assessment))
     }
 
@@ -178,6 +214,11 @@ impl Reference {
         };
         Ok(Json::object(row.memory(), self.key.columns.iter().map(member).collect::<Result<Vec<_>>>()?).text())
     }
+}
+
+/// Whether this transaction is above READ COMMITTED.
+fn keeps_its_snapshot() -> bool {
+    ReadSnapshot::of_each_statement() == ReadSnapshot::Latest
 }
 
 /// The key of a row of the guard's `judged` columns, in the order of its index.

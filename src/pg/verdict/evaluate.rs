@@ -2,6 +2,9 @@
 
 #![expect(clippy::too_many_arguments, reason = "they are the SQL functions'")]
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use pgrx::pg_extern;
 
 use super::reader::Reading;
@@ -19,6 +22,7 @@ use crate::pg::rate::profile::with_zone;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::enums::{Enum, EnumValue};
 use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::invalidation;
 use crate::pg::sys::rows::Record;
 use crate::pg::sys::summary::Stored;
 use crate::pg::sys::zone::TimeZone;
@@ -60,7 +64,7 @@ impl<'a> Question<'a> {
 #[derive(Default)]
 pub struct Judge {
     policy: StatementPolicy,
-    verdicts: Option<Enum<4>>,
+    verdicts: Option<Rc<Enum<4>>>,
 }
 
 impl Judge {
@@ -79,7 +83,12 @@ impl Judge {
     /// What the decision asks of a value.
     #[inline(always)]
     pub fn terms(&mut self, learnt: Learnt<'_>, question: Question<'_>) -> Result<Terms> {
-        self.with_case(question, learnt, |case| Ok(case.terms(question.at)))
+        self.with_case(
+            question,
+            learnt,
+            #[inline(always)]
+            |case| Ok(case.terms(question.at)),
+        )
     }
 
     /// A value's assessment, and its age in words.
@@ -121,8 +130,21 @@ impl Judge {
 
     #[inline(always)]
     fn verdict(&mut self, verdict: Verdict) -> EnumValue {
-        self.verdicts.get_or_insert_with(|| Enum::look_up("verdict", Verdict::NAMES)).value(verdict as usize)
+        self.verdicts.get_or_insert_with(verdicts).value(verdict as usize)
     }
+}
+
+/// The SQL enum. It is replaced only with the extension's tables, so it is kept until some table is altered.
+#[inline(never)]
+pub fn verdicts() -> Rc<Enum<4>> {
+    thread_local! {
+        static KNOWN: RefCell<Option<(u64, Rc<Enum<4>>)>> = const { RefCell::new(None) };
+    }
+    let now = invalidation::count();
+    let known = KNOWN.take().filter(|known| known.0 == now);
+    let (_, verdicts) = known.unwrap_or_else(|| (now, Rc::new(Enum::look_up("verdict", Verdict::NAMES))));
+    KNOWN.set(Some((now, verdicts.clone())));
+    verdicts
 }
 
 /// The verdict against a budget that the caller gives.

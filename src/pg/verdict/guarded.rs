@@ -9,6 +9,7 @@ use super::provenance::{Finder, Found, Provenance};
 use super::reader::{Purpose, Reading, dates_of};
 use crate::model::error::Result;
 use crate::model::guard::dates::Dates;
+use crate::model::names::EMPTY;
 use crate::model::time::Timestamp;
 use crate::model::verdict::budget::Learnt;
 use crate::model::verdict::explanation::{HarmNote, Learning, Notes, Recognition};
@@ -71,10 +72,16 @@ impl GuardedReader {
         let (guard, row) = (&*self.mapping.guard, self.mapping.row(pick));
         let dates = match class {
             Some(class) => patch_dates(guard, &row, &self.classes[class])?,
-            None => guard.dates(&row)?,
+            None => Dates {
+                observed_at: row.time(Some(&guard.observed_at))?,
+                source_as_of: row.time(guard.source_as_of.as_ref())?,
+            },
         };
-        let (valid_until, tombstoned) = (row.time(guard.valid_until.as_ref())?, !guard.is_live(&row)?);
-        Ok(Observation { valid_until, tombstoned, ..Observation::of(dates) })
+        let tombstoned = match &guard.tombstone {
+            Some(column) => !column.says_live(row.get(column))?,
+            None => false,
+        };
+        Ok(Observation { valid_until: row.time(guard.valid_until.as_ref())?, tombstoned, ..Observation::of(dates) })
     }
 
     #[inline(always)]
@@ -121,7 +128,11 @@ impl GuardedReader {
             return Ok(Reading { seen, learnt: unlearnt, is_down: false });
         }
 
-        let source = found.source.map_or_else(|| guard.source_of(&row), |stored| Ok(Cow::Owned(stored)))?;
+        let source = match (found.source, &guard.source) {
+            (Some(stored), _) => Cow::Owned(stored),
+            (None, Some(column)) => column.source_text(row.get(column))?,
+            (None, None) => Cow::Borrowed(EMPTY),
+        };
         let feed = class.feed(knowledge, guard, &source)?;
         if let Some(vouched) = feed.vouched.filter(|_| is_stored) {
             vouched.apply(&mut seen, purpose.at());

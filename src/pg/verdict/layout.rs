@@ -146,6 +146,16 @@ impl<'a, Pick: Fn(usize) -> Value<'a>> Columns<'a> for Picked<'_, Pick> {
             None => Value::null(column.kind.oid()),
         }
     }
+
+    /// The usual case is spelled out, since the compiler would make three calls of it.
+    #[inline(always)]
+    fn time(&self, column: Option<&Column>) -> Result<Option<Timestamp>> {
+        match column {
+            None => Ok(None),
+            Some(column) if column.zone.is_none() => self.get(column).get(),
+            Some(column) => column.instant(self.get(column)),
+        }
+    }
 }
 
 fn usual_column(shape: Shape<'_>, name: &str, type_oid: Oid) -> Result<usize> {
