@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::knowledge::{Feed, Knowledge, Worst};
-use super::layout::Mapping;
+use super::layout::{Mapping, Usual};
 use super::provenance::{Finder, Found, Provenance};
 use super::reader::{Purpose, Reading, dates_of};
 use crate::model::error::Result;
@@ -30,6 +30,7 @@ pub struct GuardedReader {
     pub mapping: Mapping,
     pub knowledge: Rc<Knowledge>,
     pub is_from_table: bool,
+    usual: Option<Usual>,
     finder: Finder,
     classes: Vec<AskedClass>,
 }
@@ -47,7 +48,7 @@ struct AskedClass {
 impl GuardedReader {
     pub fn new(mapping: Mapping, is_from_table: bool, knowledge: fn(&Guard) -> Result<Rc<Knowledge>>) -> Result<Self> {
         let (knowledge, finder) = (knowledge(&mapping.guard)?, Finder::default());
-        Ok(Self { mapping, knowledge, is_from_table, finder, classes: Vec::new() })
+        Ok(Self { usual: mapping.usual(), mapping, knowledge, is_from_table, finder, classes: Vec::new() })
     }
 
     #[inline(always)]
@@ -68,20 +69,27 @@ impl GuardedReader {
     /// The row by its own columns alone.
     #[inline(always)]
     pub fn observe<'a>(&mut self, pick: impl Fn(usize) -> Value<'a>, field_class: Option<&str>) -> Result<Observation> {
-        let class = self.mapping.guard.patches.is_some().then(|| self.class(field_class));
+        match &self.usual {
+            Some(usual) => usual.observe(pick, None),
+            None => self.observe_by_guard(&pick, field_class),
+        }
+    }
+
+    #[inline(never)]
+    fn observe_by_guard<'a>(
+        &mut self,
+        pick: &dyn Fn(usize) -> Value<'a>,
+        field_class: Option<&str>,
+    ) -> Result<Observation> {
+        let class = self.class(field_class);
         let (guard, row) = (&*self.mapping.guard, self.mapping.row(pick));
-        let dates = match class {
-            Some(class) => patch_dates(guard, &row, &self.classes[class])?,
-            None => Dates {
-                observed_at: row.time(Some(&guard.observed_at))?,
-                source_as_of: row.time(guard.source_as_of.as_ref())?,
-            },
+        let dates = if guard.patches.is_some() {
+            patch_dates(guard, &row, &self.classes[class])?
+        } else {
+            guard.dates(&row)?
         };
-        let tombstoned = match &guard.tombstone {
-            Some(column) => !column.says_live(row.get(column))?,
-            None => false,
-        };
-        Ok(Observation { valid_until: row.time(guard.valid_until.as_ref())?, tombstoned, ..Observation::of(dates) })
+        let (valid_until, tombstoned) = (row.time(guard.valid_until.as_ref())?, !guard.is_live(&row)?);
+        Ok(Observation { valid_until, tombstoned, ..Observation::of(dates) })
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use crate::pg::guard::class_versions;
 use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup::{guard_of, required_anywhere};
-use crate::pg::sys::datum::{IntoDatum, Oid, Value, base_type, type_name};
+use crate::pg::sys::datum::{FromDatum, IntoDatum, Oid, Value, base_type, type_name};
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Shape;
 use crate::pg::sys::table::Table;
@@ -29,10 +29,10 @@ pub enum Layout {
     Derived(Derived),
 }
 
-/// The places of the columns that have the usual names.
+/// The places of the columns that have the usual names and types. Only a guard can say that one is not needed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Usual {
-    pub places: [usize; 4],
+    pub places: [Option<usize>; 4],
     pub class_versions: Option<usize>,
 }
 
@@ -58,10 +58,9 @@ pub struct Derived {
 impl Usual {
     /// Taking a missing column for NULL could pass a tombstone as fresh, so all four must be there.
     pub fn find(shape: Shape<'_>) -> Result<Self> {
-        let types = [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()];
-        let mut places = [0; 4];
+        let mut places = [None; 4];
         for (number, place) in places.iter_mut().enumerate() {
-            *place = usual_column(shape, USUAL_NAMES[number], types[number])?;
+            *place = Some(usual_column(shape, USUAL_NAMES[number], usual_types()[number])?);
         }
         let class_versions = shape.find(CLASS_VERSIONS).filter(|&column| shape.type_oid(column) == Json::type_oid());
         Ok(Self { places, class_versions })
@@ -71,12 +70,25 @@ impl Usual {
     #[inline(always)]
     pub fn observe<'a>(&self, pick: impl Fn(usize) -> Value<'a>, field_class: Option<&str>) -> Result<Observation> {
         let [observed_at, source_as_of, valid_until, tombstoned] = self.places;
-        let mut dates = Dates { observed_at: pick(observed_at).get()?, source_as_of: pick(source_as_of).get()? };
+        let mut dates = Dates { observed_at: get(&pick, observed_at)?, source_as_of: get(&pick, source_as_of)? };
         if let Some(place) = self.class_versions {
             dates = class_versions::dates_by_name(pick(place), field_class.map(fold).as_deref())?.unwrap_or(dates);
         }
-        let tombstoned = pick(tombstoned).get::<Option<bool>>()? == Some(true);
-        Ok(Observation { valid_until: pick(valid_until).get()?, tombstoned, ..Observation::of(dates) })
+        let tombstoned = get(&pick, tombstoned)? == Some(true);
+        Ok(Observation { valid_until: get(&pick, valid_until)?, tombstoned, ..Observation::of(dates) })
+    }
+
+    /// The places of all that it reads.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.places.into_iter().chain([self.class_versions]).flatten()
+    }
+}
+
+#[inline(always)]
+fn get<'a, T: FromDatum<'a>>(pick: &impl Fn(usize) -> Value<'a>, place: Option<usize>) -> Result<Option<T>> {
+    match place {
+        Some(place) => pick(place).get(),
+        None => Ok(None),
     }
 }
 
@@ -129,6 +141,21 @@ impl Mapping {
         column.is(&guard.version) && !others.any(|other| other.is(column))
     }
 
+    /// The quickest way to read its rows, if the guard's columns are of the usual types and it takes no patches.
+    pub fn usual(&self) -> Option<Usual> {
+        let roles = self.roles();
+        let is_usual =
+            |(role, type_oid): (Option<&Column>, Oid)| role.is_none_or(|column| column.kind.oid() == type_oid);
+        let is_quick = self.guard.patches.is_none() && roles.into_iter().zip(usual_types()).all(is_usual);
+        is_quick.then(|| Usual { places: roles.map(|column| self.place(column?)), class_versions: None })
+    }
+
+    /// The guard's columns that do the work of those with the usual names.
+    pub fn roles(&self) -> [Option<&Column>; 4] {
+        let guard = &*self.guard;
+        [Some(&guard.observed_at), guard.source_as_of.as_ref(), guard.valid_until.as_ref(), guard.tombstone.as_ref()]
+    }
+
     /// The row that `pick` gives by place, as one of the table's. A column that it lacks is NULL.
     #[inline(always)]
     pub fn row<'a>(&self, pick: impl Fn(usize) -> Value<'a>) -> impl Columns<'a> {
@@ -146,16 +173,10 @@ impl<'a, Pick: Fn(usize) -> Value<'a>> Columns<'a> for Picked<'_, Pick> {
             None => Value::null(column.kind.oid()),
         }
     }
+}
 
-    /// The usual case is spelled out, since the compiler would make three calls of it.
-    #[inline(always)]
-    fn time(&self, column: Option<&Column>) -> Result<Option<Timestamp>> {
-        match column {
-            None => Ok(None),
-            Some(column) if column.zone.is_none() => self.get(column).get(),
-            Some(column) => column.instant(self.get(column)),
-        }
-    }
+fn usual_types() -> [Oid; 4] {
+    [Timestamp::type_oid(), Timestamp::type_oid(), Timestamp::type_oid(), bool::type_oid()]
 }
 
 fn usual_column(shape: Shape<'_>, name: &str, type_oid: Oid) -> Result<usize> {

@@ -61,14 +61,17 @@ fn note_read_columns(
     columns: AnyArg,
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
-    call.with_site(|(rows, judge, recorder): &mut (PickedRows, Judge, Recorder)| {
-        let row = rows.read(table, columns, Purpose::Verdict(question), None)?;
-        let verdict = judge.evaluate(row, question)?;
-        if let Some(sample) = draw(sample)? {
-            let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);
-            let read = Read { field_class: &field_class, decision: &decision, seen, terms, at, sample };
-            recorder.record(&read, || rows.identify(call.memory(), columns))?;
-        }
-        Ok(verdict)
-    })
+    call.with_site(
+        #[inline(always)]
+        |(rows, judge, recorder): &mut (PickedRows, Judge, Recorder)| {
+            let row = rows.read(table, columns, Purpose::Verdict(question), None)?;
+            let verdict = judge.evaluate(row, question)?;
+            if let Some(sample) = draw(sample)? {
+                let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);
+                let read = Read { field_class: &field_class, decision: &decision, seen, terms, at, sample };
+                recorder.record(&read, || rows.identify(call.memory(), columns))?;
+            }
+            Ok(verdict)
+        },
+    )
 }

@@ -107,7 +107,7 @@ impl Reader {
         };
         Ok(match stored {
             Some(key) => Identity::Stored(key),
-            None if usual.places.iter().all(|&place| pick(place).is_null()) => Identity::Unknown,
+            None if usual.columns().all(|place| pick(place).is_null()) => Identity::Unknown,
             None => Identity::Unguarded,
         })
     }

@@ -46,9 +46,7 @@ fn row_support(request: SupportRequest<'_>) -> SqlResult<Replacement<'_>> {
     let name = call.function_name();
     let harmed = |guard: &Guard| if name == "label_row" { Ok(Vec::new()) } else { harmed_columns(guard, &call) };
     let (table, arguments) = match layout {
-        Layout::Usual(usual) => {
-            (None, usual.places.into_iter().chain(usual.class_versions).map(Argument::Column).collect())
-        }
+        Layout::Usual(usual) => (None, usual.columns().map(Argument::Column).collect()),
         Layout::Guarded(mapping) => {
             (Some(mapping.table), guarded_arguments(&mapping, is_from_table, harmed(&mapping.guard)?))
         }
@@ -107,7 +105,7 @@ fn derived_arguments(derived: &Derived, harmed: impl Fn(&Guard) -> Result<Vec<Co
         })
     };
     let usual = Usual {
-        places: derived.usual.places.map(&mut pass),
+        places: derived.usual.places.map(|place| place.map(&mut pass)),
         class_versions: derived.usual.class_versions.map(&mut pass),
     };
     let mut suspects = Vec::new();
@@ -144,8 +142,9 @@ pub fn layout_of<'a>(table: Option<Oid>, types: &[Oid], pick: impl Fn(usize) -> 
             Some(text) => {
                 serde_json::from_str(text).ok().map(|description| described(description, types)).transpose()?.flatten()
             }
-            None => (types.len() >= 4)
-                .then(|| Layout::Usual(Usual { places: [0, 1, 2, 3], class_versions: (types.len() > 4).then_some(4) })),
+            None => (types.len() >= 4).then(|| {
+                Layout::Usual(Usual { places: [0, 1, 2, 3].map(Some), class_versions: (types.len() > 4).then_some(4) })
+            }),
         },
     };
     layout.ok_or_else(|| {
@@ -167,7 +166,7 @@ fn described(description: Description, types: &[Oid]) -> Result<Option<Layout>> 
         let Some(mapping) = mapping else { return Ok(None) };
         suspects.push(mapping);
     }
-    let fits = usual.places.into_iter().chain(usual.class_versions).all(|place| place < types.len());
+    let fits = usual.columns().all(|place| place < types.len());
     Ok(fits.then_some(Layout::Derived(Derived { usual, suspects, may_be_unguarded, is_guess: false })))
 }
 

@@ -164,9 +164,12 @@ fn evaluate_columns(
     columns: AnyArg,
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
-    Ok(call.with_site(|(rows, judge): &mut (PickedRows, Judge)| {
-        judge.evaluate(rows.read(table, columns, Purpose::Verdict(question), None)?, question)
-    })?)
+    Ok(call.with_site(
+        #[inline(always)]
+        |(rows, judge): &mut (PickedRows, Judge)| {
+            judge.evaluate(rows.read(table, columns, Purpose::Verdict(question), None)?, question)
+        },
+    )?)
 }
 
 /// `assess_row` as the planner rewrites it.

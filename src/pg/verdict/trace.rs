@@ -180,14 +180,8 @@ impl Trail<'_> {
 
     /// Whether it has no time or tombstone of its own making, which its guard would overlook.
     fn adds_nothing(&self, mapping: &Mapping, scans: &[TableScan]) -> Result<bool> {
-        let (guard, table) = (&mapping.guard, Table::open(mapping.table)?);
-        let roles = [
-            Some(&guard.observed_at),
-            guard.source_as_of.as_ref(),
-            guard.valid_until.as_ref(),
-            guard.tombstone.as_ref(),
-        ];
-        Ok(USUAL_NAMES.into_iter().zip(roles).all(|(name, role)| {
+        let table = Table::open(mapping.table)?;
+        Ok(USUAL_NAMES.into_iter().zip(mapping.roles()).all(|(name, role)| {
             self.named(name).all(|origin| match origin {
                 Origin::Column(scan, column) => {
                     let has_role = role.is_some_and(|role| role.index == *column);
