@@ -193,3 +193,38 @@ def test_a_row_of_patches_without_class_versions_is_not_sure(db):
 )
 def test_the_twin_checks_what_it_is_given(shop, arguments):
     shop.fails("22023", f"select freshness_internal.label_columns('relative', now(), null, {arguments})")
+
+
+@pytest.mark.parametrize("row", ["o", "coalesce(o)"])
+def test_parallel_workers_trace_and_look_up_too(shop, row):
+    other = shop.connect()
+    other.run("""set parallel_setup_cost = 0; set parallel_tuple_cost = 0; set min_parallel_table_scan_size = 0;
+                 set parallel_leader_participation = off; set enable_indexscan = off; set enable_bitmapscan = off""")
+    sql = f"""select shop from (table t union all table u) o
+              where (freshness.assess_row({row}, 'availability', 'listing')).reason = 'disputed'"""
+    assert "Gather" in str(other.column(f"explain {sql}")) and other.column(sql) == ["t"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select {verdict} from {rows} o",
+        "select (select {verdict}) from {rows} o",
+        "select {verdict} from {rows} o group by o",
+        "select {verdict} from {rows} o group by rollup (o)",
+        "select min({verdict}) from {rows} o group by observed_at",
+        "select distinct on (observed_at) {verdict} from {rows} o",
+        "select min({verdict}) over (partition by observed_at) from {rows} o",
+        "select {verdict} from generate_series(0, 9) n left join {rows} o on n = units",
+        "select {verdict} from generate_series(0, 9) n full join {rows} o on n = units",
+        "select {verdict} from t, lateral (select * from {rows} r where r.observed_at = t.observed_at) o",
+        f"select {{verdict}} from {{rows}} r, lateral (select r.{TIMES.replace(', ', ', r.')} offset 0) o",
+        "with o as materialized (select * from {rows} r) select v from o, lateral {verdict} v",
+        "with changed as (update t set sku = sku returning *) select {verdict} from changed o",
+    ],
+)
+@pytest.mark.parametrize("rows", ["keyless", "kept", "(table t union all table t)"])
+def test_no_shape_of_query_serves_the_fast_or_the_disputed_item(shop, query, rows):
+    verdict = f"freshness.evaluate_row(o, 'availability', 'reservation', at => '{shop.value(f'select {AT}::text')}')"
+    found = shop.column(query.format(rows=rows, verdict=verdict))
+    assert found.count("serve") <= (2 if "union" in rows else 1) and len(found) >= 3

@@ -206,6 +206,10 @@ impl Scope {
                     Some(node) => self.follow(node, found),
                     None => found.push(Origin::Unknown),
                 },
+                #[cfg(feature = "pg18")]
+                RTEKind::RTE_GROUP => {
+                    nodes(entry.groupexprs).skip(column).take(1).for_each(|node| self.follow(node, found))
+                }
                 RTEKind::RTE_VALUES => {
                     let cells = nodes(entry.values_lists).filter_map(|row| nodes(row.cast()).nth(column));
                     self.follow_computed(cells.collect(), found);

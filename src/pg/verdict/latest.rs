@@ -21,6 +21,7 @@ use crate::pg::sys::transaction::with_latest_snapshot;
 use crate::pg::sys::versions::Version;
 
 /// What one trigger asks of an offer.
+#[derive(PartialEq, Eq)]
 pub struct Check {
     /// The table's name, for errors.
     pub offers: String,
@@ -61,8 +62,7 @@ impl LatestJudge {
             let (Known { policy, readers, .. }, at) = (self.known()?, wall_time());
             let place = readers.iter().position(|reader| reader.mapping.table == table.oid()).unwrap_or(readers.len());
             if place == readers.len() {
-                let columns = Mapping::required(table)?;
-                readers.push(GuardedReader::new(columns, true, Knowledge::read)?);
+                readers.push(GuardedReader::new(Mapping::required(table)?, true, Knowledge::read)?);
             }
             let assess = |version: &Version<'_>| {
                 let cells = Cells::from(version.row);

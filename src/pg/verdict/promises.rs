@@ -24,7 +24,7 @@ use crate::pg::sys::transaction::{self, Listener};
 use crate::pg::sys::types::Input;
 use crate::pg::sys::versions::{RowLock, Version, VersionId};
 
-/// The offers of one table or partition that one statement's check passed.
+/// The offers of one table or partition that one check has passed.
 struct Promises {
     /// That of the subtransaction, which takes them along if it is rolled back.
     level: i32,
@@ -57,9 +57,8 @@ pub fn make(check: &Rc<Check>, table: &Table, guard: &Guard, version: &Version<'
     }
     PROMISES
         .with_borrow_mut(|all| {
-            let is_open =
-                |one: &Promises| (one.level, one.table) == (level, table.oid()) && Rc::ptr_eq(&one.check, check);
-            // A statement's rows alternate only between its own checks and partitions, which are the last in the list.
+            let is_open = |one: &Promises| (one.level, one.table) == (level, table.oid()) && one.check == *check;
+            // Rows alternate between a few checks and partitions, which are the last in the list.
             let place = all.iter().rev().take(64).position(is_open).map_or(all.len(), |back| all.len() - 1 - back);
             if place == all.len() {
                 all.try_reserve(1).ok()?;
@@ -95,7 +94,12 @@ impl Listener for Promises {
     }
 
     fn ended(level: i32, committed: bool) {
-        PROMISES.with_borrow_mut(|all| transaction::pass_up(all, |one| &mut one.level, level, committed));
+        // Levels never fall along the list, so a loop of many subtransactions need not walk all of it each time.
+        PROMISES.with_borrow_mut(|all| {
+            let mut own = all.split_off(all.partition_point(|one| one.level < level));
+            transaction::pass_up(&mut own, |one| &mut one.level, level, committed);
+            all.append(&mut own);
+        });
     }
 }
 

@@ -96,7 +96,7 @@ pub fn follow(shape: Shape<'_>, row: &mut impl Traceable) -> Result<Option<Trace
     let mut tables: Vec<Oid> = scans.iter().map(|scan| scan.table).collect();
     tables.extend(suspects.iter().map(|suspect| suspect.table));
     let only = suspects.first().filter(|_| suspects.len() == 1 && !may_be_unguarded);
-    let is_from_table = is_from_table && only.is_some_and(|only| trail.has_own_key(only));
+    let is_from_table = is_from_table && only.is_some_and(|only| trail.has_own_key(only, &scans));
     let layout = match only {
         Some(only) if only.is_complete(is_from_table) && trail.adds_nothing(only, &scans)? => {
             Layout::Guarded(only.clone())
@@ -168,11 +168,11 @@ impl Trail<'_> {
         Ok(Some(mapping))
     }
 
-    /// Whether its key and its source are the table's own, whichever branch of a UNION the row is from.
-    fn has_own_key(&self, mapping: &Mapping) -> bool {
+    /// Whether its key and its source are those of one of these scans, whichever branch of a UNION the row is from.
+    fn has_own_key(&self, mapping: &Mapping, scans: &[TableScan]) -> bool {
         mapping.guard.key.iter().chain(&mapping.guard.source).all(|column| {
             let is_own = |origin: &Origin| {
-                matches!(origin, Origin::Column(scan, own) if scan.is_live && (scan.table, *own) == (mapping.table, column.index))
+                matches!(origin, Origin::Column(scan, own) if *own == column.index && scans.contains(scan))
             };
             mapping.place(column).is_some_and(|place| self.origins[place].iter().all(is_own))
         })
