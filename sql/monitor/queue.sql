@@ -13,10 +13,7 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
                CASE WHEN NOT EXISTS (SELECT FROM freshness.queue_report r WHERE r.source_id = q.source_id AND r.answers > 0)
                     THEN g.lapsed_since END AS lapsed_since,
                greatest(1, (SELECT max(value::float8) FROM jsonb_each(q.costs))) AS cost,
-               (SELECT a.due_at FROM freshness.queue_agenda a
-                WHERE a.source_id = q.source_id AND a.due_at <= $1 AND EXISTS (
-                    SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
-                ORDER BY a.due_at LIMIT 1) AS due_at,
+               freshness_internal.oldest_due(q.source_id, $1) AS due_at,
                (SELECT open_since FROM freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)) AS stopped_since
         FROM freshness.sources s JOIN freshness.queue_source q ON q.name = s.source JOIN freshness.queue_gate g USING (source_id))
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem

@@ -87,6 +87,8 @@ LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
     SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
     WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at AND u.history IS NOT NULL) IS NOT TRUE
     UNION ALL
+    SELECT 7, 'follow', 'endpoints' WHERE EXISTS (SELECT FROM freshness.queue_class WHERE of_endpoint)
+    UNION ALL
     SELECT 8, 'replan', s.name COLLATE "default" FROM freshness.queue_source s
     WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
     UNION ALL
@@ -123,6 +125,9 @@ BEGIN
     WHEN 'learn' THEN
         -- Pruned days would pass for days without a change.
         rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
+    WHEN 'follow' THEN
+        rows := freshness_internal.follow_tables(at, size);
+        is_done := rows < size;
     WHEN 'replan' THEN
         rows := freshness.replan(subject, at);
     WHEN 'refresh' THEN

@@ -1,15 +1,15 @@
--- Telling the queue what to keep fresh.
+-- Telling the queue what to keep fresh. A plan made while the tables were small is kept as they grow, so it must not scan.
 
 CREATE FUNCTION freshness.track(
     source text, keys text[], field_class text, weight float8 DEFAULT 1, at timestamptz DEFAULT NULL
 )
     RETURNS bigint AS 'MODULE_PATHNAME', 'track_wrapper'
-    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp COST 5000;
+    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off COST 5000;
 COMMENT ON FUNCTION freshness.track IS 'adds items to the queue, or sets their weight; returns how many were new';
 
 CREATE FUNCTION freshness.untrack(source text, keys text[], field_class text)
     RETURNS bigint AS 'MODULE_PATHNAME', 'untrack_wrapper'
-    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp COST 5000;
+    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off COST 5000;
 COMMENT ON FUNCTION freshness.untrack IS 'takes items off the queue; returns how many there were';
 
 CREATE FUNCTION freshness.note_reads(source text, keys text[], field_class text, at timestamptz DEFAULT NULL)

@@ -14,7 +14,7 @@ CREATE FUNCTION freshness.set_source(
     breaker_threshold float8 DEFAULT 0.5, breaker_window interval DEFAULT '5 minutes',
     breaker_min_calls integer DEFAULT 10, breaker_cooldown interval DEFAULT '30 seconds',
     probe_key text DEFAULT NULL, probe_field_class text DEFAULT NULL, at timestamptz DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     new freshness.queue_source;
     old freshness.queue_source;
@@ -89,6 +89,8 @@ BEGIN
              new.absence_ttl, new.max_conditional, new.retry_deadline, new.breaker_threshold, new.breaker_window,
              new.breaker_min_calls, new.breaker_cooldown, new.probe_key, new.probe_field_class, new.set_at)
         WHERE s.source_id = old.source_id;
+        INSERT INTO freshness.endpoint_wake (wake_at, due_at, class_id)
+        SELECT new.set_at, new.set_at, c.class_id FROM freshness.queue_class c WHERE c.source_id = old.source_id AND c.of_endpoint;
         IF old.planned_at IS NOT NULL THEN
             PERFORM freshness.replan(name, at);
         END IF;
@@ -103,27 +105,52 @@ CREATE FUNCTION freshness.reset_source(name text, at timestamptz DEFAULT NULL) R
 COMMENT ON FUNCTION freshness.reset_source
     IS 'closes a source''s breaker, lifts its pause, and sets its bucket''s clock back to at';
 
+CREATE FUNCTION freshness_internal.drop_class(dropped integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    class freshness.queue_class;
+BEGIN
+    -- Items before the gate, as complete locks them; what workers append, last.
+    DELETE FROM freshness.endpoint WHERE class_id = dropped;
+    DELETE FROM freshness.queue_item WHERE class_id = dropped;
+    PERFORM FROM freshness.queue_gate JOIN freshness.queue_class USING (source_id) WHERE class_id = dropped FOR NO KEY UPDATE OF queue_gate;
+    DELETE FROM freshness.queue_class WHERE class_id = dropped RETURNING * INTO class;
+    DELETE FROM freshness.learnt_bucket WHERE guard_id = 0 AND bucket = dropped;
+    DELETE FROM freshness.learnt_rate WHERE guard_id = 0 AND bucket = dropped;
+    DELETE FROM freshness.queue_feed WHERE class_id = dropped;
+    DELETE FROM freshness.queue_tally WHERE class_id = dropped;
+    DELETE FROM freshness.queue_read WHERE class_id = dropped;
+    DELETE FROM freshness.queue_gap WHERE class_id = dropped;
+    DELETE FROM freshness.queue_agenda WHERE source_id = class.source_id AND lane IN (dropped, -dropped);
+    DELETE FROM freshness.endpoint_note WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_wake WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_page WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_failure WHERE class_id = dropped;
+END
+$$;
+REVOKE ALL ON FUNCTION freshness_internal.drop_class FROM PUBLIC;
+COMMENT ON FUNCTION freshness_internal.drop_class IS 'internal: forgets a field class or an endpoint, and its items';
+
 CREATE FUNCTION freshness.drop_source(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    id integer;
-    classes integer[];
+    dropped integer;
+    target regclass;
 BEGIN
     PERFORM freshness_internal.queue_check(name, NULL);
-    DELETE FROM freshness.queue_source s WHERE s.name = drop_source.name RETURNING s.source_id INTO id;
-    classes := ARRAY(SELECT class_id FROM freshness.queue_class WHERE source_id = id);
-    -- Items before the gate, as complete locks them; what workers append, last.
-    DELETE FROM freshness.queue_item WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_gate WHERE source_id = id;
-    DELETE FROM freshness.queue_class WHERE source_id = id;
-    DELETE FROM freshness.learnt_bucket WHERE guard_id = 0 AND bucket = ANY (classes);
-    DELETE FROM freshness.learnt_rate WHERE guard_id = 0 AND bucket = ANY (classes);
-    DELETE FROM freshness.queue_feed WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_tally WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_read WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_gap WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_report WHERE source_id = id;
-    DELETE FROM freshness.queue_agenda WHERE source_id = id;
+    DELETE FROM freshness.queue_source s WHERE s.name = drop_source.name RETURNING s.source_id INTO dropped;
+    -- An endpoint is its table's owner's to drop.
+    SELECT k.target INTO target FROM freshness.endpoint e JOIN freshness_internal.live_claims k USING (guard_id) WHERE e.source_id = dropped;
+    IF FOUND THEN
+        RAISE EXCEPTION 'cannot drop source "%": table % has an endpoint there', name, target
+            USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Call freshness.drop_endpoint first.';
+    END IF;
+    -- Items before the gate, as complete locks them.
+    DELETE FROM freshness.queue_item WHERE class_id = ANY (ARRAY(SELECT class_id FROM freshness.queue_class WHERE source_id = dropped));
+    DELETE FROM freshness.queue_gate WHERE source_id = dropped;
+    PERFORM freshness_internal.drop_class(class_id) FROM freshness.queue_class WHERE source_id = dropped;
+    DELETE FROM freshness.queue_report WHERE source_id = dropped;
+    DELETE FROM freshness.queue_agenda WHERE source_id = dropped;
 END
 $$;
 COMMENT ON FUNCTION freshness.drop_source IS 'forgets a source and all its items';

@@ -57,16 +57,27 @@ CREATE TABLE freshness.queue_gate (
     short_since        timestamptz,
     claimed_at         timestamptz NOT NULL DEFAULT '-infinity',  -- the last call of claim
     lapsed_since       timestamptz,  -- the first claim since the last answer to find that a lease had run out
-    lapsed_at          timestamptz  -- the latest
+    lapsed_at          timestamptz,  -- the latest
+    paused_since       timestamptz,  -- the first pause since anything was served
+    requests           bigint NOT NULL DEFAULT 0,  -- all that it has let through
+    last_request       bigint,  -- the last of them that RateLimit headers allow before quota_until
+    quota_until        timestamptz,
+    refused_requests   integer NOT NULL DEFAULT 0,  -- since anything was served
+    refused_items      integer NOT NULL DEFAULT 0
 ) USING heap WITH (fillfactor = 10);
 COMMENT ON TABLE freshness.queue_gate IS 'internal: each source''s token bucket, daily quota and breaker';
 
--- Inserted by track; changed only under the gate's lock.
+-- Inserted by track and set_endpoint; changed only under the gate's lock.
 CREATE TABLE freshness.queue_class (
     class_id    integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     source_id   integer NOT NULL,
     field_class text COLLATE "C" NOT NULL,
     items       bigint NOT NULL DEFAULT 0,
+    of_endpoint boolean NOT NULL DEFAULT false,
+    absences    integer NOT NULL DEFAULT 0,  -- the items found gone since one was served
+    faulted_at  timestamptz,  -- the last fault that may have been the source's
+    served_at   timestamptz,  -- when a request that was served had been sent; kept up until it passes faulted_at
+    batched_at  timestamptz,
     UNIQUE (source_id, field_class)
 ) USING heap WITH (fillfactor = 30);
 COMMENT ON TABLE freshness.queue_class IS 'internal: each source''s field classes';
@@ -81,9 +92,13 @@ CREATE TABLE freshness.queue_report (
     items        bigint NOT NULL DEFAULT 0,  -- tracked, or untracked if negative
     answers      bigint NOT NULL DEFAULT 0,
     not_modified bigint NOT NULL DEFAULT 0,
-    modified     boolean NOT NULL DEFAULT false
+    modified     boolean NOT NULL DEFAULT false,
+    served_at    timestamptz,
+    last_request bigint,
+    quota_until  timestamptz,
+    id           bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (source_id, id)
 ) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
-CREATE INDEX queue_report_source ON freshness.queue_report (source_id);
 COMMENT ON TABLE freshness.queue_report IS 'internal: what has yet to be added to a source''s counts';
 
 -- No indexed column ever changes, so a poll rewrites its row within its page and touches no index.
@@ -119,6 +134,12 @@ CREATE TABLE freshness.queue_item (
     history        bytea NOT NULL DEFAULT '',
     followers      bigint[],
     unheard        integer NOT NULL DEFAULT 0,  -- the replaced tickets, just before this one, that have had no answer
+    of_endpoint    boolean NOT NULL DEFAULT false,
+    request_number bigint NOT NULL DEFAULT 0,  -- its last request's place among the source's
+    absent_since   timestamptz,
+    wanted_at      timestamptz,  -- when it was asked for ahead of the rest
+    key_hash       bigint,  -- what the learner files its row under
+    progress       bytea,  -- how far its request has got: a batch, a redirect, a listing's page
     UNIQUE (class_id, key)
 ) USING heap WITH (fillfactor = 75);
 COMMENT ON TABLE freshness.queue_item IS 'internal: the items behind the queue view';
@@ -130,9 +151,11 @@ CREATE TABLE freshness.queue_agenda (
     due_at    timestamptz NOT NULL,
     item_id   bigint NOT NULL,
     source_id integer NOT NULL,
-    others    bigint[]
+    others    bigint[],
+    lane      integer NOT NULL DEFAULT 0,  -- 0 for tracked items; an endpoint's class, negative for what is wanted first
+    id        bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    CONSTRAINT queue_agenda_order PRIMARY KEY (source_id, lane, due_at, item_id, id)
 ) USING heap WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
-CREATE INDEX queue_agenda_order ON freshness.queue_agenda (source_id, due_at, item_id);
 COMMENT ON TABLE freshness.queue_agenda IS 'internal: items in the order in which they fall due';
 
 -- Append-only, so that readers never wait on a counter. replan sums the rows up and drops the old ones.
@@ -140,16 +163,19 @@ CREATE TABLE freshness.queue_read (
     class_id integer NOT NULL,
     at       timestamptz NOT NULL,
     keys     text[] COLLATE "C" NOT NULL,
-    counts   bigint[]  -- NULL: one read each
+    counts   bigint[],  -- NULL: one read each
+    id       bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    PRIMARY KEY (class_id, at, id)
 );
-CREATE INDEX queue_read_class ON freshness.queue_read (class_id, at);
 COMMENT ON TABLE freshness.queue_read IS 'internal: the reads in each source''s demand window';
 
 -- Append-only. replan takes the rows out, and learns from them.
 CREATE TABLE freshness.queue_gap (
     class_id integer NOT NULL,
     gaps     bytea,  -- only in rows of release 0.1.0, whose items have already counted them
-    events   bytea
+    id       bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    events   bytea,
+    PRIMARY KEY (class_id, id)
 ) USING heap;
 ALTER TABLE freshness.queue_gap ALTER gaps SET STORAGE EXTERNAL, ALTER events SET STORAGE EXTERNAL;
 COMMENT ON TABLE freshness.queue_gap IS 'internal: the changes that polls have found since the last replan';

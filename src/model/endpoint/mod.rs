@@ -1,1 +1,8 @@
-//! Endpoints: the requests that keep a guarded table fresh, and what their answers mean.
+//! Endpoints: what to ask a JSON API for, and what its answers mean.
+
+pub mod batch;
+pub mod body;
+pub mod headers;
+pub mod key;
+pub mod progress;
+pub mod url;

@@ -49,6 +49,13 @@ impl Breaker {
         self.failures[slot] += failures;
         let (calls, failed) = (self.calls.iter().sum::<i64>(), self.failures.iter().sum::<i64>());
         if failures > 0 && calls >= tripping.min_calls && failed as f64 >= tripping.threshold * calls as f64 {
+            self.open(tripping, at);
+        }
+    }
+
+    /// Opens it, unless it is open.
+    pub fn open(&mut self, tripping: &Tripping, at: Timestamp) {
+        if self.is_closed() {
             *self = Self { opened_at: Some(at), probe_at: Some(at + tripping.cooldown), ..Self::CLOSED };
         }
     }

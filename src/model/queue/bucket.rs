@@ -50,17 +50,28 @@ impl TokenBucket {
 
     /// Takes `cost` for a claim, if that leaves the reserve alone.
     pub fn claim(&mut self, allowance: &Allowance, cost: f64) -> bool {
-        // A bucket that is too small to keep its share back stays full for that share of the time.
-        let needed =
-            (cost + allowance.reserve * allowance.burst).min(allowance.burst.max(cost / (1.0 - allowance.reserve)));
-        let share = (allowance.per_day * (1.0 - allowance.reserve)).max(cost);
-        let granted = self.tokens + ROUNDING >= needed
-            && self.claimed_today + cost <= share + ROUNDING
+        let granted = self.claimable_at(allowance, cost).is_none()
             && self.acquire(allowance, cost, self.refilled_at) == Span::ZERO;
         if granted {
             self.claimed_today += cost;
         }
         granted
+    }
+
+    /// When a claim could take `cost`; `None` if it could now.
+    pub fn claimable_at(&self, allowance: &Allowance, cost: f64) -> Option<Timestamp> {
+        // A bucket that is too small to keep its share back stays full for that share of the time.
+        let needed =
+            (cost + allowance.reserve * allowance.burst).min(allowance.burst.max(cost / (1.0 - allowance.reserve)));
+        let refilled = (self.tokens + ROUNDING < needed)
+            .then(|| self.refilled_at + Span(((needed - self.tokens) / allowance.per_second * 1e6).ceil() as i64));
+        refilled.max(self.is_spent(allowance, cost).then_some(self.day_ends_at))
+    }
+
+    /// Whether the day's quota has no room for a claim of `cost`.
+    pub fn is_spent(&self, allowance: &Allowance, cost: f64) -> bool {
+        let share = (allowance.per_day * (1.0 - allowance.reserve)).max(cost);
+        self.claimed_today + cost > share + ROUNDING || self.spent_today + cost > allowance.per_day + ROUNDING
     }
 }
 

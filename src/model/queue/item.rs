@@ -1,7 +1,9 @@
 //! A tracked item, and what a claim and an answer do to it.
 
+use super::blame::Precedent;
 use super::history::History;
 use super::http::{self, StatusKind};
+use super::limits::Quota;
 use super::rules::Rules;
 use super::settings::SourceSettings;
 use super::spread::{Draws, full_jitter};
@@ -34,7 +36,7 @@ pub fn turns_behind(ticket: i64, turn: i32) -> i32 {
 }
 
 /// A row of `queue_item`, which says what the fields mean.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueItem<'a> {
     pub id: i64,
     pub class_id: i32,
@@ -67,6 +69,12 @@ pub struct QueueItem<'a> {
     pub history: History,
     pub followers: Option<Vec<i64>>,
     pub unheard: i32,
+    pub of_endpoint: bool,
+    pub request_number: i64,
+    pub absent_since: Option<Timestamp>,
+    pub wanted_at: Option<Timestamp>,
+    pub key_hash: Option<i64>,
+    pub progress: Option<&'a [u8]>,
 }
 
 /// What a worker brings back.
@@ -81,7 +89,16 @@ pub struct Answer<'a> {
     pub last_modified: Option<&'a str>,
     /// The end of its `Retry-After`.
     pub retry_at: Option<Timestamp>,
+    /// The requests that its `RateLimit` headers leave, and until when.
+    pub remaining: Option<(i64, Timestamp)>,
     pub at: Timestamp,
+}
+
+impl Answer<'_> {
+    /// What it leaves of the source's quota, if it is the answer to `item`'s request.
+    pub fn quota(&self, item: &QueueItem<'_>) -> Option<Quota> {
+        self.remaining.map(|(left, until)| Quota { last_request: item.request_number.saturating_add(left), until })
+    }
 }
 
 impl<'a> QueueItem<'a> {
@@ -95,9 +112,9 @@ impl<'a> QueueItem<'a> {
         Draws::new(self.id, i64::from(self.turn) | purpose << 32)
     }
 
-    /// Whether its due time is that of an ordinary poll: not of a lease's end, a retry or a prompt.
+    /// Whether its due time is that of an ordinary poll: not of a lease's end, a retry, a prompt or a request.
     pub fn is_on_schedule(&self) -> bool {
-        self.claimed_at.is_none() && self.attempts == 0 && !self.prompted
+        self.claimed_at.is_none() && self.attempts == 0 && !self.prompted && self.wanted_at.is_none()
     }
 
     /// Leases it from `at` on.
@@ -127,30 +144,131 @@ impl<'a> QueueItem<'a> {
         if self.sent_validator { (self.etag, self.last_modified.filter(|_| self.etag.is_none())) } else { (None, None) }
     }
 
+    /// What an answer's status means for this item. A 304 vouches only for the content that was stored.
+    pub fn interpret(&self, answer: &Answer<'_>) -> StatusKind {
+        let is_for_other = match (self.etag, http::validator(answer.etag)) {
+            (Some(stored), Some(named)) => !http::same_etag(stored, named),
+            _ => false,
+        };
+        if answer.outcome == StatusKind::NotModified && is_for_other { StatusKind::Unusable } else { answer.outcome }
+    }
+
+    /// Whether it has had this answer before. `exists` says if anything has ever shown that it does.
+    pub fn precedent(&self, answer: &Answer<'_>, exists: bool) -> Precedent {
+        let is_expected = match answer.outcome {
+            StatusKind::Absent => !exists || self.absent_until.is_some(),
+            outcome => !exists && outcome == StatusKind::Rejected,
+        };
+        match self.failing_since {
+            _ if is_expected => Precedent::Expected,
+            Some(since) if self.last_status == answer.status => Precedent::Since(since),
+            _ => Precedent::None,
+        }
+    }
+
+    /// The wait before an absent item is asked for again. It doubles each time.
+    pub fn absence_gap(&self, rules: &Rules, now: Timestamp) -> Span {
+        let absent_for = self.absent_since.map_or(Span::ZERO, |since| (now - since).max(Span::ZERO));
+        Span(rules.absence_interval.0.saturating_add(absent_for.0)).min(rules.settings.max_interval)
+    }
+
     /// Ends its lease and sets its due time. Returns what the learner must be told; quiet time it can work out.
     pub fn complete(&mut self, rules: &Rules, answer: &Answer<'a>) -> Option<Event> {
         let asked_at = self.claimed_at.take()?;
         let now = answer.at.max(asked_at);
+        if self.last_status != answer.status && answer.outcome.is_refusal() {
+            // What others' answers have shown since an earlier fault says nothing of this one.
+            self.failing_since = None;
+        }
         (self.last_status, self.unheard) = (answer.status, 0);
         if !matches!(answer.outcome, StatusKind::Content | StatusKind::NotModified | StatusKind::Absent) {
             self.fail(rules, answer, now);
             return None;
         }
         let changed = self.remember(answer, asked_at);
-        let event = match self.polled_at.zip(changed) {
-            _ if self.polled_at >= Some(asked_at) => None,
-            Some((since, changed)) => self.learn(rules, since, asked_at, changed),
-            None => Some(self.polled_at.map_or(Event::Appeared(asked_at), |since| Event::Unwatched(since, asked_at))),
-        };
-        self.polled_at = self.polled_at.max(Some(asked_at));
+        let event = self.count_poll(rules, asked_at, changed);
         (self.attempts, self.failures, self.failing_since, self.prompted) = (0, 0, None, false);
         self.rate = Some(self.mean_rate(rules));
         self.due_at = self.next_due(rules, now);
-        self.absent_until = (answer.outcome == StatusKind::Absent).then(|| now + rules.settings.absence_ttl);
-        if answer.outcome == StatusKind::Absent {
-            let seconds = rules.absence_interval.as_seconds() * self.draws(1).between(0.9, 1.0);
-            self.due_at = self.due_at.min(now + Span::from_seconds(seconds));
+        let is_absent = answer.outcome == StatusKind::Absent;
+        self.absent_until = is_absent.then(|| now + rules.settings.absence_ttl);
+        self.absent_since = is_absent.then(|| self.absent_since.unwrap_or(now));
+        if is_absent {
+            let seconds = self.absence_gap(rules, now).as_seconds() * self.draws(1).between(0.9, 1.0);
+            self.due_at = now + Span::from_seconds(seconds).max(Span(1));
         }
+        // An answer that was already on its way does not meet a request for a fresh one.
+        self.wanted_at = self.wanted_at.filter(|&wanted_at| wanted_at > asked_at);
+        if self.wanted_at.is_some() {
+            self.due_at = now;
+        }
+        event
+    }
+
+    /// Ends its lease with neither a poll nor a failure.
+    pub fn release(&mut self, due_at: Timestamp) {
+        (self.claimed_at, self.unheard, self.due_at) = (None, 0, due_at);
+    }
+
+    /// Makes it due ahead of the rest, for someone who asked at `asked_at`.
+    pub fn want(&mut self, asked_at: Timestamp, now: Timestamp) {
+        match self.claimed_at.filter(|_| self.due_at > now) {
+            Some(claimed_at) if asked_at < claimed_at => {}
+            Some(claimed_at) => self.wanted_at = Some(claimed_at + Span(1)),
+            None => {
+                let wanted_at = asked_at.min(now);
+                self.due_at = if self.wanted_at.is_some() { self.due_at.min(wanted_at) } else { wanted_at };
+                (self.wanted_at, self.claimed_at) = (self.wanted_at.max(Some(wanted_at)), None);
+            }
+        }
+    }
+
+    /// Puts it ahead of the rest, to go on with a request that began at `began_at`.
+    pub fn go_on(&mut self, began_at: Timestamp) {
+        self.wanted_at = self.wanted_at.or(Some(began_at));
+        // A passing fault is over. Any other may come again further on, so its back-off stays.
+        if self.last_status.is_none_or(|status| matches!(status, 202 | 408 | 429 | 500..)) {
+            (self.attempts, self.failures, self.failing_since) = (0, 0, None);
+        }
+    }
+
+    /// Whether it is wanted ahead of the rest, and is neither leased nor backing off.
+    pub fn is_pressing(&self) -> bool {
+        self.wanted_at.is_some() && self.claimed_at.is_none() && self.attempts == 0
+    }
+
+    /// Counts a reading as of `as_of` that the queue did not ask for.
+    pub fn count_look(&mut self, rules: &Rules, as_of: Timestamp, changed: bool) -> Option<Event> {
+        let was_absent = self.absent_until.take().is_some();
+        self.absent_since = None;
+        if changed {
+            self.forget_validators();
+        }
+        if self.polled_at >= Some(as_of) && !was_absent {
+            return None;
+        }
+        let event = self.count_poll(rules, as_of, Some(changed));
+        self.prompted = false;
+        if self.is_on_schedule() {
+            self.anchor = self.anchor.and(self.polled_at);
+            self.due_at = self.next_due(rules, self.polled_at.unwrap_or(as_of));
+        }
+        event
+    }
+
+    /// Has its next request ask for the whole content.
+    pub fn forget_validators(&mut self) {
+        (self.etag, self.last_modified) = (None, None);
+    }
+
+    /// Moves its last poll on to `at`.
+    fn count_poll(&mut self, rules: &Rules, at: Timestamp, changed: Option<bool>) -> Option<Event> {
+        let event = match self.polled_at.zip(changed) {
+            _ if self.polled_at >= Some(at) => None,
+            Some((since, changed)) => self.learn(rules, since, at, changed),
+            None => Some(self.polled_at.map_or(Event::Appeared(at), |since| Event::Unwatched(since, at))),
+        };
+        self.polled_at = self.polled_at.max(Some(at));
         event
     }
 
@@ -186,7 +304,8 @@ impl<'a> QueueItem<'a> {
         }
         match answer.outcome {
             StatusKind::NotModified => {
-                (self.etag, self.last_modified) = (etag.or(self.etag), last_modified.or(self.last_modified));
+                // A validator is stored only with its content.
+                self.last_modified = last_modified.filter(|_| self.has_validator()).or(self.last_modified);
                 Some(false)
             }
             StatusKind::Absent => {
@@ -210,6 +329,10 @@ impl<'a> QueueItem<'a> {
     fn fail(&mut self, rules: &Rules, answer: &Answer<'_>, now: Timestamp) {
         let settings = &rules.settings;
         let failing_for = now - *self.failing_since.get_or_insert(now);
+        if answer.status == Some(304) {
+            self.forget_validators();
+        }
+        self.wanted_at = self.wanted_at.filter(|_| answer.outcome.is_transient());
         let draw = self.draws(2).draw();
         let mut wait = full_jitter(self.attempts, RETRY_BASE, RETRY_CAP, draw);
         if answer.outcome == StatusKind::Rejected
@@ -219,8 +342,11 @@ impl<'a> QueueItem<'a> {
             wait = Span::from_seconds(most.min(settings.max_interval.as_seconds()) * (1.0 - 0.5 * draw));
         }
         self.due_at = now + wait.max(Span(1));
+        if let Some(ready_at) = answer.retry_at.filter(|_| answer.outcome == StatusKind::Pending) {
+            self.due_at = self.due_at.max(ready_at.min(now + settings.max_interval));
+        }
         self.attempts = self.attempts.saturating_add(1);
-        if matches!(answer.outcome, StatusKind::Failed | StatusKind::Rejected) {
+        if matches!(answer.outcome, StatusKind::Failed | StatusKind::Rejected | StatusKind::Unusable) {
             self.failures = self.failures.saturating_add(1);
         }
     }

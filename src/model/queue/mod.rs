@@ -3,6 +3,7 @@
 //! `plan` finds one price of a request for each source. From that, `schedule` and `timing` work out each item's next
 //! poll, by the learner's forecast, which `history` keeps at hand. `bucket` and `breaker` decide whether a request may go now.
 
+pub mod blame;
 pub mod breaker;
 pub mod bucket;
 pub mod group;
@@ -10,6 +11,7 @@ pub mod history;
 pub mod http;
 pub mod item;
 pub mod kin;
+pub mod limits;
 pub mod log;
 pub mod next_poll;
 pub mod overdue;

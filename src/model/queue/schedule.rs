@@ -185,7 +185,7 @@ impl QueueItem<'_> {
     pub fn reschedule(&mut self, rules: &Rules, now: Timestamp) {
         if !self.is_on_schedule() || self.absent_until.is_some() {
             // A retry or an absence was timed under settings that may since have been tightened.
-            let absence = self.absent_until.filter(|_| self.attempts == 0).map(|_| rules.absence_interval);
+            let absence = self.absent_until.filter(|_| self.attempts == 0).map(|_| self.absence_gap(rules, now));
             let longest = absence.unwrap_or(Span::INFINITY).min(rules.settings.max_interval);
             if self.claimed_at.is_none() && self.due_at.is_ahead_of(now + longest) {
                 self.due_at = now + Span::from_seconds(longest.as_seconds() * self.draws(0).draw());

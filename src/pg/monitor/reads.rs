@@ -4,10 +4,12 @@ use std::cell::Cell;
 
 use crate::model::error::{Kind, Result};
 use crate::model::monitor::bounds::check_share;
+use crate::model::names::EMPTY;
 use crate::model::rate::learner::key_hash;
 use crate::model::time::Timestamp;
 use crate::model::verdict::name_map::fold;
 use crate::model::verdict::rule::{Condition, Observation, Terms};
+use crate::pg::endpoint::notes;
 use crate::pg::guard::column::Columns;
 use crate::pg::guard::layout::Guard;
 use crate::pg::shards;
@@ -166,13 +168,16 @@ fn note_demand(read: &Read<'_>, stored: &StoredKey<'_>, has_queue: bool) -> Resu
     let (field_class, source, item) = (&*field_class, stored.source.as_deref(), stored.item.as_deref());
     // A fetch is wanted all the more when the source is back, so its being down does not count.
     let condition = read.terms.condition(&read.seen, false, read.at);
+    let is_overdue = !matches!(condition, Condition::Fresh | Condition::Tombstoned);
+    // A read in the future would never decay.
+    let at = read.at.min(wall_time());
+    notes::note_read(stored.guard_id, stored.key, source.unwrap_or(EMPTY), field_class, reads, is_overdue, at)?;
     Heap::open("demand_entry")?.insert(&[
         ("guard_id", &stored.guard_id),
         ("key_hash", &stored.hash),
-        // A read in the future would never decay.
-        ("at", &read.at.min(wall_time())),
+        ("at", &at),
         ("reads", &reads),
-        ("is_overdue", &!matches!(condition, Condition::Fresh | Condition::Tombstoned)),
+        ("is_overdue", &is_overdue),
         ("field_class", &field_class),
         ("key", &stored.key),
         ("source", &source),
@@ -184,8 +189,13 @@ fn note_demand(read: &Read<'_>, stored: &StoredKey<'_>, has_queue: bool) -> Resu
     for class_id in as_extension_owner(|| tracking.map(|row| row.get::<i32>(0)))? {
         // The queue counts whole reads. Rounding at random keeps the mean.
         let (keys, counts) = (vec![item.to_owned()], vec![(reads + random()) as i64]);
-        let fields =
-            [("class_id", &class_id as _), ("at", &read.at as _), ("keys", &keys as _), ("counts", &counts as _)];
+        let fields = [
+            ("class_id", &class_id as _),
+            ("at", &read.at as _),
+            ("keys", &keys as _),
+            ("counts", &counts as _),
+            ("id", &unique_id() as _),
+        ];
         Heap::open("queue_read")?.insert(&fields);
     }
     Ok(())

@@ -1,33 +1,36 @@
 //! A source's gate: the row that holds its bucket and breaker, and whose lock puts its requests in order.
 
-use std::collections::HashMap;
-
 use pgrx::pg_extern;
 
+use super::agenda::wake;
+use super::report::{GateReport, read_quota};
 use super::source::{self, Class, Source};
 use crate::model::error::Result;
+use crate::model::queue::blame::Streak;
 use crate::model::queue::breaker::Breaker;
 use crate::model::queue::bucket::{TokenBucket, check_cost};
+use crate::model::queue::limits::{Pause, Quota};
 use crate::model::rate::local_time::midnight;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, Text};
 use crate::pg::sys::cells::ByName;
+use crate::pg::sys::cursor::Locked;
 use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::heap::Heap;
-use crate::pg::sys::memory::{self, Memory, Scratch};
-use crate::pg::sys::role::as_extension_owner;
+use crate::pg::sys::memory;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::snapshot::Statement;
-use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
-
-const COUNT_ITEMS: &str = "UPDATE freshness.queue_class SET items = items + $2 WHERE class_id = $1";
 
 /// A row of `queue_gate`.
 pub struct Gate {
     pub bucket: TokenBucket,
-    pub paused_until: Option<Timestamp>,
+    pub pause: Pause,
+    /// How many it has let through.
+    pub requests: i64,
+    quota: Option<Quota>,
+    pub streak: Streak,
     pub breaker: Breaker,
     /// The tickets given for the source's own probe.
     pub probes: i32,
@@ -41,55 +44,6 @@ pub struct Gate {
     pub lapses: Option<(Timestamp, Timestamp)>,
 }
 
-/// A row of `queue_report`, less its source and class.
-#[derive(Clone, Copy)]
-pub struct GateReport {
-    pub at: Timestamp,
-    pub items: i64,
-    pub answers: i64,
-    pub not_modified: i64,
-    /// Whether content came that was not just a check on a validator.
-    pub modified: bool,
-}
-
-impl GateReport {
-    /// A report of nothing.
-    pub fn new(at: Timestamp) -> Self {
-        Self { at, items: 0, answers: 0, not_modified: 0, modified: false }
-    }
-
-    /// Reads a row of `queue_report`: its class, and itself.
-    fn read(row: Row<'_>) -> Result<(i32, Self)> {
-        let mut row = ByName::of(row);
-        let (class_id, at, items) = (row.get("class_id")?, row.get("at")?, row.get("items")?);
-        Ok((
-            class_id,
-            Self {
-                at,
-                items,
-                answers: row.get("answers")?,
-                not_modified: row.get("not_modified")?,
-                modified: row.get("modified")?,
-            },
-        ))
-    }
-
-    /// Leaves it for the next holder of the gate.
-    pub fn file(self, source_id: i32, class_id: i32) -> Result<()> {
-        let Self { at, items, answers, not_modified, modified } = self;
-        Heap::open("queue_report")?.insert(&[
-            ("source_id", &source_id),
-            ("class_id", &class_id),
-            ("at", &at),
-            ("items", &items),
-            ("answers", &answers),
-            ("not_modified", &not_modified),
-            ("modified", &modified),
-        ]);
-        Ok(())
-    }
-}
-
 impl Gate {
     /// The gate as last committed, without its lock.
     pub fn peek(source_id: i32) -> Result<Option<Self>> {
@@ -97,24 +51,40 @@ impl Gate {
         table.cursor("queue_gate_pkey", 1)?.first(&[&source_id], Self::read)
     }
 
-    /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it.
+    /// Locks the gate until the transaction ends, unless another transaction holds it.
+    pub fn try_lock(source_id: i32) -> Result<bool> {
+        let table = Heap::open("queue_gate")?;
+        memory::with_current(|memory| {
+            let locked = table.cursor("queue_gate_pkey", 1)?.lock(memory, &[source_id.into()], false, |_| Ok(true))?;
+            Ok(matches!(locked, Locked::Yes(_)))
+        })
+    }
+
+    /// Locks the gate until the transaction ends, brings it up to `at`, and saves what `body` does to it and to
+    /// the source's classes.
     ///
     /// With no `at`, the clock is read once the lock is held. Callers that waited in line would otherwise each be
     /// granted the token of the moment at which they came, and all send at once.
     pub fn with<T>(
         source: &Source,
         at: Option<Timestamp>,
-        body: impl FnOnce(&mut Self, &[Class], Timestamp) -> Result<T>,
+        body: impl FnOnce(&mut Self, &mut [Class], Timestamp) -> Result<T>,
     ) -> Result<T> {
         let table = Heap::open("queue_gate")?;
         memory::with_current(|memory| {
             let locked =
                 table.lock_hot(memory, "queue_gate_pkey", &source.id)?.ok_or_else(|| source::unknown(&source.name))?;
             let (mut gate, at) = (Self::read(locked.row)?, write_time(at)?);
-            let classes = gate.absorb_reports(source)?;
+            // The reports come first: each one's class is then sure to be seen.
+            let reports = GateReport::take_all(source.id)?;
+            let stored = source.classes()?;
+            let mut classes = stored.clone();
+            gate.absorb_reports(source, &mut classes, &reports);
             gate.bucket.refill(&source.settings.allowance, at, || midnight(at, &source.zone));
-            gate.paused_until = gate.paused_until.filter(|&until| until > at);
-            let result = body(&mut gate, &classes, at)?;
+            gate.pause.until = gate.pause.until.filter(|&until| until > at);
+            gate.quota = gate.quota.filter(|quota| quota.until > at);
+            let result = body(&mut gate, &mut classes, at)?;
+            classes.iter().zip(&stored).try_for_each(|(class, stored)| class.save_if_changed(stored))?;
             let Self { bucket, breaker, .. } = gate;
             locked.update(&[
                 ("source_id", &source.id),
@@ -123,7 +93,7 @@ impl Gate {
                 ("day_ends_at", &bucket.day_ends_at),
                 ("spent_today", &bucket.spent_today),
                 ("claimed_today", &bucket.claimed_today),
-                ("paused_until", &gate.paused_until),
+                ("paused_until", &gate.pause.until),
                 ("window_ends_at", &breaker.window_ends_at),
                 ("calls", &breaker.calls),
                 ("failures", &breaker.failures),
@@ -139,14 +109,62 @@ impl Gate {
                 ("claimed_at", &gate.claimed_at),
                 ("lapsed_since", &gate.lapses.map(|(first, _)| first)),
                 ("lapsed_at", &gate.lapses.map(|(_, latest)| latest)),
+                ("paused_since", &gate.pause.since),
+                ("requests", &gate.requests),
+                ("last_request", &gate.quota.map(|quota| quota.last_request)),
+                ("quota_until", &gate.quota.map(|quota| quota.until)),
+                ("refused_requests", &gate.streak.requests),
+                ("refused_items", &gate.streak.items),
             ]);
             Ok(result)
         })
     }
 
-    /// Whether a `Retry-After` is in force.
-    pub fn is_paused(&self) -> bool {
-        self.paused_until.is_some()
+    /// When a claim could next pay for a request; `None` if it could now. The breaker is the caller's to heed.
+    pub fn claimable_at(&self, source: &Source, cost: f64) -> Option<Timestamp> {
+        self.held_until().max(self.bucket.claimable_at(&source.settings.allowance, cost))
+    }
+
+    /// Pays for a claimed request, if it can.
+    pub fn claim(&mut self, source: &Source, cost: f64) -> bool {
+        let granted = self.held_until().is_none() && self.bucket.claim(&source.settings.allowance, cost);
+        self.requests += i64::from(granted);
+        granted
+    }
+
+    /// Until when the source's own answers rule out another request.
+    pub fn held_until(&self) -> Option<Timestamp> {
+        let spent = self.quota.filter(|quota| self.requests >= quota.last_request);
+        self.pause.until.max(spent.map(|quota| quota.until))
+    }
+
+    /// Whether the source refuses so much that it must be broken.
+    pub fn is_refusing(&self, source: &Source, classes: &[Class]) -> bool {
+        self.streak.is_outage(&source.settings.tripping, classes.iter().map(|class| class.items).sum())
+    }
+
+    /// Closes the breaker of a source with no items: with nothing to ask for, nothing else ever could.
+    pub fn close_if_idle(&mut self, source: &Source, classes: &[Class], at: Timestamp) {
+        if classes.iter().all(|class| class.items == 0) {
+            self.breaker.end_probe(&source.settings.tripping, at, true);
+            self.streak = Streak::default();
+        }
+    }
+
+    /// Adds what a report says of the source as a whole.
+    pub fn absorb(&mut self, source: &Source, report: &GateReport) {
+        self.breaker.record(&source.settings.tripping, report.at, report.answers, 0);
+        self.not_modified_since = self.not_modified_since.or((report.not_modified > 0).then_some(report.at));
+        self.not_modified += report.not_modified;
+        if report.modified {
+            (self.not_modified_since, self.not_modified) = (None, 0);
+        }
+        self.lapses = self.lapses.filter(|_| report.answers == 0);
+        self.quota = Quota::merge(self.quota, report.quota);
+        if report.served_at.is_some() {
+            self.streak = Streak::default();
+            self.pause.since = self.pause.since.filter(|_| self.pause.until > Some(report.at));
+        }
     }
 
     /// Reads a row of `queue_gate`.
@@ -160,7 +178,6 @@ impl Gate {
                 spent_today: row.get("spent_today")?,
                 claimed_today: row.get("claimed_today")?,
             },
-            paused_until: row.get("paused_until")?,
             breaker: Breaker {
                 window_ends_at: row.get("window_ends_at")?,
                 calls: row.get("calls")?,
@@ -177,45 +194,31 @@ impl Gate {
             short_since: row.get("short_since")?,
             claimed_at: row.get("claimed_at")?,
             lapses: row.get::<Option<_>>("lapsed_since")?.zip(row.get("lapsed_at")?),
+            pause: Pause { until: row.get("paused_until")?, since: row.get("paused_since")? },
+            requests: row.get("requests")?,
+            quota: read_quota(&mut row)?,
+            streak: Streak { requests: row.get("refused_requests")?, items: row.get("refused_items")? },
         })
     }
 
-    /// Adds up the reports that were filed since the gate was last held, and returns the source's classes.
-    fn absorb_reports(&mut self, source: &Source) -> Result<Vec<Class>> {
-        let (table, mut scratch) = (Heap::open("queue_report")?, Scratch::new());
-        let mut cursor = table.cursor("queue_report_source", 1)?;
-        cursor.seek(&[source.id.into()]);
-        let (mut tracked, mut tracked_at, mut modified) = (HashMap::<i32, i64>::new(), None, false);
-        let mut absorb_one = |memory: Memory<'_>| -> Result<bool> {
-            let Some(row) = cursor.next(memory) else { return Ok(false) };
-            if table.try_delete(row) {
-                let (class_id, report) = GateReport::read(row)?;
-                let GateReport { at, items, answers, not_modified, .. } = report;
-                *tracked.entry(class_id).or_default() += items;
-                tracked_at = tracked_at.max((items > 0).then_some(at));
-                self.breaker.record(&source.settings.tripping, at, answers, 0);
-                self.not_modified_since = self.not_modified_since.or((not_modified > 0).then_some(at));
-                self.not_modified += not_modified;
-                self.lapses = self.lapses.filter(|_| answers == 0);
-                modified |= report.modified;
+    /// Adds up the reports that were filed since the gate was last held.
+    fn absorb_reports(&mut self, source: &Source, classes: &mut [Class], reports: &[(i32, GateReport)]) {
+        let mut tracked_at = None;
+        for (class_id, report) in reports {
+            self.absorb(source, report);
+            tracked_at = tracked_at.max((report.items > 0).then_some(report.at));
+            if let Some(class) = classes.iter_mut().find(|class| class.id == *class_id) {
+                class.items += report.items;
+                report.served_at.into_iter().for_each(|asked_at| class.credit.serve(asked_at));
             }
-            Ok(true)
-        };
-        while scratch.run(&mut absorb_one)? {}
-        if modified {
-            (self.not_modified_since, self.not_modified) = (None, 0);
-        }
-        for (class_id, items) in tracked.into_iter().filter(|&(_, items)| items != 0) {
-            as_extension_owner(|| Query::volatile(COUNT_ITEMS).bind(class_id).bind(items).run());
         }
 
         // As the view `sources` works it out.
-        let (classes, settings) = (source.classes()?, &source.settings);
+        let settings = &source.settings;
         self.lapses = self.lapses.filter(|_| classes.iter().any(|class| class.items > 0));
-        let needed = source::cost_of_a_round(&classes) / settings.max_interval.as_seconds();
+        let needed = source::cost_of_a_round(classes) / settings.max_interval.as_seconds();
         let since = self.short_since.or(tracked_at.max(Some(source.set_at)));
         self.short_since = since.filter(|_| needed > settings.allowance.capacity() * (1.0 + 1e-9));
-        Ok(classes)
     }
 }
 
@@ -225,9 +228,13 @@ fn acquire(source: Text, cost: Option<f64>, at: Option<Timestamp>) -> SqlResult<
     let (source, cost) = (Source::named(&source)?, cost.unwrap_or(1.0));
     check_cost(&source.settings.allowance, cost)?;
     Ok(Gate::with(&source, at, |gate, _, at| {
-        Ok(match gate.paused_until.max(gate.breaker.may_close_at(at)) {
+        Ok(match gate.held_until().max(gate.breaker.may_close_at(at)) {
             Some(until) => until - at,
-            None => gate.bucket.acquire(&source.settings.allowance, cost, at),
+            None => {
+                let wait = gate.bucket.acquire(&source.settings.allowance, cost, at);
+                gate.requests += i64::from(wait == Span::ZERO);
+                wait
+            }
         })
     })?)
 }
@@ -236,11 +243,15 @@ fn acquire(source: Text, cost: Option<f64>, at: Option<Timestamp>) -> SqlResult<
 #[pg_extern(sql = false)]
 fn reset_source(name: Text, at: Option<Timestamp>) -> SqlResult<()> {
     let source = Source::named(&name)?;
-    Ok(Gate::with(&source, at, |gate, _, at| {
-        (gate.breaker, gate.paused_until) = (Breaker::CLOSED, None);
+    Ok(Gate::with(&source, at, |gate, classes, at| {
+        (gate.breaker, gate.streak) = (Breaker::CLOSED, Streak::default());
+        (gate.pause, gate.quota) = (Pause::default(), None);
         (gate.bucket.refilled_at, gate.bucket.day_ends_at) = (at, midnight(at, &source.zone));
         (gate.claimed_at, gate.lapses) = (gate.claimed_at.min(at), None);
-        Ok(())
+        classes
+            .iter()
+            .filter(|class| class.of_endpoint)
+            .try_for_each(|class| wake(class.id, at, Some(Timestamp::NEG_INFINITY)))
     })?)
 }
 

@@ -1,5 +1,6 @@
-//! The rows of `queue_item`, and their entries in `queue_agenda`, which must follow every change of a due time.
+//! The rows of `queue_item`.
 
+use super::agenda::{Agenda, Lane};
 use crate::model::error::Result;
 use crate::model::queue::history::History;
 use crate::model::queue::item::QueueItem;
@@ -10,12 +11,12 @@ use crate::pg::sys::heap::Heap;
 use crate::pg::sys::memory::Memory;
 use crate::pg::sys::rows::Row;
 
-/// The most items in one entry, which keeps it from being toasted.
-const ENTRY_ITEMS: usize = 200;
-
 /// Reads a row that has an item's columns.
 pub fn read(row: Row<'_>) -> Result<QueueItem<'_>> {
-    read_with(row, |row| Ok((row.get("key")?, row.get("etag")?, row.get("last_modified")?, row.get("content_hash")?)))
+    let item = read_with(row, |row| {
+        Ok((row.get("key")?, row.get("etag")?, row.get("last_modified")?, row.get("content_hash")?))
+    })?;
+    Ok(QueueItem { progress: if item.of_endpoint { row.get("progress")? } else { None }, ..item })
 }
 
 /// As [`read`], less the key, the validators and the hash, so that it can outlive the row.
@@ -55,38 +56,27 @@ fn read_with<'r, 'a>(row: Row<'r>, texts: impl FnOnce(&mut ByName<'r>) -> Result
         sent_validator: row.get("sent_validator")?,
         distrusted: row.get("distrusted")?,
         prompted: row.get("prompted")?,
-        key: "",
-        etag: None,
-        last_modified: None,
-        content_hash: None,
-        history: History::default(),
-        followers: None,
-        unheard: 0,
+        ..QueueItem::default()
     };
     (item.key, item.etag, item.last_modified, item.content_hash) = texts(&mut row)?;
     (item.history, item.followers, item.unheard) =
         (History::decode(row.get("history")?)?, row.get("followers")?, row.get("unheard")?);
+    (item.of_endpoint, item.request_number, item.absent_since) =
+        (row.get("of_endpoint")?, row.get("request_number")?, row.get("absent_since")?);
+    (item.wanted_at, item.key_hash) = (row.get("wanted_at")?, row.get("key_hash")?);
     Ok(item)
 }
 
-/// The items in an entry of the agenda.
-pub fn ids_in(entry: Row<'_>) -> Result<Vec<i64>> {
-    Ok([entry.get("item_id")?]
-        .into_iter()
-        .chain(entry.get::<Option<Vec<i64>>>("others")?.into_iter().flatten())
-        .collect())
-}
-
-/// Both tables, open for writing.
+/// The items and their agenda, open for writing.
 pub struct Items {
     table: Heap,
-    pub agenda: Heap,
+    pub agenda: Agenda,
 }
 
 impl Items {
     /// Fails in a read-only transaction.
     pub fn open() -> Result<Self> {
-        Ok(Self { table: Heap::open("queue_item")?, agenda: Heap::open("queue_agenda")? })
+        Ok(Self { table: Heap::open("queue_item")?, agenda: Agenda::open()? })
     }
 
     /// A cursor on `item_id`.
@@ -97,11 +87,6 @@ impl Items {
     /// By class and key.
     pub fn by_key(&self) -> Result<Cursor<'_>> {
         self.table.cursor("queue_item_class_id_key_key", 2)
-    }
-
-    /// The agenda: by source alone, or by source, time and first item.
-    pub fn entries(&self, keys: usize) -> Result<Cursor<'_>> {
-        self.agenda.cursor("queue_agenda_order", keys)
     }
 
     /// Replaces a locked row. The caller sees to the agenda.
@@ -141,54 +126,31 @@ impl Items {
                 ("history", &history.as_slice()),
                 ("followers", &item.followers),
                 ("unheard", &item.unheard),
+                ("of_endpoint", &item.of_endpoint),
+                ("request_number", &item.request_number),
+                ("absent_since", &item.absent_since),
+                ("wanted_at", &item.wanted_at),
+                ("key_hash", &item.key_hash),
+                ("progress", &item.progress),
             ],
         );
     }
 
-    /// Puts items on the agenda.
-    pub fn enter(&self, source_id: i32, due_at: Timestamp, ids: &[i64]) {
-        for ids in ids.chunks(ENTRY_ITEMS) {
-            let others = (ids.len() > 1).then(|| ids[1..].to_vec());
-            self.agenda.insert(&[
-                ("due_at", &due_at),
-                ("item_id", &ids[0]),
-                ("source_id", &source_id),
-                ("others", &others),
-            ]);
-        }
-    }
-
-    /// Removes the entries that [`Self::enter`] made for just these items, which the caller has locked and moved. Any
-    /// other is left to lapse, which costs a later claim a look at each item. `entries` is on all three keys.
-    pub fn strike(
-        &self,
-        memory: Memory<'_>,
-        entries: &mut Cursor<'_>,
-        source_id: i32,
-        due_at: Timestamp,
-        ids: &[i64],
-    ) -> Result<()> {
-        for ids in ids.chunks(ENTRY_ITEMS) {
-            entries.seek(&[source_id.into(), due_at.into(), ids[0].into()]);
-            while let Some(entry) = entries.next(memory) {
-                if ids_in(entry)? == ids {
-                    self.agenda.try_delete(entry);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Replaces a locked row, and moves its entry if its due time moved.
+    /// Replaces a locked row, and moves its entry if its place on the agenda moved.
     pub fn save_moved(&self, entries: &mut Cursor<'_>, row: Row<'_>, item: QueueItem<'_>) -> Result<bool> {
-        let old: Timestamp = row.get("due_at")?;
-        let moved = item.due_at != old;
+        let (lane, due_at) = (Lane::of_row(row)?, row.get("due_at")?);
+        let moved = (Lane::of(&item), item.due_at) != (lane, due_at);
         if moved {
-            self.strike(row.memory(), entries, item.source_id, old, &[item.id])?;
-            self.enter(item.source_id, item.due_at, &[item.id]);
+            self.agenda.strike(row.memory(), entries, lane, due_at, &[item.id])?;
+            self.agenda.place(&item)?;
         }
         self.save(row, item);
         Ok(moved)
+    }
+
+    /// Deletes a locked row. Its entry is left to lapse.
+    pub fn delete(&self, row: Row<'_>) {
+        self.table.delete(row);
     }
 }
 
@@ -202,5 +164,18 @@ pub fn lock_idle<'a, 'c: 'a>(
     match by_id.lock(memory, &[id.into()], false, |row| Ok(lease_is_void || row.value("claimed_at").is_null()))? {
         Locked::Yes(row) => Ok(Some(row)),
         Locked::Busy | Locked::No => Ok(None),
+    }
+}
+
+/// The item that an entry of the agenda names, unless the entry has lapsed.
+pub fn entered<'a, 'c: 'a>(
+    memory: Memory<'a>,
+    by_id: &mut Cursor<'c>,
+    id: i64,
+    due_at: Timestamp,
+) -> Result<Option<QueueItem<'a>>> {
+    match by_id.seek(&[id.into()]).next(memory) {
+        Some(row) if row.get::<Timestamp>("due_at")? == due_at => read(row).map(Some),
+        _ => Ok(None),
     }
 }

@@ -16,7 +16,7 @@ use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::intake::{Intake, Standing};
 use crate::pg::rate::profile::with_zone;
 use crate::pg::rate::store::BucketLabel;
-use crate::pg::sys::backend::wall_time;
+use crate::pg::sys::backend::{unique_id, wall_time};
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::spi::Query;
 
@@ -38,7 +38,12 @@ fn logs_until(source: &Source) -> Timestamp {
 /// Leaves events for the next replan.
 pub fn file(class_id: i32, events: &Events) -> Result<()> {
     if !events.is_empty() {
-        Heap::open("queue_gap")?.insert(&[("class_id", &class_id), ("events", &stored::encode(events).as_slice())]);
+        let events = stored::encode(events);
+        Heap::open("queue_gap")?.insert(&[
+            ("class_id", &class_id),
+            ("events", &events.as_slice()),
+            ("id", &unique_id()),
+        ]);
     }
     Ok(())
 }

@@ -3,15 +3,20 @@
 //! Locks are taken on items first and then on the gate. `claim` holds the gate, so it never waits for an item, and
 //! neither does `replan`.
 
+pub mod agenda;
 mod claim;
 mod complete;
 mod content_hash;
 mod formulas;
-mod gate;
-mod items;
+pub mod gate;
+pub mod hearing;
+pub mod items;
 mod learn;
+pub mod lease;
 mod overdue;
 mod past;
 mod replan;
-mod source;
+pub mod report;
+pub mod settle;
+pub mod source;
 mod track;

@@ -29,7 +29,7 @@ fn refresh_overdue(at: Timestamp) -> SqlResult<i64> {
     let overdue: Vec<(i32, i32, Vec<i64>)> =
         Query::volatile(OVERDUE).bind(at).map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
     let (items, mut scratch, mut moved) = (Items::open()?, Scratch::new(), 0);
-    let (mut entries, mut by_id) = (items.entries(3)?, items.by_id()?);
+    let (mut entries, mut by_id) = (items.agenda.entries()?, items.by_id()?);
     for of_source in overdue.chunk_by(|one, other| one.0 == other.0) {
         let Some(source) = Source::with_id(of_source[0].0)? else { continue };
         let classes = source.classes()?;

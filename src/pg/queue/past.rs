@@ -47,7 +47,7 @@ fn start_from(
         let mut item = items::read(row)?;
         item.history = History::default();
         teach(&mut item, &rules)?;
-        items.save_moved(&mut items.entries(3)?, row, item).map(drop)
+        items.save_moved(&mut items.agenda.entries()?, row, item).map(drop)
     })
 }
 

@@ -133,7 +133,7 @@ impl Planner {
     /// Rewrites the items whose place in the plan has changed. One that a worker has in hand is left for next time.
     fn move_items(&self) -> Result<i64> {
         let (items, clock) = (Items::open()?, backend::wall_time());
-        let (mut entries, mut by_id, mut moved) = (items.entries(3)?, items.by_id()?, 0);
+        let (mut entries, mut by_id, mut moved) = (items.agenda.entries()?, items.by_id()?, 0);
         self.survey(|memory, stored, mut planned, class| {
             planned.forget_the_future(self.at, clock);
             planned.reschedule(&self.rules[class], self.at);

@@ -3,22 +3,26 @@
 use pgrx::pg_extern;
 
 use crate::model::error::{Error, Kind, Result, invalid};
+use crate::model::queue::blame::Credit;
 use crate::model::queue::bucket::check_cost;
 use crate::model::queue::rules::Rules;
 use crate::model::queue::settings::{Allowance, SourceSettings, Tripping};
 use crate::model::rate::learner::clock::Clock;
+use crate::model::rate::learner::forecast::Forecast;
 use crate::model::rate::local_time::HOURS;
 use crate::model::rate::profile::Profile;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::rate::profile::with_zone;
-use crate::pg::rate::store::{BucketId, QUEUE};
+use crate::pg::rate::store::{BucketId, QUEUE, row_buckets};
 use crate::pg::shards;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::Text;
 use crate::pg::sys::cells::ByName;
 use crate::pg::sys::datum::ToValue;
 use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::{Container, Json};
+use crate::pg::sys::memory;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::summary::Stored;
 use crate::pg::sys::table::Table;
@@ -51,19 +55,83 @@ pub struct Source {
     pinned: Option<([f64; HOURS], TimeZone)>,
 }
 
-/// A row of `queue_class`, and what one request for it costs.
+/// A row of `queue_class`.
 #[derive(Clone)]
 pub struct Class {
     pub id: i32,
     pub name: String,
     pub items: i64,
+    /// What the bucket is charged for one request.
+    pub request_cost: f64,
+    /// What it costs to poll one item: a part of a request in a batch, and many requests for a listing.
     pub cost: f64,
+    pub of_endpoint: bool,
+    pub endpoint: Option<Feed>,
+    pub credit: Credit,
+    /// When its last batch was claimed.
+    pub batched_at: Option<Timestamp>,
+}
+
+/// The rows that an endpoint's class stands for.
+#[derive(Clone)]
+pub struct Feed {
+    pub guard_id: i64,
+    pub source_value: String,
+    /// `None` for all of the table's.
+    pub field_classes: Option<Vec<String>>,
+    /// Whether the table's change log has an entry for each change of an item.
+    is_logged: bool,
 }
 
 impl Class {
     /// Where the learner keeps what it knows of the class.
     pub fn bucket(&self) -> BucketId {
         BucketId { guard_id: QUEUE, bucket: self.id.into() }
+    }
+
+    /// Whether the learner hears of its changes from the table's log, so that the queue must not tell it again.
+    pub fn learns_from_table(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(|feed| feed.is_logged)
+    }
+
+    /// What the learner expects of its items.
+    fn forecast(&self) -> Result<Option<Forecast>> {
+        let Some(feed) = self.endpoint.as_ref().filter(|feed| feed.is_logged) else { return self.bucket().forecast() };
+        let buckets = row_buckets(feed.guard_id, &feed.source_value, feed.field_classes.as_deref())?;
+        buckets.first().map_or(Ok(None), |bucket| bucket.forecast())
+    }
+
+    /// The caller holds the gate.
+    pub(super) fn save_if_changed(&self, stored: &Self) -> Result<()> {
+        if (self.items, self.credit, self.batched_at) == (stored.items, stored.credit, stored.batched_at) {
+            return Ok(());
+        }
+        let table = Heap::open("queue_class")?;
+        memory::with_current(|memory| {
+            if let Some(locked) = table.lock_hot(memory, "queue_class_pkey", &self.id)? {
+                locked.update(&[
+                    ("items", &self.items),
+                    ("absences", &self.credit.absences),
+                    ("faulted_at", &self.credit.faulted_at),
+                    ("served_at", &self.credit.served_at),
+                    ("batched_at", &self.batched_at),
+                ]);
+            }
+            Ok(())
+        })
+    }
+
+    /// Reads its endpoint's row.
+    fn follow(&mut self, row: Row<'_>) -> Result<()> {
+        let (batch, pages): (i32, i32) = (row.get("batch")?, row.get("pages")?);
+        self.cost = f64::from(pages) / f64::from(batch).min(self.items.max(1) as f64);
+        self.endpoint = Some(Feed {
+            guard_id: row.get("guard_id")?,
+            source_value: row.get("source_value")?,
+            field_classes: row.get("field_classes")?,
+            is_logged: row.get("is_logged")?,
+        });
+        Ok(())
     }
 }
 
@@ -91,13 +159,32 @@ impl Source {
 
     /// Reads a row of `queue_class`.
     fn class(&self, row: Row<'_>) -> Result<Class> {
-        let name: String = row.get("field_class")?;
-        Ok(Class { id: row.get("class_id")?, items: row.get("items")?, cost: self.cost(&name), name })
+        let mut row = ByName::of(row);
+        let (id, name, items): (_, String, _) = (row.get("class_id")?, row.get("field_class")?, row.get("items")?);
+        let of_endpoint = row.get("of_endpoint")?;
+        let credit = Credit {
+            absences: row.get("absences")?,
+            faulted_at: row.get("faulted_at")?,
+            served_at: row.get("served_at")?,
+        };
+        let (cost, batched_at) = (if of_endpoint { 1.0 } else { self.cost(&name) }, row.get("batched_at")?);
+        let mut class =
+            Class { id, name, items, request_cost: cost, cost, of_endpoint, endpoint: None, credit, batched_at };
+        if of_endpoint {
+            Table::own("endpoint")?.cursor("endpoint_pkey", 1)?.first(&[&id], |row| class.follow(row))?;
+        }
+        Ok(class)
     }
 
     /// `None` if no item of that class was ever tracked.
     pub fn class_named(&self, name: &str) -> Result<Option<Class>> {
-        Ok(self.classes()?.into_iter().find(|class| class.name.eq_ignore_ascii_case(name)))
+        let class = self.classes()?.into_iter().find(|class| class.name.eq_ignore_ascii_case(name));
+        if class.as_ref().is_some_and(|class| class.of_endpoint) {
+            return Err(Kind::WrongObjectType
+                .error(format!("\"{name}\" at source \"{}\" is an endpoint", self.name))
+                .hint("Its items follow its table: write to that, or call freshness.request_refresh."));
+        }
+        Ok(class)
     }
 
     /// The tokens that one request for a field class takes.
@@ -108,7 +195,7 @@ impl Source {
     /// The rules for one of its classes at `at`. `round` shares out the allowance until there is a plan.
     pub fn rules(&self, class: &Class, round: f64, at: Timestamp) -> Result<Rules> {
         let pinned = self.pinned.as_ref().map(|(week, zone)| Clock::weekly(week, zone, at));
-        let mut rules = Rules::new(self.settings, class.bucket().forecast()?, pinned, (class.cost, round), at);
+        let mut rules = Rules::new(self.settings, class.forecast()?, pinned, (class.cost, round), at);
         rules.price = self.price;
         rules.absence_interval = self.absence_interval.unwrap_or(rules.absence_interval);
         Ok(rules)

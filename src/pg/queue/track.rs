@@ -2,12 +2,12 @@
 
 use pgrx::pg_extern;
 
-use super::gate::GateReport;
+use super::report::GateReport;
 use super::source::{self, Source};
 use crate::model::error::{Kind, Result, invalid, required, show};
 use crate::model::names::check_length;
 use crate::model::time::Timestamp;
-use crate::pg::sys::backend::write_time;
+use crate::pg::sys::backend::{unique_id, write_time};
 use crate::pg::sys::call::{AnyArg, Text};
 use crate::pg::sys::datum::Value;
 use crate::pg::sys::error::{SqlResult, raise};
@@ -47,7 +47,7 @@ const DELETE_ITEMS: &str = "
     ), entries AS (
         DELETE FROM freshness.queue_agenda WHERE ctid = ANY (ARRAY(
             SELECT a.ctid FROM freshness.queue_agenda a JOIN gone USING (due_at, item_id)
-            WHERE a.source_id = $1 AND a.others IS NULL FOR UPDATE OF a SKIP LOCKED))
+            WHERE a.source_id = $1 AND a.lane = 0 AND a.others IS NULL FOR UPDATE OF a SKIP LOCKED))
     )
     SELECT count(*) FROM gone";
 
@@ -70,9 +70,7 @@ fn track(source: Text, keys: AnyArg, field_class: Text, weight: Option<f64>, at:
     Query::volatile(SET_WEIGHT).bind(class_id).bind(keys).bind(weight).run();
     let insert = Query::volatile(INSERT_ITEMS).bind(source.id).bind(class_id).bind(keys).bind(weight).bind(at);
     let items = insert.bind((allowance.burst / cost).floor()).bind(cost / allowance.per_second).run() as i64;
-    if items > 0 {
-        GateReport { items, ..GateReport::new(at) }.file(source.id, class_id)?;
-    }
+    GateReport::file_count(source.id, class_id, items, at)?;
     Ok(items)
 }
 
@@ -86,11 +84,10 @@ fn ensure_class(source: &Source, field_class: &str) -> Result<i32> {
         return Err(source::unknown(&source.name));
     }
     loop {
-        let classes = source.classes()?;
-        if let Some(class) = classes.iter().find(|class| class.name == field_class) {
+        if let Some(class) = source.class_named(&field_class)? {
             return Ok(class.id);
         }
-        if classes.len() >= MOST_CLASSES {
+        if source.classes()?.len() >= MOST_CLASSES {
             return Err(Kind::LimitExceeded
                 .error(format!("source \"{}\" cannot have more than {MOST_CLASSES} field classes", source.name))
                 .hint("A field class is a kind of request, such as price. What it asks for goes in the key."));
@@ -109,9 +106,7 @@ fn untrack(source: Text, keys: AnyArg, field_class: Text) -> SqlResult<i64> {
     let Some(class) = source.class_named(&field_class)? else { return Ok(0) };
     let delete = Query::volatile(DELETE_ITEMS).bind(source.id).bind(class.id).bind(keys);
     let items: i64 = delete.first(|row| row.get(0))?.unwrap_or(0);
-    if items > 0 {
-        GateReport { items: -items, ..GateReport::new(write_time(None)?) }.file(source.id, class.id)?;
-    }
+    GateReport::file_count(source.id, class.id, -items, write_time(None)?)?;
     Ok(items)
 }
 
@@ -121,7 +116,12 @@ fn note_reads(source: Text, keys: AnyArg, field_class: Text, at: Option<Timestam
     let (source, at) = (Source::named(&source)?, write_time(at)?);
     let keys = checked_keys(keys)?;
     if let Some(class) = source.class_named(&field_class)? {
-        Heap::open("queue_read")?.insert(&[("class_id", &class.id), ("at", &at), ("keys", &keys)]);
+        Heap::open("queue_read")?.insert(&[
+            ("class_id", &class.id),
+            ("at", &at),
+            ("keys", &keys),
+            ("id", &unique_id()),
+        ]);
     }
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
 
-use pgrx::pg_sys::JsonbIteratorToken::{self as Token, WJB_BEGIN_OBJECT, WJB_DONE, WJB_ELEM};
-use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
+use pgrx::pg_sys::JsonbIteratorToken::{self as Token, WJB_BEGIN_ARRAY, WJB_BEGIN_OBJECT, WJB_DONE, WJB_ELEM};
+use pgrx::pg_sys::JsonbIteratorToken::{WJB_END_ARRAY, WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
 use pgrx::pg_sys::{self, Datum, JsonbParseState, JsonbValue, jbvType};
 
 use super::call::{argument, result, sql_type};
@@ -14,12 +14,14 @@ use super::datum::{IntoDatum, Value, detoast, from_datum, into_datum};
 use super::error::protect;
 use super::memory::{self, Memory};
 use super::text;
+use super::types::{Input, Type};
 use crate::model::error::{Kind, Result};
 use crate::model::time::Span;
 
 unsafe extern "C-unwind" {
     fn pushJsonbValue(state: *mut *mut JsonbParseState, token: Token::Type, value: *mut JsonbValue) -> *mut JsonbValue;
     fn JsonbValueToJsonb(value: *mut JsonbValue) -> *mut pg_sys::Jsonb;
+    fn jsonb_path_query_array(call: pg_sys::FunctionCallInfo) -> Datum;
 }
 
 /// One JSON value, borrowed from a `jsonb` datum or from Rust.
@@ -40,6 +42,44 @@ argument!(['a] Json<'a>);
 result!([] Json<'_>);
 from_datum!(Json<'a>, JSONBOID, |datum, memory| Json::from_jsonb(detoast(datum, memory), memory));
 into_datum!(Json<'_>, JSONBOID, |json, memory| json.jsonb(memory));
+
+/// A compiled `jsonpath`.
+#[derive(Clone, Copy)]
+pub struct JsonPath<'a> {
+    path: Value<'a>,
+    no_variables: Json<'a>,
+}
+
+impl<'a> JsonPath<'a> {
+    /// Raises PostgreSQL's own error for a bad one.
+    pub fn parse(memory: Memory<'a>, text: &str) -> Self {
+        let path = Input::new(Type::bare(pg_sys::JSONPATHOID)).read(memory, Some(text));
+        Self { path: path.unwrap_or_else(|error| error.rethrow()), no_variables: Json::object(memory, []) }
+    }
+
+    /// What it finds in `json`. A member that is missing, or a value of the wrong type, is nothing found.
+    pub fn find<'m>(self, memory: Memory<'m>, json: Json<'_>) -> Vec<Json<'m>> {
+        unsafe extern "C-unwind" {
+            fn DirectFunctionCall4Coll(
+                function: unsafe extern "C-unwind" fn(pg_sys::FunctionCallInfo) -> Datum,
+                collation: pg_sys::Oid,
+                json: Datum,
+                path: Datum,
+                variables: Datum,
+                silent: Datum,
+            ) -> Datum;
+        }
+        let (json, variables) = (json.jsonb(memory).into(), self.no_variables.jsonb(memory).into());
+        let (collation, path) = (pg_sys::DEFAULT_COLLATION_OID, self.path.parts().0);
+        // SAFETY: these are the function's arguments, and it returns a `jsonb` array in the current memory context.
+        let found = memory.enter(|| unsafe {
+            let call =
+                || DirectFunctionCall4Coll(jsonb_path_query_array, collation, json, path, variables, true.into());
+            Json::from_jsonb(protect(call).cast_mut_ptr(), memory)
+        });
+        if let Json::Array(found) = found { found.members().map(|(_, value)| value).collect() } else { Vec::new() }
+    }
+}
 
 /// A value of type `json`.
 pub struct JsonText<'a>(pub &'a str);
@@ -154,15 +194,30 @@ impl<'a> Json<'a> {
         for (key, value) in members {
             steps.extend([(WJB_KEY, Json::String(key).raw(memory)), (WJB_VALUE, value.raw(memory))]);
         }
-        // SAFETY: the tokens form one object, and the closure owns nothing. An error resets the current context.
+        Self::build(memory, [WJB_BEGIN_OBJECT, WJB_END_OBJECT], steps)
+    }
+
+    /// An array of copies of `elements`.
+    pub fn array<'m>(memory: Memory<'a>, elements: impl IntoIterator<Item = Json<'m>>) -> Self {
+        let steps = elements.into_iter().map(|element| (WJB_ELEM, element.raw(memory)));
+        Self::build(memory, [WJB_BEGIN_ARRAY, WJB_END_ARRAY], steps.collect())
+    }
+
+    /// An object's member.
+    pub fn member(self, key: &str) -> Option<Self> {
+        if let Self::Object(object) = self { object.get(key) } else { None }
+    }
+
+    fn build(memory: Memory<'a>, [begin, end]: [Token::Type; 2], mut steps: Vec<(Token::Type, JsonbValue)>) -> Self {
+        // SAFETY: the tokens form one container, and the closure owns nothing. An error resets the current context.
         unsafe {
             let jsonb = protect(|| {
                 let (mut state, current) = (std::ptr::null_mut(), pg_sys::CurrentMemoryContext);
-                pushJsonbValue(&mut state, WJB_BEGIN_OBJECT, std::ptr::null_mut());
+                pushJsonbValue(&mut state, begin, std::ptr::null_mut());
                 for (token, value) in &mut steps {
                     pushJsonbValue(&mut state, *token, value);
                 }
-                let object = pushJsonbValue(&mut state, WJB_END_OBJECT, std::ptr::null_mut());
+                let object = pushJsonbValue(&mut state, end, std::ptr::null_mut());
                 pg_sys::CurrentMemoryContext = memory.0;
                 (JsonbValueToJsonb(object), pg_sys::CurrentMemoryContext = current).0
             });

@@ -16,8 +16,13 @@ pub fn current_user() -> Oid {
 
 /// `session_user`.
 pub fn session_user_name() -> String {
+    // SAFETY: it reads a variable.
+    name_of(unsafe { pg_sys::GetSessionUserId() })
+}
+
+pub fn name_of(role: Oid) -> String {
     // SAFETY: a catalog look-up that returns a C string.
-    unsafe { text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetSessionUserId(), false)) }
+    unsafe { text::from_c(pg_sys::GetUserNameFromId(role, false)) }
 }
 
 /// Whether the connection's own role owns a table, whichever SECURITY DEFINER function it is in.
@@ -72,12 +77,30 @@ pub fn as_table_owner<T>(table: &Table, body: impl FnOnce() -> T) -> T {
 /// Runs `body` as ANALYZE does: as the table's owner, and unable to leave anything behind in the caller's session.
 /// A cast or an index expression is the owner's code, and the caller may be a superuser.
 pub fn as_maintenance<T>(table: &Table, body: impl FnOnce() -> T) -> T {
-    // SAFETY: if `body` unwinds, the abort restores the settings.
+    as_table_owner(table, || as_restricted_owner(table, None, body))
+}
+
+/// As [`as_maintenance`], but row-level security that is forced on the owner holds, and a `search_path` may be given.
+pub fn as_restricted_owner<T>(table: &Table, search_path: Option<&str>, body: impl FnOnce() -> T) -> T {
+    use pg_sys::{GucAction::GUC_ACTION_SAVE, GucContext::PGC_USERSET, GucSource::PGC_S_SESSION};
+    // SAFETY: the steps of a SET clause. If `body` unwinds, the abort restores the settings.
     let keeping_settings = || unsafe {
         let level = pg_sys::NewGUCNestLevel();
+        if let Some(path) = search_path.map(text::c_string) {
+            pg_sys::set_config_option(
+                c"search_path".as_ptr(),
+                path,
+                PGC_USERSET,
+                PGC_S_SESSION,
+                GUC_ACTION_SAVE,
+                true,
+                0,
+                false,
+            );
+        }
         let result = body();
         pg_sys::AtEOXact_GUC(false, level);
         result
     };
-    as_table_owner(table, || as_user(table.owner(), pg_sys::SECURITY_RESTRICTED_OPERATION, keeping_settings))
+    as_user(table.owner(), pg_sys::SECURITY_RESTRICTED_OPERATION, keeping_settings)
 }

@@ -1,0 +1,114 @@
+//! Telling an item's fault from its source's.
+//!
+//! A 404, a 403 or a 400 says nothing by itself: a sound source gives them for some items, and one whose token has
+//! expired for all. What tells the two apart is whether other items are served meanwhile.
+
+use super::settings::Tripping;
+use crate::model::time::Timestamp;
+
+/// This many items in a row may be found gone before any more are doubted.
+const BELIEVED_IN_A_ROW: i32 = 3;
+/// Refusals are the source's once they reach this share of its items, or this many of them.
+const WIDESPREAD_SHARE: f64 = 0.1;
+const WIDESPREAD_ITEMS: i64 = 50;
+
+/// What was known of an item when it failed or was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedent {
+    /// It was not known to exist, so its absence is no news.
+    Expected,
+    /// This is the first time.
+    None,
+    /// It has had this same status since then.
+    Since(Timestamp),
+}
+
+/// The refusals that a source has given since it last served anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Streak {
+    pub requests: i32,
+    /// Each counts once, however often it is retried.
+    pub items: i32,
+}
+
+impl Streak {
+    /// Counts a refused request for this many items.
+    pub fn add(&mut self, precedent: Precedent, items: i32) {
+        self.requests = self.requests.saturating_add(1);
+        if precedent == Precedent::None {
+            self.items = self.items.saturating_add(items);
+        }
+    }
+
+    /// Whether it is too long to be the fault of a few of the source's `items`.
+    pub fn is_outage(self, tripping: &Tripping, items: i64) -> bool {
+        let widespread = ((items as f64 * WIDESPREAD_SHARE) as i64 + 1).min(WIDESPREAD_ITEMS);
+        i64::from(self.requests) >= tripping.min_calls
+            && i64::from(self.items) >= widespread.max(tripping.min_calls).min(items)
+    }
+}
+
+/// How far one class's answers can be believed. Its path may be broken while the source's other paths work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Credit {
+    /// The items found gone since one was served.
+    pub absences: i32,
+    pub faulted_at: Option<Timestamp>,
+    /// When a request that was served had been sent. It is kept up only until it passes `faulted_at`.
+    pub served_at: Option<Timestamp>,
+}
+
+impl Credit {
+    /// Counts a request that was sent at `asked_at`, and served.
+    pub fn serve(&mut self, asked_at: Timestamp) {
+        self.absences = 0;
+        if self.faulted_at.is_some() && self.served_at <= self.faulted_at {
+            self.served_at = self.served_at.max(Some(asked_at));
+        }
+    }
+
+    /// Notes a fault at `at`, and says whether it is known to be the item's own: another was served since it began.
+    pub fn blames_item(&mut self, precedent: Precedent, at: Timestamp) -> bool {
+        match precedent {
+            Precedent::Expected => true,
+            Precedent::Since(since) if self.served_at > Some(since) => true,
+            _ => {
+                self.faulted_at = self.faulted_at.max(Some(at));
+                false
+            }
+        }
+    }
+
+    /// Counts an absence that is not known to be the item's own, and says whether to believe it all the same.
+    pub fn believes_absence(&mut self) -> bool {
+        self.absences = self.absences.saturating_add(1);
+        self.absences <= BELIEVED_IN_A_ROW
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::Span;
+
+    #[test]
+    fn retries_of_a_few_items_are_no_outage() {
+        let tripping = Tripping { threshold: 0.5, window: Span::MINUTE, min_calls: 10, cooldown: Span::MINUTE };
+        let mut streak = Streak::default();
+        (0..20).for_each(|_| streak.add(Precedent::None, 1));
+        (0..500).for_each(|_| streak.add(Precedent::Since(Timestamp(0)), 1));
+        assert!(!streak.is_outage(&tripping, 200) && streak.is_outage(&tripping, 20));
+        streak.add(Precedent::None, 1);
+        assert!(streak.is_outage(&tripping, 200) && !streak.is_outage(&tripping, 1_000_000));
+    }
+
+    #[test]
+    fn only_a_request_sent_after_a_fault_clears_the_source() {
+        let (mut credit, since) = (Credit::default(), Precedent::Since(Timestamp(10)));
+        assert!(!credit.blames_item(Precedent::None, Timestamp(10)));
+        credit.serve(Timestamp(9));
+        assert!(!credit.blames_item(since, Timestamp(11)));
+        credit.serve(Timestamp(12));
+        assert!(credit.blames_item(since, Timestamp(13)));
+    }
+}

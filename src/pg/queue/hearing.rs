@@ -1,0 +1,149 @@
+//! What a source's gate hears of its answers: at once if there is trouble, and otherwise by a report.
+
+use std::collections::BTreeMap;
+
+use super::agenda::wake;
+use super::gate::Gate;
+use super::report::GateReport;
+use super::source::{Class, Source};
+use crate::model::error::Result;
+use crate::model::queue::blame::{Precedent, Streak};
+use crate::model::queue::http::StatusKind;
+use crate::model::queue::item::{Answer, QueueItem};
+use crate::model::queue::limits::Quota;
+use crate::model::time::Timestamp;
+
+/// What the gate needs to know of one request.
+#[derive(Clone, Copy)]
+pub struct Heard {
+    /// Among the call's answers.
+    place: usize,
+    pub ticket: i64,
+    class_id: i32,
+    status: Option<i32>,
+    pub outcome: StatusKind,
+    precedent: Precedent,
+    /// How many items it was for.
+    pub items: i32,
+    /// Whether it went without its validators only to check on them.
+    was_check: bool,
+    /// Until when the source asked to be left alone.
+    pause: Option<Timestamp>,
+    quota: Option<Quota>,
+    asked_at: Timestamp,
+    at: Timestamp,
+}
+
+impl Heard {
+    /// For an item that is still leased.
+    pub fn of(place: usize, answer: &Answer<'_>, item: &QueueItem<'_>, precedent: Precedent) -> Self {
+        let Answer { ticket, status, outcome, at, .. } = *answer;
+        let exhausted = answer.remaining.filter(|&(left, until)| left == 0 && until > at).map(|(_, until)| until);
+        Self {
+            place,
+            ticket,
+            class_id: item.class_id,
+            status,
+            outcome,
+            precedent,
+            items: 1,
+            was_check: item.has_validator() && !item.sent_validator,
+            // Retry-After has the last word.
+            pause: answer.retry_at.filter(|_| !outcome.source_is_up()).or(exhausted),
+            quota: answer.quota(item),
+            asked_at: item.claimed_at.unwrap_or(at),
+            at,
+        }
+    }
+
+    /// Whether it could be the source's fault.
+    fn is_fault(&self) -> bool {
+        !self.outcome.source_is_up() || self.outcome.is_refusal() && self.precedent != Precedent::Expected
+    }
+}
+
+/// Returns the tickets whose 404 is not to be believed.
+pub fn tell_gate(source: &Source, probe_ticket: Option<i64>, mut heard: Vec<Heard>) -> Result<Vec<i64>> {
+    heard.sort_by_key(|heard| (heard.at, heard.place));
+    let mut reports = BTreeMap::<i32, GateReport>::new();
+    // A source's own probe has no class.
+    for heard in heard.iter().filter(|heard| heard.ticket > 0) {
+        let report = reports.entry(heard.class_id).or_insert(GateReport::new(heard.at));
+        report.at = heard.at;
+        report.answers += i64::from(heard.outcome.source_is_up() && !heard.is_fault());
+        report.not_modified += i64::from(heard.outcome == StatusKind::NotModified);
+        report.modified |= heard.outcome == StatusKind::Content && !heard.was_check;
+        report.served_at = report.served_at.max(heard.outcome.is_served().then_some(heard.asked_at));
+        report.quota = Quota::merge(report.quota, heard.quota);
+    }
+    let is_urgent = |heard: &&Heard| heard.is_fault() || heard.pause.is_some() || probe_ticket == Some(heard.ticket);
+    let Some(first) = heard.iter().find(is_urgent) else {
+        return reports
+            .into_iter()
+            .try_for_each(|(class_id, report)| report.file(source.id, class_id))
+            .map(|()| vec![]);
+    };
+    Gate::with(source, Some(first.at), |gate, classes, at| {
+        let was_closed = gate.breaker.is_closed();
+        reports.values().for_each(|report| gate.absorb(source, report));
+        let doubted = heard.iter().filter(|heard| !apply(gate, source, classes, heard)).map(|heard| heard.ticket);
+        let doubted = doubted.collect();
+        let is_serving = reports.values().any(|report| report.served_at.is_some());
+        if let Some(last) = heard.last().filter(|_| !is_serving && gate.is_refusing(source, classes)) {
+            gate.breaker.open(&source.settings.tripping, last.at);
+        }
+        if is_serving {
+            gate.streak = Streak::default();
+        }
+        if !was_closed {
+            classes
+                .iter()
+                .filter(|class| class.of_endpoint)
+                .try_for_each(|class| wake(class.id, at, Some(Timestamp::NEG_INFINITY)))?;
+        }
+        Ok(doubted)
+    })
+}
+
+/// Applies one answer to the gate and to its class's credit. Returns false if it is a 404 that is not to be believed.
+fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard) -> bool {
+    let (tripping, Heard { outcome, precedent, at, .. }) = (&source.settings.tripping, *heard);
+    let is_probe = gate.breaker.probe_ticket == Some(heard.ticket);
+    if is_probe {
+        // Refusals opened it, so only content can close it.
+        let is_back = if gate.is_refusing(source, classes) { outcome.is_served() } else { outcome.source_is_up() };
+        gate.breaker.end_probe(tripping, at, is_back);
+        if is_back {
+            gate.streak = Streak::default();
+        }
+    }
+    if let Some(until) = heard.pause {
+        gate.pause.extend(until, at);
+    }
+    let mut unclassed = Default::default();
+    let credit =
+        classes.iter_mut().find(|class| class.id == heard.class_id).map_or(&mut unclassed, |class| &mut class.credit);
+    if outcome.is_served() {
+        credit.serve(heard.asked_at);
+    }
+    if !heard.is_fault() {
+        return true;
+    }
+    gate.lapses = None;
+    if outcome == StatusKind::Throttled {
+        gate.bucket.tokens = gate.bucket.tokens.min(0.0);
+    } else if credit.blames_item(precedent, at) {
+        return true;
+    }
+    let is_believed = outcome != StatusKind::Absent || credit.believes_absence();
+    if outcome.is_refusal() {
+        gate.streak.add(precedent, heard.items);
+    } else if !is_probe && (outcome != StatusKind::Throttled || heard.pause.is_none_or(|until| until <= at)) {
+        // A supplier that says when to come back is busy, not down.
+        gate.breaker.record(tripping, at, 0, 1);
+    }
+    if !outcome.source_is_up() || gate.is_refusing(source, classes) {
+        (gate.last_failure_at, gate.last_failure) = (Some(at), heard.status);
+    }
+    is_believed
+}
