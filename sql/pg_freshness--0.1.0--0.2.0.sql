@@ -99,6 +99,28 @@ SET proallargtypes = proallargtypes || pg_catalog.array_fill('pg_catalog.float8'
     proargmodes = proargmodes || '{t,t}'::pg_catalog."char"[], proargnames = proargnames || '{wrong_rate,weight}'::pg_catalog.text[]
 WHERE oid = 'freshness.drift_report_at(timestamptz, interval)'::pg_catalog.regprocedure;
 
+-- What endpoints and the rules on faults keep.
+ALTER TABLE freshness.queue_gate ADD paused_since timestamptz, ADD requests bigint NOT NULL DEFAULT 0,
+    ADD last_request bigint, ADD quota_until timestamptz, ADD refused_requests integer NOT NULL DEFAULT 0,
+    ADD refused_items integer NOT NULL DEFAULT 0;
+ALTER TABLE freshness.queue_class ADD of_endpoint boolean NOT NULL DEFAULT false, ADD absences integer NOT NULL DEFAULT 0,
+    ADD faulted_at timestamptz, ADD served_at timestamptz, ADD batched_at timestamptz;
+ALTER TABLE freshness.queue_item ADD of_endpoint boolean NOT NULL DEFAULT false,
+    ADD request_number bigint NOT NULL DEFAULT 0, ADD absent_since timestamptz, ADD wanted_at timestamptz,
+    ADD key_hash bigint, ADD progress bytea;
+
+-- Every table has a primary key, for a subscriber to find its rows by.
+DROP INDEX freshness.queue_report_source, freshness.queue_agenda_order, freshness.queue_read_class;
+ALTER TABLE freshness.queue_report ADD served_at timestamptz, ADD last_request bigint, ADD quota_until timestamptz,
+    ADD id bigint NOT NULL DEFAULT freshness_internal.next_id(), ADD PRIMARY KEY (source_id, id), REPLICA IDENTITY DEFAULT;
+ALTER TABLE freshness.queue_agenda ADD lane integer NOT NULL DEFAULT 0,
+    ADD id bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    ADD CONSTRAINT queue_agenda_order PRIMARY KEY (source_id, lane, due_at, item_id, id), REPLICA IDENTITY DEFAULT;
+ALTER TABLE freshness.queue_read ADD id bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    ADD PRIMARY KEY (class_id, at, id), REPLICA IDENTITY DEFAULT;
+ALTER TABLE freshness.queue_gap ADD id bigint NOT NULL DEFAULT freshness_internal.next_id(),
+    ADD PRIMARY KEY (class_id, id), REPLICA IDENTITY DEFAULT;
+
 -- learn builds on its last run, and the queue shares its store.
 ALTER TABLE freshness.learning ADD history interval, ADD log_began timestamptz, ADD run bigint;
 ALTER TABLE freshness.learnt_bucket ADD pace float8 NOT NULL DEFAULT 1, ADD wrong_over_promised float8,
@@ -1237,6 +1259,138 @@ ALTER TABLE freshness.queue_gap ALTER gaps SET STORAGE EXTERNAL, ALTER events SE
 COMMENT ON TABLE freshness.queue_gap IS 'internal: the changes that polls have found since the last replan';
 COMMENT ON TABLE freshness.queue_tally IS 'internal: what release 0.1.0 learnt each field class''s rhythm from';
 COMMENT ON TABLE freshness.queue_feed IS 'internal: each field class''s prior and rhythm, as release 0.1.0 left them';
+CREATE TABLE freshness.endpoint (
+    class_id       integer PRIMARY KEY,
+    guard_id       bigint NOT NULL,
+    source_id      integer NOT NULL,
+    source_value   text COLLATE "C" NOT NULL,  -- as the guard records it; '' without a source_column
+    field_classes  text[],  -- NULL for all of the table's
+    key_columns    text[] NOT NULL,  -- those in the url; none for a listing
+    url            text NOT NULL,
+    rows           text NOT NULL,
+    columns        jsonb NOT NULL,
+    batch          integer NOT NULL,
+    decision       text NOT NULL,
+    next_page      text,
+    page_parameter text,
+    max_change     float8 NOT NULL,
+    owner          text NOT NULL,  -- of the table when it was set
+    search_path    text NOT NULL,  -- for that owner's triggers
+    set_at         timestamptz NOT NULL,
+    pages          integer NOT NULL,  -- in the last listing
+    redirects_work boolean NOT NULL,  -- whether the last redirect led to content
+    hurried_until  timestamptz NOT NULL,  -- how far overdue reads have drawn on their share of the allowance
+    swept_key      text[],  -- how far a comparison with the table has got; NULL between them
+    swept_at       timestamptz NOT NULL,
+    origin         text NOT NULL,
+    is_logged      boolean NOT NULL  -- whether the learner hears of its items' changes from the table's log
+) USING heap;
+CREATE UNIQUE INDEX endpoint_guard ON freshness.endpoint (guard_id, source_value, class_id);
+COMMENT ON TABLE freshness.endpoint IS 'internal: the settings behind endpoints';
+CREATE TABLE freshness.endpoint_note (
+    id       bigint,
+    at       timestamptz,
+    key_hash bigint,
+    class_id integer NOT NULL,
+    is_write boolean,  -- requests for a poll come before the news of writes
+    news     text NOT NULL,
+    key      text NOT NULL,
+    PRIMARY KEY (is_write, id)
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+COMMENT ON TABLE freshness.endpoint_note IS 'internal: what the queue has yet to hear of its tables'' rows';
+CREATE TABLE freshness.endpoint_wake (
+    wake_at  timestamptz NOT NULL,
+    due_at   timestamptz,  -- of its first request; NULL if that waits for more than a token
+    id       bigint DEFAULT freshness_internal.next_id(),
+    class_id integer,
+    PRIMARY KEY (class_id, id)
+) USING heap WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+CREATE INDEX endpoint_wake_order ON freshness.endpoint_wake (wake_at, id);
+COMMENT ON TABLE freshness.endpoint_wake IS 'internal: endpoints in the order in which they have a request to make';
+CREATE TABLE freshness.endpoint_page (
+    item_id     bigint,
+    produced_at timestamptz NOT NULL,
+    class_id    integer,
+    page        integer,
+    rows        jsonb NOT NULL,
+    PRIMARY KEY (class_id, item_id, page)
+) USING heap WITH (fillfactor = 80);
+COMMENT ON TABLE freshness.endpoint_page IS 'internal: the pages of unfinished listings, and the rows that a 304 would vouch for';
+CREATE TABLE freshness.endpoint_failure (
+    class_id   integer,
+    item_id    bigint,
+    at         timestamptz NOT NULL,
+    status     integer,
+    is_lasting boolean NOT NULL,  -- whether it raises an alarm if it goes on
+    problem    text NOT NULL,
+    url        text NOT NULL,
+    body       text,
+    PRIMARY KEY (class_id, item_id)
+) USING heap;
+COMMENT ON TABLE freshness.endpoint_failure IS 'internal: the last failed request of each item';
+CREATE OR REPLACE VIEW freshness.sources AS
+SELECT s.name AS source,
+       CASE WHEN g.opened_at IS NULL THEN 'closed' WHEN g.probe_ticket IS NULL THEN 'open' ELSE 'half-open' END
+           AS breaker,
+       g.opened_at AS down_since,
+       g.probe_at AS next_probe_at,
+       g.last_failure_at,
+       g.last_failure AS last_failure_status,
+       g.paused_until,
+       load.items,
+       allowance.per_day AS allowance_per_day,
+       load.per_day AS needed_per_day,
+       CASE WHEN load.per_day > allowance.per_day * (1 + 1e-9)
+            THEN coalesce(g.short_since, greatest(s.set_at, pending.tracked_at)) END AS short_since,
+       CASE WHEN NOT pending.modified THEN coalesce(g.not_modified_since, pending.not_modified_at) END
+           AS not_modified_since,
+       CASE WHEN pending.modified THEN 0 ELSE g.not_modified + pending.not_modified END AS not_modified,
+       least(g.tokens, s.burst) AS tokens,
+       g.spent_today,
+       nullif(g.day_ends_at, '-infinity') AS day_ends_at,
+       s.planned_at, s.price,
+       s.requests_per_second, s.burst, s.requests_per_day, s.max_interval, s.min_interval, s.reserve, s.costs,
+       s.time_zone, s.profile, s.group_pattern, s.half_life,
+       s.demand_window, s.absence_ttl, s.max_conditional, s.retry_deadline,
+       s.breaker_threshold, s.breaker_window, s.breaker_min_calls, s.breaker_cooldown, s.probe_key, s.probe_field_class,
+       CASE WHEN g.paused_until IS NOT NULL THEN g.paused_since END AS paused_since
+FROM freshness.queue_source s
+JOIN freshness.queue_gate g USING (source_id),
+LATERAL (SELECT least(s.requests_per_second * 86400, s.requests_per_day) * (1 - s.reserve)) allowance (per_day),
+LATERAL (
+    SELECT coalesce(bool_or(r.modified), false), coalesce(sum(r.not_modified), 0)::bigint,
+           min(r.at) FILTER (WHERE r.not_modified > 0), max(r.at) FILTER (WHERE r.items > 0)
+    FROM freshness.queue_report r WHERE r.source_id = s.source_id
+) pending (modified, not_modified, not_modified_at, tracked_at),
+LATERAL (
+    SELECT coalesce(sum(n.items), 0)::bigint,
+           coalesce(sum(n.items * coalesce(p.pages::float8 / least(p.batch, greatest(n.items, 1)),
+                                           (SELECT e.value::float8 FROM jsonb_each(s.costs) e
+                                            WHERE lower(e.key COLLATE "C") = c.field_class LIMIT 1), 1)), 0)
+               * 86400 / extract(epoch FROM s.max_interval)::float8
+    FROM freshness.queue_class c LEFT JOIN freshness.endpoint p USING (class_id),
+    LATERAL (
+        SELECT c.items + coalesce(sum(r.items), 0) FROM freshness.queue_report r
+        WHERE r.source_id = s.source_id AND r.class_id = c.class_id
+    ) n (items)
+    WHERE c.source_id = s.source_id
+) load (items, per_day);
+CREATE OR REPLACE VIEW freshness.queue WITH (security_barrier) AS
+SELECT s.name AS source, i.key, c.field_class,
+       CASE WHEN i.due_at <= statement_timestamp() THEN 'due'
+            WHEN i.claimed_at IS NOT NULL THEN 'leased'
+            WHEN i.attempts > 0 THEN 'retrying'
+            ELSE 'waiting' END AS state,
+       i.due_at, i.polled_at,
+       CASE WHEN i.claimed_at IS NOT NULL THEN i.due_at END AS leased_until,
+       i.absent_until, i.weight, i.reads, i.rate, i.failures, i.last_status,
+       i.etag, i.last_modified, NOT i.distrusted AS validators_trusted, i.content_hash,
+       (SELECT l.key FROM freshness.queue_item l WHERE l.item_id = i.leader) AS leader
+FROM freshness.queue_item i
+JOIN freshness.queue_class c USING (class_id)
+JOIN freshness.queue_source s ON s.source_id = c.source_id
+WHERE NOT c.of_endpoint OR (SELECT has_function_privilege('freshness.claim'::text::regproc, 'EXECUTE'))
+   OR freshness_internal.may_read((SELECT e.guard_id FROM freshness.endpoint e WHERE e.class_id = c.class_id), NULL);
 CREATE OR REPLACE VIEW freshness.queue_rates AS
 SELECT s.name AS source, c.field_class, coalesce(b.rate, f.mean_rate) AS mean_rate,
        coalesce(s.profile, b.profile, f.profile) AS profile, b.wrong_over_promised
@@ -1244,6 +1398,18 @@ FROM freshness.queue_source s
 JOIN freshness.queue_class c USING (source_id)
 LEFT JOIN freshness.queue_feed f USING (class_id)
 LEFT JOIN freshness.learnt_bucket b ON (b.guard_id, b.bucket) = (0, c.class_id) AND b.rate IS NOT NULL;
+CREATE OR REPLACE FUNCTION freshness_internal.oldest_due(source_id integer, at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE PARALLEL SAFE COST 500
+BEGIN ATOMIC
+    SELECT min((SELECT a.due_at FROM freshness.queue_agenda a
+                WHERE a.source_id = oldest_due.source_id AND a.lane = l.lane AND a.due_at <= oldest_due.at AND EXISTS (
+                    SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
+                ORDER BY a.due_at LIMIT 1))
+    FROM (SELECT 0 UNION ALL SELECT unnest(ARRAY[c.class_id, -c.class_id]) FROM freshness.queue_class c
+          WHERE c.source_id = oldest_due.source_id AND c.of_endpoint) l (lane);
+END;
+REVOKE ALL ON FUNCTION freshness_internal.oldest_due FROM PUBLIC;
+COMMENT ON FUNCTION freshness_internal.oldest_due IS 'internal: when the item of a source that has waited longest fell due';
 CREATE OR REPLACE FUNCTION freshness_internal.queue_check(name text, at timestamptz) RETURNS void
     AS 'MODULE_PATHNAME', 'queue_check_wrapper' LANGUAGE c COST 200;
 CREATE OR REPLACE FUNCTION freshness.set_source(
@@ -1255,7 +1421,7 @@ CREATE OR REPLACE FUNCTION freshness.set_source(
     breaker_threshold float8 DEFAULT 0.5, breaker_window interval DEFAULT '5 minutes',
     breaker_min_calls integer DEFAULT 10, breaker_cooldown interval DEFAULT '30 seconds',
     probe_key text DEFAULT NULL, probe_field_class text DEFAULT NULL, at timestamptz DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     new freshness.queue_source;
     old freshness.queue_source;
@@ -1330,6 +1496,8 @@ BEGIN
              new.absence_ttl, new.max_conditional, new.retry_deadline, new.breaker_threshold, new.breaker_window,
              new.breaker_min_calls, new.breaker_cooldown, new.probe_key, new.probe_field_class, new.set_at)
         WHERE s.source_id = old.source_id;
+        INSERT INTO freshness.endpoint_wake (wake_at, due_at, class_id)
+        SELECT new.set_at, new.set_at, c.class_id FROM freshness.queue_class c WHERE c.source_id = old.source_id AND c.of_endpoint;
         IF old.planned_at IS NOT NULL THEN
             PERFORM freshness.replan(name, at);
         END IF;
@@ -1339,37 +1507,61 @@ END
 $$;
 CREATE OR REPLACE FUNCTION freshness.reset_source(name text, at timestamptz DEFAULT NULL) RETURNS void
     AS 'MODULE_PATHNAME', 'reset_source_wrapper' LANGUAGE c COST 500;
+CREATE OR REPLACE FUNCTION freshness_internal.drop_class(dropped integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    class freshness.queue_class;
+BEGIN
+    -- Items before the gate, as complete locks them; what workers append, last.
+    DELETE FROM freshness.endpoint WHERE class_id = dropped;
+    DELETE FROM freshness.queue_item WHERE class_id = dropped;
+    PERFORM FROM freshness.queue_gate JOIN freshness.queue_class USING (source_id) WHERE class_id = dropped FOR NO KEY UPDATE OF queue_gate;
+    DELETE FROM freshness.queue_class WHERE class_id = dropped RETURNING * INTO class;
+    DELETE FROM freshness.learnt_bucket WHERE guard_id = 0 AND bucket = dropped;
+    DELETE FROM freshness.learnt_rate WHERE guard_id = 0 AND bucket = dropped;
+    DELETE FROM freshness.queue_feed WHERE class_id = dropped;
+    DELETE FROM freshness.queue_tally WHERE class_id = dropped;
+    DELETE FROM freshness.queue_read WHERE class_id = dropped;
+    DELETE FROM freshness.queue_gap WHERE class_id = dropped;
+    DELETE FROM freshness.queue_agenda WHERE source_id = class.source_id AND lane IN (dropped, -dropped);
+    DELETE FROM freshness.endpoint_note WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_wake WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_page WHERE class_id = dropped;
+    DELETE FROM freshness.endpoint_failure WHERE class_id = dropped;
+END
+$$;
+REVOKE ALL ON FUNCTION freshness_internal.drop_class FROM PUBLIC;
+COMMENT ON FUNCTION freshness_internal.drop_class IS 'internal: forgets a field class or an endpoint, and its items';
 CREATE OR REPLACE FUNCTION freshness.drop_source(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    id integer;
-    classes integer[];
+    dropped integer;
+    target regclass;
 BEGIN
     PERFORM freshness_internal.queue_check(name, NULL);
-    DELETE FROM freshness.queue_source s WHERE s.name = drop_source.name RETURNING s.source_id INTO id;
-    classes := ARRAY(SELECT class_id FROM freshness.queue_class WHERE source_id = id);
-    -- Items before the gate, as complete locks them; what workers append, last.
-    DELETE FROM freshness.queue_item WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_gate WHERE source_id = id;
-    DELETE FROM freshness.queue_class WHERE source_id = id;
-    DELETE FROM freshness.learnt_bucket WHERE guard_id = 0 AND bucket = ANY (classes);
-    DELETE FROM freshness.learnt_rate WHERE guard_id = 0 AND bucket = ANY (classes);
-    DELETE FROM freshness.queue_feed WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_tally WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_read WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_gap WHERE class_id = ANY (classes);
-    DELETE FROM freshness.queue_report WHERE source_id = id;
-    DELETE FROM freshness.queue_agenda WHERE source_id = id;
+    DELETE FROM freshness.queue_source s WHERE s.name = drop_source.name RETURNING s.source_id INTO dropped;
+    -- An endpoint is its table's owner's to drop.
+    SELECT k.target INTO target FROM freshness.endpoint e JOIN freshness_internal.live_claims k USING (guard_id) WHERE e.source_id = dropped;
+    IF FOUND THEN
+        RAISE EXCEPTION 'cannot drop source "%": table % has an endpoint there', name, target
+            USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Call freshness.drop_endpoint first.';
+    END IF;
+    -- Items before the gate, as complete locks them.
+    DELETE FROM freshness.queue_item WHERE class_id = ANY (ARRAY(SELECT class_id FROM freshness.queue_class WHERE source_id = dropped));
+    DELETE FROM freshness.queue_gate WHERE source_id = dropped;
+    PERFORM freshness_internal.drop_class(class_id) FROM freshness.queue_class WHERE source_id = dropped;
+    DELETE FROM freshness.queue_report WHERE source_id = dropped;
+    DELETE FROM freshness.queue_agenda WHERE source_id = dropped;
 END
 $$;
 CREATE OR REPLACE FUNCTION freshness.track(
     source text, keys text[], field_class text, weight float8 DEFAULT 1, at timestamptz DEFAULT NULL
 )
     RETURNS bigint AS 'MODULE_PATHNAME', 'track_wrapper'
-    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp COST 5000;
+    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off COST 5000;
 CREATE OR REPLACE FUNCTION freshness.untrack(source text, keys text[], field_class text)
     RETURNS bigint AS 'MODULE_PATHNAME', 'untrack_wrapper'
-    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp COST 5000;
+    LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off COST 5000;
 CREATE OR REPLACE FUNCTION freshness.note_reads(source text, keys text[], field_class text, at timestamptz DEFAULT NULL)
     RETURNS void AS 'MODULE_PATHNAME', 'note_reads_wrapper' LANGUAGE c COST 500;
 CREATE OR REPLACE FUNCTION freshness.note_history(
@@ -1411,6 +1603,158 @@ CREATE OR REPLACE FUNCTION freshness.backoff(
     AS 'MODULE_PATHNAME', 'backoff_wrapper' LANGUAGE c PARALLEL RESTRICTED;
 CREATE OR REPLACE FUNCTION freshness.priority(demand float8, rate float8, age interval, budget interval) RETURNS float8
     AS 'MODULE_PATHNAME', 'priority_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+CREATE OR REPLACE FUNCTION freshness.set_endpoint(
+    target regclass, source text, url text, field_classes text[] DEFAULT NULL, rows jsonpath DEFAULT '$',
+    columns jsonb DEFAULT NULL, batch integer DEFAULT 1, decision text DEFAULT 'listing', next_page jsonpath DEFAULT NULL,
+    page_parameter text DEFAULT NULL, max_change float8 DEFAULT 0.05, at timestamptz DEFAULT NULL
+) RETURNS void AS 'MODULE_PATHNAME', 'set_endpoint_wrapper' LANGUAGE c COST 100000;
+COMMENT ON FUNCTION freshness.set_endpoint IS 'says where a guarded table''s rows come from, so that workers keep them fresh';
+CREATE OR REPLACE FUNCTION freshness.drop_endpoint(target regclass, source text, field_classes text[] DEFAULT NULL)
+    RETURNS bigint AS 'MODULE_PATHNAME', 'drop_endpoint_wrapper' LANGUAGE c COST 100000;
+COMMENT ON FUNCTION freshness.drop_endpoint IS 'stops polling a table''s rows at a source; returns how many endpoints there were';
+CREATE OR REPLACE FUNCTION freshness.endpoint_row() RETURNS trigger AS 'MODULE_PATHNAME', 'endpoint_row_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness.endpoint_row IS 'internal: tells a table''s endpoints of new rows, looks and deletes';
+CREATE OR REPLACE FUNCTION freshness_internal.save_endpoint(INOUT class integer, label text, settings jsonb, OUT is_new boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    new freshness.endpoint := jsonb_populate_record(NULL::freshness.endpoint, settings);
+    old freshness.endpoint;
+    name text := lower(label COLLATE "C");
+BEGIN
+    PERFORM FROM freshness.queue_source s WHERE s.source_id = new.source_id FOR KEY SHARE;
+    SELECT * INTO old FROM freshness.endpoint e WHERE e.class_id = class FOR UPDATE;
+    is_new := old.key_columns IS DISTINCT FROM new.key_columns;
+    IF is_new THEN
+        PERFORM freshness_internal.drop_class(class) WHERE class IS NOT NULL;
+        LOOP
+            INSERT INTO freshness.queue_class (source_id, field_class, of_endpoint) VALUES (new.source_id, name, true)
+            ON CONFLICT DO NOTHING RETURNING class_id INTO class;
+            EXIT WHEN FOUND;
+            name := name || '''';
+        END LOOP;
+    ELSIF to_jsonb(jsonb_populate_record(old, settings - 'set_at')) = to_jsonb(old) THEN
+        RETURN;
+    ELSE
+        WITH voided AS (
+            UPDATE freshness.queue_item i
+            SET (etag, last_modified, progress, claimed_at, failing_since, wanted_at, attempts, failures, unheard) =
+                (NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0), due_at = least(i.due_at, new.set_at)
+            WHERE i.class_id = class RETURNING i.due_at, i.item_id
+        ), struck AS (DELETE FROM freshness.queue_agenda a WHERE a.source_id = new.source_id AND a.lane IN (class, -class))
+        INSERT INTO freshness.queue_agenda (due_at, item_id, source_id, lane) SELECT due_at, item_id, new.source_id, class FROM voided;
+        DELETE FROM freshness.endpoint_page p WHERE p.class_id = class;
+        INSERT INTO freshness.endpoint_wake (wake_at, due_at, class_id) VALUES (new.set_at, new.set_at, class);
+    END IF;
+    new := jsonb_populate_record(new, jsonb_build_object(
+        'class_id', class, 'pages', coalesce(old.pages, 1), 'redirects_work', false, 'hurried_until', '-infinity', 'swept_at', new.set_at));
+    INSERT INTO freshness.endpoint SELECT new.* ON CONFLICT (class_id) DO UPDATE
+    SET (url, rows, columns, batch, decision, next_page, page_parameter, max_change, owner, search_path, set_at, origin, is_logged) =
+        (new.url, new.rows, new.columns, new.batch, new.decision, new.next_page, new.page_parameter, new.max_change, new.owner,
+         new.search_path, new.set_at, new.origin, new.is_logged);
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.save_endpoint IS 'internal: adds an endpoint, or replaces the settings of the one with this id';
+CREATE OR REPLACE FUNCTION freshness_internal.endpoint_dropped() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM freshness_internal.drop_class(old.class_id);
+    RETURN NULL;
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.endpoint_dropped IS 'internal: forgets the items of an endpoint that was deleted';
+CREATE OR REPLACE TRIGGER dropped AFTER DELETE ON freshness.endpoint FOR EACH ROW EXECUTE FUNCTION freshness_internal.endpoint_dropped();
+CREATE OR REPLACE FUNCTION freshness.claim_requests(
+    max_requests integer, source text DEFAULT NULL, lease interval DEFAULT '1 minute', at timestamptz DEFAULT NULL,
+    origins text[] DEFAULT NULL
+) RETURNS TABLE (ticket bigint, source text, url text, headers jsonb, keys jsonb)
+    AS 'MODULE_PATHNAME', 'claim_requests_wrapper' LANGUAGE c COST 5000 ROWS 100;
+COMMENT ON FUNCTION freshness.claim_requests IS 'leases the requests to send now, from all sources in turn, and takes their tokens';
+CREATE OR REPLACE FUNCTION freshness.complete_request(
+    ticket bigint, status integer, headers jsonb DEFAULT NULL, body text DEFAULT NULL, at timestamptz DEFAULT NULL
+) RETURNS TABLE (outcome text, count bigint) AS 'MODULE_PATHNAME', 'complete_request_wrapper' LANGUAGE c COST 10000 ROWS 1;
+COMMENT ON FUNCTION freshness.complete_request IS 'writes an answer to its table and to the queue, and counts the outcomes';
+CREATE OR REPLACE FUNCTION freshness.complete_requests(
+    tickets bigint[], statuses integer[], headers jsonb[] DEFAULT NULL, bodies bytea[] DEFAULT NULL, at timestamptz DEFAULT NULL
+) RETURNS TABLE (ticket bigint, outcome text, count bigint)
+    AS 'MODULE_PATHNAME', 'complete_requests_wrapper' LANGUAGE c COST 100000 ROWS 100;
+COMMENT ON FUNCTION freshness.complete_requests IS 'complete_request for many answers at once, with bodies as they came';
+CREATE OR REPLACE FUNCTION freshness.next_request_in(
+    source text DEFAULT NULL, at timestamptz DEFAULT NULL, origins text[] DEFAULT NULL, due_by timestamptz DEFAULT NULL
+) RETURNS interval AS 'MODULE_PATHNAME', 'next_request_in_wrapper' LANGUAGE c COST 500;
+COMMENT ON FUNCTION freshness.next_request_in IS 'how long a worker may sleep before it claims again; NULL if nothing is scheduled';
+CREATE OR REPLACE FUNCTION freshness.request_refresh(target regclass, keys jsonb, at timestamptz DEFAULT NULL)
+    RETURNS bigint AS 'MODULE_PATHNAME', 'request_refresh_wrapper' LANGUAGE c COST 5000;
+COMMENT ON FUNCTION freshness.request_refresh IS 'has these keys fetched ahead of the rest; returns how many have an endpoint';
+SELECT freshness_internal.reserve('queue', 'FUNCTION freshness.set_endpoint', 'FUNCTION freshness.claim_requests',
+    'FUNCTION freshness.complete_request', 'FUNCTION freshness.complete_requests', 'FUNCTION freshness.next_request_in');
+CREATE OR REPLACE FUNCTION freshness_internal.unswept_endpoints(at timestamptz) RETURNS SETOF integer
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 10
+BEGIN ATOMIC
+    SELECT e.class_id FROM freshness.endpoint e
+    WHERE e.key_columns <> '{}' AND (e.swept_key IS NOT NULL OR e.swept_at NOT BETWEEN at - interval '24 hours' AND at + interval '24 hours')
+    ORDER BY e.swept_key IS NULL, e.swept_at;
+END;
+COMMENT ON FUNCTION freshness_internal.unswept_endpoints IS 'internal: the endpoints that are due to be compared with their tables';
+CREATE OR REPLACE FUNCTION freshness_internal.forget_endpoints(at timestamptz) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    -- A dump leaves out the endpoints of dropped tables, but not their classes.
+    SELECT freshness_internal.drop_class(c.class_id) FROM freshness.queue_class c
+    WHERE c.of_endpoint AND NOT EXISTS (SELECT FROM freshness.endpoint e WHERE e.class_id = c.class_id);
+    DELETE FROM freshness.endpoint_failure WHERE ctid = ANY (ARRAY(
+        SELECT f.ctid FROM freshness.endpoint_failure f
+        WHERE f.at < $1 - interval '7 days'
+          AND NOT EXISTS (SELECT FROM freshness.queue_item i WHERE i.item_id = f.item_id AND i.attempts > 0)
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+$$;
+COMMENT ON FUNCTION freshness_internal.forget_endpoints IS 'internal: forgets classes that have lost their endpoint, and old failures';
+CREATE OR REPLACE FUNCTION freshness_internal.follow_tables(at timestamptz, most integer) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'follow_tables_wrapper' LANGUAGE c STRICT COST 100000;
+COMMENT ON FUNCTION freshness_internal.follow_tables IS 'internal: one share of bringing the queue into line with the tables; under most when all is done';
+REVOKE ALL ON FUNCTION freshness_internal.save_endpoint, freshness_internal.endpoint_dropped, freshness_internal.unswept_endpoints,
+    freshness_internal.forget_endpoints, freshness_internal.follow_tables FROM PUBLIC;
+CREATE OR REPLACE FUNCTION freshness_internal.endpoint_problem(class_id integer) RETURNS text
+    AS 'MODULE_PATHNAME', 'endpoint_problem_wrapper' LANGUAGE c STRICT COST 200;
+COMMENT ON FUNCTION freshness_internal.endpoint_problem IS 'internal: why an endpoint no longer fits its table; NULL if it does';
+CREATE OR REPLACE VIEW freshness_internal.endpoint_states AS
+SELECT e.*, k.target, s.name AS source,
+       c.items + (SELECT coalesce(sum(r.items), 0)::bigint FROM freshness.queue_report r
+                  WHERE r.source_id = e.source_id AND r.class_id = e.class_id) AS items,
+       f.*,
+       coalesce(freshness_internal.endpoint_problem(e.class_id), CASE WHEN NOT EXISTS (
+           SELECT FROM pg_catalog.pg_trigger t
+           WHERE t.tgrelid = k.target AND t.tgfoid = 'freshness.endpoint_row'::regproc AND t.tgenabled IN ('O', 'A')
+       ) THEN 'trigger freshness_endpoint is missing or disabled' END) AS problem
+FROM freshness.endpoint e
+JOIN freshness_internal.live_claims k USING (guard_id)
+JOIN freshness.queue_class c USING (class_id)
+JOIN freshness.queue_source s ON s.source_id = e.source_id,
+LATERAL (
+    SELECT count(*) AS failing, min(i.failing_since) AS failing_since, coalesce(max(i.attempts), 0) AS failures,
+           max(f.at) AS last_failure_at
+    FROM freshness.endpoint_failure f JOIN freshness.queue_item i USING (item_id)
+    WHERE f.class_id = e.class_id AND f.is_lasting AND i.attempts > 0 AND i.failing_since <= f.at
+) f;
+COMMENT ON VIEW freshness_internal.endpoint_states IS 'internal: each endpoint, and what its alarms go by';
+CREATE OR REPLACE VIEW freshness.endpoints WITH (security_barrier) AS
+SELECT e.target, e.source, e.url, e.origin, e.field_classes,
+       CASE WHEN e.key_columns = '{}' THEN 'listing' WHEN e.batch > 1 THEN 'batch' ELSE 'key' END AS shape,
+       e.rows, e.columns, e.batch, e.decision, e.next_page, e.page_parameter, e.max_change,
+       e.items, e.failing, e.failing_since, e.failures, e.last_failure_at, e.problem
+FROM freshness_internal.endpoint_states e
+WHERE (SELECT has_function_privilege('freshness.upstream_down'::text::regproc, 'EXECUTE'))
+   OR freshness_internal.may_read(e.guard_id, NULL);
+COMMENT ON VIEW freshness.endpoints IS 'each endpoint''s settings, and whether its requests are failing';
+CREATE OR REPLACE VIEW freshness.failed_requests WITH (security_barrier) AS
+SELECT k.target, s.name AS source, f.at, f.url, f.status, f.problem, f.body,
+       coalesce(i.attempts > 0 AND i.failing_since <= f.at, false) AS is_failing
+FROM freshness.endpoint_failure f
+JOIN freshness.endpoint e USING (class_id)
+JOIN freshness_internal.live_claims k USING (guard_id)
+JOIN freshness.queue_source s USING (source_id)
+JOIN freshness.queue_item i USING (item_id)
+WHERE freshness_internal.may_read(e.guard_id, NULL);
+COMMENT ON VIEW freshness.failed_requests IS 'the last failed request for each key or listing, with the start of its body';
+GRANT SELECT ON freshness.endpoints, freshness.failed_requests TO PUBLIC;
 CREATE OR REPLACE FUNCTION freshness.classify(wrong boolean, cached_version anycompatible, true_version anycompatible,
                                    high_water anycompatible DEFAULT NULL)
 RETURNS freshness.finding
@@ -2204,10 +2548,7 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
                CASE WHEN NOT EXISTS (SELECT FROM freshness.queue_report r WHERE r.source_id = q.source_id AND r.answers > 0)
                     THEN g.lapsed_since END AS lapsed_since,
                greatest(1, (SELECT max(value::float8) FROM jsonb_each(q.costs))) AS cost,
-               (SELECT a.due_at FROM freshness.queue_agenda a
-                WHERE a.source_id = q.source_id AND a.due_at <= $1 AND EXISTS (
-                    SELECT FROM freshness.queue_item i WHERE i.item_id = ANY (a.item_id || a.others) AND i.due_at = a.due_at OFFSET 0)
-                ORDER BY a.due_at LIMIT 1) AS due_at,
+               freshness_internal.oldest_due(q.source_id, $1) AS due_at,
                (SELECT open_since FROM freshness_internal.episodes('workers_stopped', NULL, freshness_internal.source_key(q.name), '', $1)) AS stopped_since
         FROM freshness.sources s JOIN freshness.queue_source q ON q.name = s.source JOIN freshness.queue_gate g USING (source_id))
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem
@@ -2606,6 +2947,8 @@ LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
     SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
     WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at AND u.history IS NOT NULL) IS NOT TRUE
     UNION ALL
+    SELECT 7, 'follow', 'endpoints' WHERE EXISTS (SELECT FROM freshness.queue_class WHERE of_endpoint)
+    UNION ALL
     SELECT 8, 'replan', s.name COLLATE "default" FROM freshness.queue_source s
     WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
     UNION ALL
@@ -2640,6 +2983,9 @@ BEGIN
     WHEN 'learn' THEN
         -- Pruned days would pass for days without a change.
         rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
+    WHEN 'follow' THEN
+        rows := freshness_internal.follow_tables(at, size);
+        is_done := rows < size;
     WHEN 'replan' THEN
         rows := freshness.replan(subject, at);
     WHEN 'refresh' THEN

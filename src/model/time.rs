@@ -10,7 +10,7 @@ use super::error::{Result, invalid};
 pub const CLOCK_SKEW: Span = Span::seconds(60);
 
 /// An instant: microseconds since 2000-01-01 UTC, as in `timestamptz`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Timestamp(pub i64);
 
 /// A duration in microseconds. A day is 24 hours and a month 30 days.

@@ -10,7 +10,7 @@ mod batch;
 mod cascade;
 mod cell;
 mod change_log;
-mod claim;
+pub mod claim;
 pub mod class_versions;
 pub mod column;
 mod constraints;

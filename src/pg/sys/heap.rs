@@ -105,6 +105,13 @@ impl Heap {
         pgrx::itemptr::item_pointer_to_u64(tid)
     }
 
+    /// Deletes a row that this transaction has locked, or that no other could be changing.
+    pub fn delete(&self, row: Row<'_>) {
+        assert!(self.holds(row));
+        // SAFETY: the row was found in this table.
+        unsafe { pg_sys::simple_heap_delete(self.raw(), &raw mut (*row.tuple).t_self) }
+    }
+
     /// Deletes a row that a cursor found, unless another transaction has got to it first. It never waits.
     pub fn try_delete(&self, row: Row<'_>) -> bool {
         assert!(self.holds(row));
