@@ -236,7 +236,9 @@ def questions(bench: Bench, at: str) -> None:
         },
         rounds=3,
     )
-    bench.report("that ORDER BY / at_risk", times["ORDER BY reads × assess_row's risk"] / times["at_risk"], at_least=2.0)
+    bench.report(
+        "that ORDER BY / at_risk", times["ORDER BY reads × assess_row's risk"] / times["at_risk"], at_least=2.0
+    )
     bench.report("at_risk / bare scan", times["at_risk"] / times["bare scan"])
     bench.report("explain_row / assess_row", times["explain_row, 20,000 rows"] / times["assess_row, 20,000 rows"])
 

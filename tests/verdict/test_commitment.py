@@ -239,6 +239,21 @@ def test_a_write_that_expires_the_offer_before_the_commit_stops_it(db):
     assert (detail["reason"], detail["key"]) == ("expired", {"supplier": "acme", "sku": "also"})
 
 
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("char(9)", "'a'"), ("numeric", "1.50"), ("timestamp", "'2026-03-01 10:00:00.5'"), ("bytea", r"'\x00ff'")],
+)
+def test_the_commit_finds_its_offer_whatever_the_key(db, kind, key):
+    db.run(f"""
+        create table odd (k {kind} primary key, observed_at timestamptz not null, tombstoned boolean not null);
+        select freshness.guard('odd', version => 'observed_at'); insert into odd values ({key}, now(), false);
+        create table hold (k {kind} references odd);
+        select freshness.guard_commitment('hold', 'odd', 'price', 'quote')""")
+    db.run(f"begin; insert into hold values ({key})")
+    db.connect().run("update odd set tombstoned = true, observed_at = now()")
+    db.fails("23R01", "commit")
+
+
 def test_orders_and_batches_do_not_deadlock(db, tmp_path):
     db.run("insert into offer (supplier, sku, observed_at) select 'acme', n, now() from generate_series(1, 12) n")
     db.run("create sequence version start 2")

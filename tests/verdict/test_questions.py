@@ -99,6 +99,27 @@ def test_reads_put_a_less_risky_row_first(db):
         db.run("select freshness.maintain()")
 
 
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("char(9)", "'a' || n"),
+        ('text collate "C"', "'a' || n"),
+        ("numeric(5, 2)", "n / 4.0"),
+        ("timestamptz", "to_timestamp(n)"),
+        ("bytea", "int4send(n)"),
+        ("uuid", "md5(n::text)::uuid"),
+    ],
+)
+def test_reads_find_their_row_whatever_the_key(db, kind, key):
+    db.run(f"""
+        create table odd ("k 0" {kind} primary key, r1 int, observed_at timestamptz not null);
+        select freshness.guard('odd', version => 'observed_at', fields => '{{"price": ["r1"]}}', tombstone => '');
+        insert into odd select {key}, n, now() - interval '1 h' from generate_series(1, 3) n;
+        select freshness.note_read(o, 'price', 'listing', sample => 1) from odd o, generate_series(1, r1)""")
+    ranked = "select r1, round(reads) from freshness.at_risk('odd') join odd o on key = freshness.row_key(o) order by 1"
+    assert db.rows(ranked) == [(1, 1), (2, 2), (3, 3)]
+
+
 def test_a_role_ranks_only_the_rows_that_it_may_read_and_sees_reads_only_if_it_may_audit(db):
     db.run("select freshness.note_read(t, 'availability', 'listing', sample => 1) from t")
     reader = db.connect("ranker")

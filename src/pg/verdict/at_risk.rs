@@ -25,6 +25,7 @@ use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
+use crate::pg::sys::types::Family;
 
 const MOST_ROWS: i32 = 100_000;
 
@@ -141,29 +142,40 @@ fn rank(
 /// The query for these columns of each live row, and then if wanted its reads a day of each field class.
 /// Its parameters are the guard's id, the classes' names and the instant.
 fn live_rows(table: &Table, guard: &Guard, columns: &[&Column], with_reads: bool) -> String {
-    let list = |items: &mut dyn Iterator<Item = String>, between: &str| Vec::from_iter(items).join(between);
-    let selected = list(&mut columns.iter().map(|column| format!("t.{}", column.sql_name())), ", ");
+    let selected = list(columns.iter().map(|column| format!("t.{}", column.sql_name())));
     let is_live = guard.tombstone.as_ref().map_or("true".to_owned(), |column| column.live_condition("t"));
-    let from = format!("{} t", table.sql_name_as_referenced());
+    let rows = table.sql_name_as_referenced();
     if !with_reads || guard.classes.is_empty() {
-        return format!("SELECT {selected} FROM {from} WHERE {is_live}");
+        return format!("SELECT {selected} FROM {rows} t WHERE {is_live}");
     }
-    let key = || guard.key.iter().map(|column| (column.sql_name(), column.kind.without_domain().name()));
-    let (classes, keys) = (|| 1..=guard.classes.len(), list(&mut key().map(|(name, _)| format!("k.{name}")), ", "));
-    let sum = |class| {
-        format!("sum(freshness_internal.decayed(d.reads, d.at, $3)) FILTER (WHERE d.field_class = $2[{class}])")
-    };
+    let (mut declared, mut keys, mut matches) = (Vec::new(), Vec::new(), Vec::new());
+    for (number, column) in guard.key.iter().enumerate() {
+        let (name, kind) = (column.sql_name(), unbounded_type(column));
+        declared.push(format!("{name} {kind}"));
+        keys.push(format!("k.{name} AS k{number}"));
+        matches.push(format!("t.{name}::{kind} = n.k{number}"));
+    }
+    let (declared, keys, matches) = (declared.join(", "), keys.join(", "), matches.join(" AND "));
+    let groups = list((1..=guard.key.len()).map(|number| number.to_string()));
+    let reads = list((1..=guard.classes.len()).map(|class| format!("n.r{class}")));
+    let sums = list((1..=guard.classes.len()).map(|class| {
+        format!(
+            "sum(freshness_internal.decayed(d.reads, d.at, $3)) FILTER (WHERE d.field_class = $2[{class}]) AS r{class}"
+        )
+    }));
     format!(
-        "SELECT {selected}, {reads} FROM {from} LEFT JOIN (
-             SELECT {sums}, {keys} FROM freshness_internal.demand d, jsonb_to_record(d.key) k ({typed})
-             WHERE d.guard_id = $1 GROUP BY {keys}) n ({read_names}, {key_names}) ON {matches}
-         WHERE {is_live}",
-        reads = list(&mut classes().map(|class| format!("n.r{class}")), ", "),
-        sums = list(&mut classes().map(sum), ", "),
-        typed = list(&mut key().map(|(name, kind)| format!("{name} {kind}")), ", "),
-        read_names = list(&mut classes().map(|class| format!("r{class}")), ", "),
-        key_names = list(&mut (0..guard.key.len()).map(|place| format!("k{place}")), ", "),
-        matches =
-            list(&mut key().enumerate().map(|(place, (name, kind))| format!("t.{name}::{kind} = n.k{place}")), " AND "),
+        "SELECT {selected}, {reads} FROM {rows} t
+         LEFT JOIN (SELECT {keys}, {sums} FROM freshness_internal.demand d, jsonb_to_record(d.key) k ({declared})
+                    WHERE d.guard_id = $1 GROUP BY {groups}) n ON {matches}
+         WHERE {is_live}"
     )
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(items).join(", ")
+}
+
+/// A type that takes any value of the column. A bare `character` would take one letter.
+fn unbounded_type(column: &Column) -> String {
+    if column.kind.family() == Family::PaddedText { "bpchar".to_owned() } else { column.kind.without_domain().name() }
 }

@@ -16,9 +16,9 @@ use crate::pg::sys::table::Table;
 const MOST_ITEMS: usize = 1_500_000;
 pub const MOST_BUCKETS: usize = 1_000;
 /// To load this many items costs about as much as to look one up. A bucket is loaded once look-ups have cost as much.
-const ITEMS_FOR_A_PROBE: usize = 32;
+const ITEMS_FOR_A_PROBE: usize = 64;
 /// A look-up counts this many times if its statement has made one before, since that may well be a scan.
-const REPEATED_PROBE: usize = 8;
+const REPEATED_PROBE: usize = 4;
 /// To read a page of the table in order costs about as much as to fetch this many items through the index.
 const ITEMS_FOR_A_PAGE: usize = 8;
 

@@ -24,7 +24,8 @@ use crate::pg::sys::datum::Value;
 use crate::pg::sys::memory::Memory;
 
 /// A reader remembers this many field classes, and for each this many sources.
-const RECENT: usize = 8;
+const RECENT_CLASSES: usize = 64;
+const RECENT_FEEDS: usize = 8;
 
 pub struct GuardedReader {
     pub mapping: Mapping,
@@ -231,7 +232,7 @@ impl GuardedReader {
     #[inline(never)]
     fn add_class(&mut self, name: Option<&str>) -> usize {
         let place = name.and_then(|name| class_place(&self.mapping.guard, name));
-        self.classes.truncate(RECENT - 1);
+        self.classes.truncate(RECENT_CLASSES - 1);
         self.classes.push(AskedClass { name: name.map(String::from), place, feeds: Vec::new(), worst: None });
         self.classes.len() - 1
     }
@@ -243,7 +244,7 @@ impl AskedClass {
         let place = match self.feeds.iter().position(|feed| guard.source.is_none() || feed.source == source) {
             Some(place) => place,
             None => {
-                self.feeds.truncate(RECENT - 1);
+                self.feeds.truncate(RECENT_FEEDS - 1);
                 self.feeds.push(knowledge.feed(guard, source, self.name.as_deref())?);
                 self.feeds.len() - 1
             }

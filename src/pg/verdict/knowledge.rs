@@ -15,7 +15,9 @@ use crate::model::names::allocated;
 use crate::model::rate::learner::bucket_number;
 use crate::model::rate::learner::forecast::Outlook;
 use crate::model::time::Timestamp;
+use crate::model::verdict::name_map::fold;
 use crate::model::verdict::watermark::{Credit, Vouched};
+use crate::pg::endpoint::outage::down_since;
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::{dispute, watermark};
 use crate::pg::rate::harm::Harms;
@@ -87,7 +89,7 @@ impl Knowledge {
     pub fn read(guard: &Guard) -> Result<Rc<Self>> {
         let (disputes, run) = (Disputes::of(guard.id())?.map(RefCell::new), BucketId::stable_run(guard.id())?);
         let harms = if run.is_some() { Harms::of(guard)? } else { Harms::default() };
-        let has_endpoints = false;
+        let has_endpoints = !sources(guard, ENDPOINTS, 1)?.is_empty();
         let has_feeds = run.is_some() || has_endpoints || watermark::any(guard)?;
         let is_empty = !has_feeds && disputes.is_none();
         Ok(Rc::new(Self { disputes, run, harms, has_endpoints, has_feeds, is_empty, feeds: RefCell::default() }))
@@ -129,12 +131,14 @@ impl Knowledge {
                 run,
             )
         });
+        let down_since =
+            field_class.filter(|_| self.has_endpoints).map(|name| down_since(guard.id(), source, &fold(name)));
         Ok(Feed {
             source: allocated(source),
             field_class: field_class.map(String::from),
             credit,
             vouched: credit.and_then(Credit::vouched),
-            down_since: None,
+            down_since: down_since.transpose()?.flatten(),
             bucket: bucket.transpose()?.flatten(),
         })
     }
@@ -145,7 +149,7 @@ impl Knowledge {
         let touches = |columns: &[String]| dispute::touches(guard, columns, place);
         let is_disputed = self.disputes.as_ref().map_or(Ok(false), |disputes| disputes.borrow_mut().any(touches))?;
         let (mut down_since, mut items) = (Vec::new(), Vec::new());
-        for source in sources(guard, BUCKETS, usize::MAX)? {
+        for source in [sources(guard, BUCKETS, usize::MAX)?, sources(guard, ENDPOINTS, usize::MAX)?].concat() {
             check_for_interrupts();
             let feed = self.feed(guard, &source, Some(field_class))?;
             down_since.extend(feed.down_since);
@@ -164,6 +168,7 @@ impl Knowledge {
 /// A table that lists a guard's sources: its name, its index by guard, and the column.
 type SourceList = [&'static str; 3];
 const BUCKETS: SourceList = ["learnt_bucket", "learnt_bucket_pkey", "source"];
+const ENDPOINTS: SourceList = ["endpoint", "endpoint_guard", "source_value"];
 
 fn sources(guard: &Guard, [table, index, column]: SourceList, most: usize) -> Result<Vec<String>> {
     Table::own(table)?.stable_cursor(index, 1)?.map_some(most, &[&guard.id()], |row| row.get(column))
