@@ -22,8 +22,13 @@ SCENE = """
     select freshness.learn('offer'), freshness.note_sequence('acme', 1);
 
     select freshness.set_source('acme', 10, requests_per_day => 100, at => now() - interval '1 hour');
+    select freshness.set_source('idle', 1);
     select freshness.track('acme', '{a,b,c}', 'price', at => now() - interval '1 hour');
     create table claimed as select * from freshness.claim('acme', 1, '1 day');
+
+    select freshness.set_endpoint('offer', 'acme', 'https://acme.example/{sku}', at => now() - interval '1 hour');
+    select freshness.request_refresh('offer', '{"supplier": "acme", "sku": "a"}');
+    create table requested as select * from freshness.claim_requests(1, lease => '1 day');
 
     select freshness.record_audit('offer', '{"supplier": "acme", "sku": "a", "price": 1}');
     select freshness.log_read('price', 'listing', '1 minute', '1 hour', sample => 1);
@@ -41,6 +46,13 @@ AFTERWARDS = {
         select freshness.complete(ticket, 200, true, at => at)
         from freshness.sources, unnest(array[now(), now() + '2 days']) at, freshness.claim(source, 5, at => at)
     """,
+    "endpoint": """
+        select e::text from freshness.endpoints e;
+        select f::text from freshness.failed_requests f;
+        select freshness.complete_request(ticket, 200, body => '{"price": 1, "source_version": 9}', at => at)
+        from unnest(array[now(), now() + '2 days']) at, freshness.claim_requests(5, at => at)
+    """,
+    "harm_": "select freshness.learn('offer'), freshness.assess_row(o, 'price', 'listing')::text from offer o",
     "policy": """
         select b::text, freshness.answer(1, 'acme', now() - interval '1 hour', field_class, decision, tier => t.name)
         from freshness.budgets b, freshness.tiers t
@@ -65,6 +77,8 @@ PRIOR = over("prior_agg(freshness.hazard_from_polls(20, n, '1 hour'))")
 DRIFT = over("drift_agg(n < 3, true)")
 AGE = over("age_agg(n * interval '1 minute', '10 minutes')")
 ROW = """'{"supplier": "acme", "sku": "a", "price": 8, "source_version": 5}'"""
+FEED = "(select f from freshness_internal.watched_feeds(now()) f limit 1)"
+HEADERS = """'{"ETag": "a", "Age": "5"}'"""
 
 # A sane argument is looked up by "function.argument", then by "argument type", then by its type.
 SANE = {
@@ -90,7 +104,7 @@ SANE = {
     "regrole": "'pg_monitor'",
     "anyelement": "3",
     '"any"': "now(), now(), now(), false",
-    **{f"{name}_columns.target": "null" for name in ("evaluate", "assess", "label", "note_read")},
+    **{f"{name}_columns.target": "null" for name in ("evaluate", "assess", "label", "note_read", "explain", "risk")},
     "anycompatible": "3",
     "record": "(select o from offer o where sku = 'a')",
     "freshness.hazard_summary": HAZARD,
@@ -102,6 +116,9 @@ SANE = {
     "freshness.drift_summary[]": f"array[{DRIFT}]",
     "freshness.age_summary": AGE,
     "freshness.feed_slot[]": "'{}'",
+    "freshness.write_count": "null",
+    "freshness_internal.known_feed": FEED,
+    "tid": "'(0, 1)'",
     "freshness.guards": "(select g from freshness.guards g)",
     "hazard_summary_in.1": f"textout({HAZARD}::text)",
     "prior_in.1": f"textout({PRIOR}::text)",
@@ -142,6 +159,24 @@ SANE = {
     "drop_decision.name": "'listing'",
     "drop_tier.name": "'hot'",
     "gather.view": "'node_change_log'",
+    "drop_source.name": "'idle'",
+    "set_harm.column": "'price'",
+    "set_harm.threshold": "4",
+    "requests_per_day double precision[]": "'{10, 100}'",
+    "url text": "'https://acme.example/v2/{sku}'",
+    "origins text[]": "'{https://acme.example}'",
+    "field_classes text[]": "'{price}'",
+    "set_endpoint.field_classes": "null",
+    "drop_endpoint.field_classes": "null",
+    "set_endpoint.columns": """'{"price": "$.amount"}'""",
+    "complete_request.ticket": "(select ticket from requested)",
+    "tickets bigint[]": "array(select ticket from requested)",
+    "statuses integer[]": "'{200}'",
+    "headers jsonb": HEADERS,
+    "headers jsonb[]": f"array[{HEADERS}]",
+    "body text": ROW,
+    "bodies bytea[]": f"array[{ROW}]",
+    "feed anyelement": FEED,
     "complete.retry_after": "'120'",
     **{
         f"{name} text": f"'{value}'"
@@ -183,6 +218,7 @@ MEMBERS = quoted("null", '""', '"NaN"', '"infinity"', '"-infinity"', "-1", "0.5"
 OPTIONAL_MEMBERS = {
     "rows": ["observed_at", "source_as_of", "valid_until", "tombstoned", "_audit"],
     "results": ["changed", "content_hash", "etag", "last_modified", "retry_after"],
+    "headers": ["Date", "Retry-After", "Link", "Location", "RateLimit", "X-RateLimit-Remaining", "X-RateLimit-Reset"],
 }
 SCALARS = ["'NaN'::float8", "'infinity'::numeric", "''::text", "'{}'::json", "'{}'::int[]", "point(0, 0)", "row()"]
 SCALARS += ["'-infinity'::timestamptz", "1e1000", "'-178000000 years'::interval"]
@@ -193,6 +229,8 @@ NONSENSE = {
     "integer": quoted(*INTEGERS),
     "bigint": quoted(*INTEGERS, 2**40 - 1, 2**63 - 1, -(2**63)),
     "double precision": quoted("NaN", "Infinity", "-Infinity", *NUMBERS),
+    "numeric": quoted("NaN", "Infinity", "-Infinity", "1e1000", "1e-1000", *NUMBERS),
+    "jsonpath": quoted("$.**", "strict $.a.b", "$ == 1", "$x", "1 / 0", "$[last]", "$.datetime()"),
     "interval": quoted(*SPANS),
     "timestamp with time zone": quoted(*TIMES),
     "time without time zone": quoted("00:00", "24:00"),
@@ -250,5 +288,10 @@ NONSENSE = {
         over("age_agg('9223372036854775806 us', '0')"),
     ],
     "freshness.feed_slot": ["jsonb_populate_record(null::freshness.feed_slot, '{}')"],
+    **{
+        name: [f"jsonb_populate_record(null::{name}, '{{}}')"]
+        for name in ("freshness.write_count", "freshness_internal.known_feed")
+    },
+    "tid": quoted("(0, 0)", "(4294967295, 65535)"),
     "freshness.guards": ["jsonb_populate_record(null::freshness.guards, '{}')"],
 }

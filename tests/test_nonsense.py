@@ -19,7 +19,7 @@ FUNCTIONS = """
                  from generate_series(1, pronargs) n)
     from pg_proc p
     where pronamespace in ('freshness'::regnamespace, 'freshness_internal'::regnamespace)
-      and 'internal'::regtype <> all (proargtypes)
+      and 'internal'::regtype <> all (proargtypes) and prorettype <> 'fdw_handler'::regtype
       and (has_function_privilege('public', oid, 'execute') or obj_description(oid) not like 'internal:%')
     order by 1, oid
 """

@@ -7,6 +7,7 @@ import psycopg
 from tests.production.site import AT
 
 ROW = '{"supplier": "acme", "sku": "sku-1", "price": 7, "units": 1, "source_version": 8}'
+KEY = '{"supplier": "acme", "sku": "sku-1"}'
 EARLIER = "2026-03-01 23:00+00"
 BY_NAME = {
     **dict.fromkeys(["at", "until"], AT),
@@ -47,10 +48,17 @@ BY_TYPE = {
 }
 # Where plausible arguments do not follow from names and types.
 SPECIAL = {
+    "complete_requests": f"'{{1}}', '{{304}}', at => '{AT}'",
+    "drop_endpoint": "'public.mirror', 'hooli'",
+    "forecast": f"'public.offer', '{{100, 200}}', 'acme', at => '{AT}'",
     "guard": """'public.offer', source_column => 'supplier', fields => '{"price": ["price", "units"]}'""",
     "guard_commitment": "'public.reservation', 'public.offer', 'price', 'quote'",
     "ingest_table": "'public.offer', 'public.single'",
     "promote_snapshot": f"'public.offer', 'public.staging', '{EARLIER}', 'globex', at => '{AT}'",
+    "request_refresh": f"""'public.mirror', '{{"id": 1}}', '{AT}'""",
+    "row_history": f"'public.offer', '{KEY}'",
+    "set_endpoint": f"'public.offer', 'globex', 'https://api.example/{{sku}}', at => '{AT}'",
+    "set_harm": "'public.offer', 'units', 'listing', 'fall'",
     "set_field_class": "'acme', '1 hour'",
     "set_watermark": f"'public.offer', '{EARLIER}', 'acme', at => '{AT}'",
 }
@@ -109,6 +117,8 @@ def calls(db, internal=False):
         found.append(
             Call(oid, signature, name, f"select v::pg_catalog.text from {signature} v", is_internal, False, False)
         )
+    if not db.value("select pg_catalog.to_regclass('public.mirror')"):  # the sample of 0.1.0 has no endpoint
+        found = [call for call in found if "public.mirror" not in call.sql]
     return [call for call in found if internal or not (call.internal or call.name in NEEDS_CITUS)]
 
 

@@ -57,9 +57,11 @@ set local freshness.repair = 'a wrong count';
 update offer set units = 9 where (supplier, sku) = ('acme', 'sku-3');
 commit;
 
--- Two snapshots that lack sku-4.
+-- Two snapshots that lack sku-4, and hold sku-5 from before its delete.
+select freshness.ingest('offer', '{"supplier": "globex", "sku": "sku-5", "source_version": 9, "tombstoned": true}', at => '2026-03-01 07:00');
 create table staging as
 select sku, price, units, source_version from offer where supplier = 'globex' and sku <> 'sku-4';
+insert into staging values ('sku-5', 1, 1, 8);
 alter table staging add primary key (sku);
 select freshness.promote_snapshot('offer', 'staging', '2026-03-01 08:00', 'globex', at => '2026-03-01 08:01');
 select freshness.promote_snapshot('offer', 'staging', '2026-03-01 09:00', 'globex', at => '2026-03-01 09:01');
@@ -100,6 +102,24 @@ alter table lease add primary key (ticket);
 select freshness.ingest('offer', '{"supplier": "retired", "sku": "x", "source_version": 1, "tombstoned": true}', at => '2026-03-01');
 select freshness.forget_feed('offer', 'retired');
 select freshness.set_retention('audits', '30 days'), freshness.mute_alarm('maintenance');
+
+-- Two endpoints: one key has an answer, one has failed, and a listing is between its pages.
+create table mirror (id integer primary key, units integer, observed_at timestamptz not null, tombstoned boolean not null default false);
+create table catalogue (like mirror including all);
+select freshness.guard(name, version => 'observed_at', fields => '{"availability": ["units"]}')
+from unnest('{mirror,catalogue}'::regclass[]) name;
+insert into catalogue values (1, 6, '2026-03-01');
+select freshness.set_harm('mirror', 'units', 'listing', 'fall', 4);
+select freshness.set_source('hooli', 10, burst => 100, at => '2026-03-01');
+select freshness.set_endpoint('mirror', 'hooli', 'https://hooli.example/items/{id}', at => '2026-03-01'),
+       freshness.set_endpoint('catalogue', 'hooli', 'https://hooli.example/items', at => '2026-03-01');
+select freshness.request_refresh('mirror', '[{"id": 1}, {"id": 2}]', '2026-03-01 12:00');
+select freshness.complete_request(ticket, 200, answer.headers::jsonb, answer.body, '2026-03-01 12:00')
+from freshness.claim_requests(10, at => '2026-03-01 12:00')
+join (values ('/items/1', '{"etag": "a"}', '{"units": 7}'), ('/items/2', '{}', '{"units": "many"}'),
+             ('/items', '{"link": "</items?page=2>; rel=next"}', '[{"id": 1, "units": 7}]')) answer (path, headers, body)
+  on url = 'https://hooli.example' || path;
+select freshness.request_refresh('mirror', '{"id": 3}', '2026-03-01 12:01');
 
 -- A value of each type. Its columns are named after the types.
 create table summary as

@@ -9,7 +9,7 @@ from tests.production.calls import answers, calls, errors
 from tests.production.site import AT, carry_on, contents, ingest, offer, relations
 
 # Volatile, but they store nothing on a standby.
-HARMLESS = {"audit_sample", "backoff", "jitter", "log_read", "note_read"}
+HARMLESS = {"next_request_in", "audit_sample", "backoff", "jitter", "log_read", "note_read"}
 
 
 @pytest.fixture
@@ -54,14 +54,12 @@ def test_a_promoted_standby_carries_on(own_site, standby):
     carry_on(standby)
 
 
-def test_a_subscriber_can_find_any_row(db):
-    """It matches the rows of a table that has no key by comparing every column."""
-    keyless = db.rows("""select oid::regclass::text, relreplident from pg_class
-                         where relnamespace = 'freshness'::regnamespace and relkind = 'r' and relnatts > 0
-                           and oid not in (select indrelid from pg_index where indisprimary)""")
-    assert {identity for _, identity in keyless} == {"f"}
-    for table, _ in keyless:
-        db.run(f"select distinct * from {table}")
+def test_a_subscriber_finds_every_row_by_index(db):
+    """It would scan a table that has no key once for each row that is updated or deleted."""
+    keyless = """select oid::regclass::text from pg_class
+                 where relnamespace = 'freshness'::regnamespace and relkind = 'r' and relnatts > 0
+                   and oid not in (select indrelid from pg_index where indisprimary or indisreplident)"""
+    assert db.column(keyless) == []
 
 
 def test_a_logical_subscriber_ends_equal_and_can_take_over(own_site, empty_db):
@@ -80,7 +78,15 @@ def test_a_logical_subscriber_ends_equal_and_can_take_over(own_site, empty_db):
 
         # Every function that writes, committed, and so every kind of change to every table.
         carry_on(publisher)
-        last = ["untrack", "forget_stream", "drop_source", "drop_tier", "drop_decision", "drop_field_class"]
+        last = [
+            "drop_endpoint",
+            "untrack",
+            "forget_stream",
+            "drop_source",
+            "drop_tier",
+            "drop_decision",
+            "drop_field_class",
+        ]
         for call in sorted(calls(publisher), key=lambda call: last.index(call.name) if call.name in last else -1):
             if call.writes and call.name not in ("guard", "unguard"):
                 publisher.run(call.sql)

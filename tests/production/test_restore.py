@@ -27,9 +27,9 @@ def grant_duties(db):
 def test_the_site_fills_every_table_and_sequence(site):
     """Or the other tests would not notice that one was lost."""
     held = contents(site)
-    # Only release 0.1.0 fills queue_feed and queue_tally.
-    empty = ["freshness.maintenance_lock", "freshness.queue_feed", "freshness.queue_tally", "public.reservation"]
-    assert [name for name, rows in held.items() if not rows] == empty
+    filled_by_old_dumps = {"freshness.change_entry", "freshness.queue_feed", "freshness.queue_tally"}
+    empty = filled_by_old_dumps | {"freshness.maintenance_lock", "public.reservation"}
+    assert {name for name, rows in held.items() if not rows} == empty
     assert all(held[sequence][0][1] for sequence in relations(site, "S"))
 
 
@@ -121,6 +121,7 @@ def test_pg_upgrade():
             assert contents(db) == before
             assert db.rows(GRANTS) == grants
             assert errors(answers(db, calls(db))) == {}
+            before = contents(db)  # those calls drew on sequences
             # An upgraded database must still be one that can be dumped.
             db.run("create database restored")
             with closing(new.connect("restored")) as restored:

@@ -11,9 +11,21 @@ from tests.production.site import DUTIES, contents, ingest, offer, relations
 
 # Keys and sources of the site that no call is given as an argument.
 PRIVATE = re.compile(r"sku-[2-9]|globex")
-ON_THE_TABLE = {"confirm", "ingest", "ingest_table", "promote_snapshot", "set_watermark"}
-FOR_OWNERS = {"guard", "guard_commitment", "learn", "purge_tombstones", "unguard"}
+READING = {"at_risk", "forecast", "request_refresh", "row_history"}
+ON_THE_TABLE = READING | {"confirm", "ingest", "ingest_table", "promote_snapshot", "set_watermark"}
+FOR_OWNERS = {
+    "guard",
+    "guard_commitment",
+    "learn",
+    "purge_tombstones",
+    "unguard",
+    "set_harm",
+    "set_endpoint",
+    "drop_endpoint",
+}
 FOR_SUPERUSERS = {"grant_duty", "revoke_duty"}
+# These go by the caller's right to an older function, so that a duty granted under 0.1.0 covers them.
+FOR_WORKERS = {"claim_requests", "complete_request", "complete_requests", "next_request_in"}
 AUDITS = {"audit_sample", "record_audit"}
 
 
@@ -34,7 +46,8 @@ def refused(db):
 
 def granted_by(db, *duties):
     sql = "select split_part(object, '.', 2) from freshness.duty_object where duty = any (%s)"
-    return set(db.column(sql, list(duties))) & {call.name for call in calls(db)}
+    granted = set(db.column(sql, list(duties))) & {call.name for call in calls(db)}
+    return granted | FOR_WORKERS if "queue" in duties else granted
 
 
 def test_anyone_may_use_all_that_takes_no_duty_and_no_table(site, plain):
@@ -45,21 +58,23 @@ def test_anyone_may_use_all_that_takes_no_duty_and_no_table(site, plain):
 def test_a_duty_opens_its_own_objects_and_no_others(site, plain, duty):
     before = refused(plain)
     site.run("select freshness.grant_duty(%s, 'plain')", duty)
-    assert before - refused(plain) == granted_by(site, duty) - AUDITS
-    site.run("grant select on offer to plain")
-    assert before - refused(plain) == granted_by(site, duty)
-    site.run("revoke select on offer from plain")
+    assert before - refused(plain) - {"request_refresh"} == granted_by(site, duty) - AUDITS
+    site.run("grant select on offer, mirror to plain")
+    assert before - refused(plain) == granted_by(site, duty) | READING
+    site.run("revoke select on offer, mirror from plain")
     site.run("select freshness.revoke_duty(%s, 'plain')", duty)
     assert refused(plain) == before
 
 
 def test_writing_takes_table_privileges_and_guarding_takes_ownership(site, plain):
-    site.run("grant all on offer, reservation, staging to plain")
+    site.run("grant all on offer, mirror, reservation, staging to plain")
     assert refused(plain) & (ON_THE_TABLE | FOR_OWNERS) == FOR_OWNERS
     plain.run("set freshness.repair = 'not mine'")
     plain.fails("42501", "update offer set source_version = 0")
     plain.run("reset freshness.repair")
-    site.run("alter table offer owner to plain; alter table reservation owner to plain")
+    site.run(";".join(f"alter table {name} owner to plain" for name in ("offer", "reservation", "mirror")))
+    assert refused(plain) & FOR_OWNERS == {"set_endpoint"}
+    site.run("select freshness.grant_duty('queue', 'plain')")
     assert refused(plain) & FOR_OWNERS == set()
 
 
