@@ -278,7 +278,8 @@ mod tests {
         rates.iter().for_each(|&rate| problem.push(Item::new(rate)).unwrap());
         let plan = problem.solve(7.0, Objective::Freshness, &|| Ok(())).unwrap();
         for (rate, refresh_rate) in rates.into_iter().zip(plan.refresh_rates) {
-            let terms = PollTerms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY };
+            let terms =
+                PollTerms { rate, price: plan.shadow_price.unwrap(), shortest: 0.0, longest: f64::INFINITY, ..TERMS };
             assert!((terms.even_gap().recip() - refresh_rate).abs() <= 1e-3 * refresh_rate, "rate {rate}");
         }
     }

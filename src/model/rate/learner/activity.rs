@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::evidence::Change;
 use super::series;
 use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
@@ -15,6 +16,10 @@ const FEWEST_HOURS: usize = 3;
 const TRICKLE: f64 = 0.02;
 /// A silence that has ended was a stall only if it lasted this long.
 const SHORTEST_STALL: Span = Span::seconds(2 * 86_400);
+/// Under a watermark, a silence is believed for as long as the feed usually takes over this many changes.
+const CREDIBLE_CHANGES: f64 = 20.0;
+/// Well over the hours of the sixteen weeks that are ever kept.
+const MOST_HOURS: usize = 4_096;
 
 /// The changes of one hour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +31,7 @@ pub struct Burst {
     pub messages: u32,
 }
 
-/// The hours that had changes, in order, up to eight weeks before the last.
+/// The hours that had changes, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity(Vec<Burst>);
 
@@ -39,6 +44,14 @@ pub struct Alive {
     pub rests_until: Timestamp,
     /// In order of their starts.
     pub stalls: Vec<Window>,
+    /// The longest silence that a watermark can vouch for. A frozen source may still send heartbeats.
+    pub credible: Span,
+}
+
+impl Burst {
+    pub fn of(change: Change) -> Self {
+        Self { at: change.at, changes: 1, messages: change.last_seen.is_none().into() }
+    }
 }
 
 impl Activity {
@@ -53,8 +66,38 @@ impl Activity {
                 *messages = messages.saturating_add(burst.messages);
             }
         }
-        let oldest = self.0[self.0.len() - 1].at - series::LONGEST;
-        self.0.drain(..self.0.partition_point(|burst| burst.at < oldest));
+        if self.0.len() > MOST_HOURS {
+            self.forget_old();
+        }
+    }
+
+    /// Keeps the eight weeks before its last sign of life, so that a trickle never becomes the usual rate; and as many
+    /// of the latest hours.
+    pub(super) fn forget_old(&mut self) {
+        let Some(last) = self.0.last().map(|burst| burst.at) else { return };
+        let end = self.alive().map_or(last, |alive| alive.until.min(last));
+        self.0.retain(|burst| {
+            burst.at >= end - series::LONGEST && (burst.at <= end || burst.at > last - series::LONGEST)
+        });
+    }
+
+    /// When the last so many changes began, or all of them if there are fewer.
+    pub(super) fn since_last(&self, mut changes: f64) -> Timestamp {
+        let is_enough = |burst: &&Burst| {
+            changes -= f64::from(burst.changes);
+            changes <= 0.0
+        };
+        self.0.iter().rev().find(is_enough).or(self.0.first()).map_or(Timestamp::INFINITY, |burst| burst.at)
+    }
+
+    pub(super) fn changes_since(&self, start: Timestamp) -> f64 {
+        // An hour that may have begun earlier is left out.
+        self.0
+            .iter()
+            .rev()
+            .take_while(|burst| burst.at > start + Span::HOUR)
+            .map(|burst| f64::from(burst.changes))
+            .sum()
     }
 
     /// The first hour's last change.
@@ -110,7 +153,8 @@ impl Activity {
         let until = if is_batch { last + Span::HOUR } else { last };
         // Between rare batches a silence is what to expect, until the next is late.
         let habit = silences.iter().map(Window::length).max().filter(|&habit| self.came_in_batches(last, habit));
-        Some(Alive { until, stalls, rests_until: habit.map_or(until, |habit| last + habit) })
+        let credible = Span::from_seconds(CREDIBLE_CHANGES * TRICKLE / trickle);
+        Some(Alive { until, stalls, credible, rests_until: habit.map_or(until, |habit| last + habit) })
     }
 
     /// Whether nearly all the changes of the time before an instant, at least six days of it, came on two days.

@@ -30,6 +30,10 @@ pub struct Bucket {
     pub(super) level: f64,
     /// The weights that were forecast for the last days, each as it stood before its hour began.
     pub(super) promised: Option<Clock>,
+    /// Its rhythm at its mean pace.
+    pub(super) usual: Option<Clock>,
+    /// Set while many of its items seem to be frozen.
+    pub frozen_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +78,8 @@ impl Bucket {
             prior: None,
             level: 1.0,
             promised: None,
+            usual: None,
+            frozen_since: None,
         }
     }
 

@@ -31,11 +31,13 @@ pub struct Learnt {
 }
 
 /// The forecast is made at the end of the `past` hours that it lists. The series and the sums hold what is deferred too.
+/// A lull that began after `doubted_since` may yet turn out to be a freeze of some items.
 pub(super) fn fit(
     mut bucket: Bucket,
     series: &HourlySeries,
     sums: &BucketSums,
     past: Window,
+    doubted_since: Timestamp,
     half_life: Span,
     zone: &impl Zone,
 ) -> Learnt {
@@ -47,7 +49,8 @@ pub(super) fn fit(
     };
     let mut hours: Vec<Count> = series.counts().enumerate().map(timed).collect();
     hours.truncate(hours.iter().rposition(|hour| hour.expected > 0.0).map_or(0, |last| last + 1));
-    let pace = Pace::fit(&hours, (sums.gap_hours.seen / sums.gap_hours.expected.max(1.0)).round() as usize);
+    let gap = (sums.gap_hours.seen / sums.gap_hours.expected.max(1.0)).round() as usize;
+    let pace = Pace::fit(&hours, gap, ((series.time(hours.len()) - doubted_since).as_seconds() / HOUR) as usize);
     let pace_at = |at: Timestamp| match usize::try_from((at - series.start).0.div_euclid(Span::HOUR.0)) {
         Ok(hour) => pace.past.get(hour).copied().unwrap_or_else(|| pace.ahead(hour + 1 - hours.len())),
         Err(_) => pace.mean,
@@ -55,6 +58,8 @@ pub(super) fn fit(
     let start = hour_of(since, series.start);
     let times =
         (0..).map(|hour| start + Span(hour * Span::HOUR.0)).take(((at - start).as_seconds() / HOUR) as usize + AHEAD);
+    let usual = times.clone().map(|at| timetable.weight(at, zone) * pace.mean);
+    bucket.usual = Some(Clock::new(start, usual, pace.mean));
     let clock = Clock::new(start, times.map(|at| timetable.weight(at, zone) * pace_at(at)), pace.ahead(usize::MAX));
     bucket.level = pace.mean;
 

@@ -16,7 +16,7 @@ const LEVEL_DOUBT: f64 = 1.5;
 const PEERS_DOUBT: f64 = 3.0;
 const CELL_DOUBT: f64 = 5.0;
 const ITEM_DOUBT: f64 = 4.0;
-/// No curve is drawn before trials have covered this many expected changes in all, and this many at its own level.
+/// No curve is drawn before trials have seen this many changes in all, and this many at its own level.
 const FEWEST_CHANGES: f64 = 30.0;
 const FEWEST_AT_A_LEVEL: f64 = 5.0;
 /// Each proneness, with the harm that it takes, as a multiple of the bucket's at the same levels.
@@ -32,12 +32,20 @@ pub struct Proneness(pub(super) u8);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Peers(u8);
 
-/// For each knot, the trials that ended wrong against all that ended.
-type Counts = [Count; KNOTS];
+/// Trials that have ended, those of them in which the item changed, and those that ended wrong.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ended {
+    pub trials: f64,
+    pub changed: f64,
+    pub wrong: f64,
+}
+
+/// One level's, by the kind of item and the knot.
+type Cells = BTreeMap<Peers, [Ended; KNOTS]>;
 
 /// A bucket's outcomes for one rule.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outcomes(BTreeMap<Level, BTreeMap<Peers, Counts>>);
+pub struct Outcomes(BTreeMap<Level, Cells>);
 
 /// What a bucket forecasts for one rule.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,41 +75,57 @@ impl Peers {
     }
 }
 
+impl Ended {
+    pub(super) fn times(self, weight: f64) -> Self {
+        Self { trials: self.trials * weight, changed: self.changed * weight, wrong: self.wrong * weight }
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self { trials: self.trials + more.trials, changed: self.changed + more.changed, wrong: self.wrong + more.wrong }
+    }
+
+    /// The wrong ones against all. A curve must not take credit for a forecast of any change that was too careful: that
+    /// care makes up for what a verdict cannot know. So the trials count only as far as they held the changes expected.
+    fn count(self, knot: usize) -> Count {
+        Count { seen: self.wrong, expected: self.trials.min(self.changed / any_change(knot)) }
+    }
+}
+
 impl Outcomes {
-    pub(super) fn add(&mut self, level: Level, peers: Peers, knot: usize, more: Count) {
-        let count = &mut self.0.entry(level).or_default().entry(peers).or_default()[knot];
-        *count = count.faded(1.0, more);
+    pub(super) fn add(&mut self, level: Level, peers: Peers, knot: usize, more: Ended) {
+        let ended = &mut self.0.entry(level).or_default().entry(peers).or_default()[knot];
+        *ended = ended.plus(more);
     }
 
     /// Keeps part of the counts, and adds others.
     pub(super) fn fade(&mut self, kept: f64, more: &Self) {
-        let counts = self.0.values_mut().flat_map(BTreeMap::values_mut).flatten();
-        counts.for_each(|count| *count = count.faded(kept, Count::default()));
+        self.0.values_mut().flat_map(Cells::values_mut).flatten().for_each(|ended| *ended = ended.times(kept));
         for (&level, cells) in &more.0 {
-            for (&peers, counts) in cells {
-                counts.iter().enumerate().for_each(|(knot, &count)| self.add(level, peers, knot, count));
+            for (&peers, knots) in cells {
+                knots.iter().enumerate().for_each(|(knot, &ended)| self.add(level, peers, knot, ended));
             }
         }
     }
 
     pub(super) fn fit(&self) -> Curves {
         let total =
-            |cells: &BTreeMap<Peers, Counts>, knot: usize| Count::total(cells.values().map(|counts| counts[knot]));
-        let covered = |cells| total(cells, 0).expected * KNOT_CHANGES[0];
-        if self.0.values().map(covered).sum::<f64>() < FEWEST_CHANGES {
+            |cells: &Cells, knot: usize| cells.values().fold(Ended::default(), |sum, knots| sum.plus(knots[knot]));
+        let changes = |cells| total(cells, 0).changed;
+        if self.0.values().map(changes).sum::<f64>() < FEWEST_CHANGES {
             return Curves::default();
         }
-        let any_change = KNOT_CHANGES.map(|changes| -(-changes).exp_m1());
-        let known = self.0.iter().filter(|(_, cells)| covered(cells) >= FEWEST_AT_A_LEVEL);
-        let chances = |cells| std::array::from_fn(|knot| total(cells, knot).ratio(any_change[knot], LEVEL_DOUBT));
+        let known = self.0.iter().filter(|(_, cells)| changes(cells) >= FEWEST_AT_A_LEVEL);
+        let chances =
+            |cells| std::array::from_fn(|knot| total(cells, knot).count(knot).ratio(any_change(knot), LEVEL_DOUBT));
         let known: Vec<(Level, _, [f64; KNOTS])> =
             known.map(|(&level, cells)| (level, cells, chances(cells))).collect();
 
-        let mut kinds = [Counts::default(); KINDS];
+        let mut kinds = [[Count::default(); KNOTS]; KINDS];
         for (_, cells, chances) in &known {
-            for (peers, counts) in *cells {
+            for (peers, knots) in *cells {
                 for (knot, kind) in kinds[peers.place()].iter_mut().enumerate() {
-                    *kind = kind.faded(1.0, Count { expected: counts[knot].expected * chances[knot], ..counts[knot] });
+                    let count = knots[knot].count(knot);
+                    *kind = kind.faded(1.0, Count { expected: count.expected * chances[knot], ..count });
                 }
             }
         }
@@ -109,12 +133,17 @@ impl Outcomes {
             let of_kind = |place: usize| {
                 let own = cells.get(&Peers(place as u8)).copied().unwrap_or_default();
                 let guess = |knot: usize| chances[knot] * kinds[place][knot].ratio(1.0, PEERS_DOUBT);
-                curve(|knot| own[knot].ratio(guess(knot).min(any_change[knot]), CELL_DOUBT))
+                curve(|knot| own[knot].count(knot).ratio(guess(knot).min(any_change(knot)), CELL_DOUBT))
             };
             (curve(|knot| chances[knot]), std::array::from_fn(of_kind))
         });
         Curves { curves: curves.collect(), levels: known.iter().map(|known| known.0).collect() }
     }
+}
+
+/// The chance of at least one change by a knot.
+fn any_change(knot: usize) -> f64 {
+    -(-KNOT_CHANGES[knot]).exp_m1()
 }
 
 /// From the chance of being wrong at each knot.

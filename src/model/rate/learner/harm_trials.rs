@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::harm_curve::{KNOT_CHANGES, KNOTS};
-use super::harm_outcomes::{Curves, Outcomes, Peers, Proneness};
+use super::harm_outcomes::{Curves, Ended, Outcomes, Peers, Proneness};
 use super::spell::Count;
 use crate::model::rate::harm::Harm;
 
@@ -52,6 +52,7 @@ pub(super) struct Wait {
 struct Trial {
     held: f64,
     filing: Filing,
+    has_changed: bool,
     /// Whether it is wrong whatever the value does.
     is_spoiled: bool,
 }
@@ -93,8 +94,10 @@ impl Trials {
 
     /// Lets the value stand, and files the trials that end meanwhile. The `last` curves are what was expected of them.
     pub(super) fn wait(&mut self, harm: Harm, wait: &Wait, last: Option<&Curves>, outcomes: &mut Outcomes) {
-        let (fresh, elapsed) =
-            (Trial { held: self.value, filing: wait.filing, is_spoiled: false }, self.elapsed + wait.changes);
+        let (fresh, elapsed) = (
+            Trial { held: self.value, filing: wait.filing, has_changed: false, is_spoiled: false },
+            self.elapsed + wait.changes,
+        );
         self.own = self.own.faded(wait.kept, Count::default());
         for (knot, running) in self.running.get_or_insert([fresh; KNOTS]).iter_mut().enumerate() {
             let length = KNOT_CHANGES[knot];
@@ -106,8 +109,8 @@ impl Trials {
             for (trial, times) in [(std::mem::replace(running, fresh), 1.0), (fresh, ended - 1.0)] {
                 let Some(level) = harm.level(trial.held).filter(|_| times > 0.0) else { continue };
                 let wrong = f64::from(trial.is_spoiled || harm.hurts(Some(trial.held), Some(self.value)));
-                let weight = times * f64::from(trial.filing.weight);
-                outcomes.add(level, trial.filing.peers, knot, Count { seen: weight * wrong, expected: weight });
+                let ended = Ended { trials: 1.0, changed: trial.has_changed.into(), wrong };
+                outcomes.add(level, trial.filing.peers, knot, ended.times(times * f64::from(trial.filing.weight)));
                 if let Some(curve) = last.filter(|_| knot == OWN_KNOT).and_then(|curves| curves.pooled(level)) {
                     self.own =
                         Count { seen: wrong, expected: -(-curve.harmful(length)).exp_m1() }.faded(times, self.own);
@@ -124,15 +127,18 @@ impl Trials {
 
     pub(super) fn apply(&mut self, change: Move) {
         self.value = change.values.map_or(self.value, |(_, after)| after);
-        self.running.iter_mut().flatten().for_each(|trial| trial.is_spoiled |= change.others);
+        self.running
+            .iter_mut()
+            .flatten()
+            .for_each(|trial| (trial.has_changed, trial.is_spoiled) = (true, trial.is_spoiled || change.others));
     }
 
     /// Ends every trial as wrong, for an item that was deleted.
     pub(super) fn fail(&mut self, harm: Harm, outcomes: &mut Outcomes) {
         for (knot, trial) in self.running.take().into_iter().flatten().enumerate() {
-            let weight = trial.filing.weight.into();
+            let ended = Ended { trials: 1.0, changed: 1.0, wrong: 1.0 }.times(trial.filing.weight.into());
             if let Some(level) = harm.level(trial.held) {
-                outcomes.add(level, trial.filing.peers, knot, Count { seen: weight, expected: weight });
+                outcomes.add(level, trial.filing.peers, knot, ended);
             }
         }
     }

@@ -13,6 +13,7 @@ pub mod evidence;
 pub mod fit;
 pub mod fold;
 pub mod forecast;
+mod freeze;
 pub mod harm_curve;
 mod harm_outcomes;
 pub mod harm_trials;

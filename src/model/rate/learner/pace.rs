@@ -41,7 +41,8 @@ pub struct Pace {
 
 impl Pace {
     /// A change is spread over a `gap` of about this many hours, so within that one hour only seems to foretell the next.
-    pub fn fit(hours: &[Count], gap: usize) -> Self {
+    /// In the last so many `doubted` hours, a fall deeper than any before is not believed: part of the feed may be frozen.
+    pub fn fit(hours: &[Count], gap: usize, doubted: usize) -> Self {
         let mean = Count::total(hours.iter().copied()).ratio(1.0, 0.5);
 
         let shrunk = |sums: [Count; HALF_LIVES.len()]| {
@@ -54,8 +55,11 @@ impl Pace {
         let (earlier, mut later) = (sums(hours.iter()), sums(hours.iter().rev()));
         later.reverse();
         let averages: Vec<Averages> = earlier.iter().copied().map(shrunk).collect();
-        let now = averages.last().copied().unwrap_or([mean; HALF_LIVES.len()]);
-        let blends = LEADS.map(|lead| blend(&averages, hours, lead + gap));
+        let believed = &averages[..averages.len().saturating_sub(doubted)];
+        let deepest: Averages = std::array::from_fn(|n| believed.iter().map(|one| one[n] / one[0]).fold(1.0, f64::min));
+        let held_up = |averages: Averages| std::array::from_fn(|n| averages[n].max(deepest[n] * averages[0]));
+        let now = averages.last().copied().map_or([mean; HALF_LIVES.len()], held_up);
+        let blends = LEADS.map(|lead| blend(believed, &hours[..believed.len()], lead + gap));
         let mut ahead = blends.map(|blend| dot(blend, now));
         // History cannot say how to blend in a rise that it has never seen. That is taken at its word.
         let rise = |averages: &Averages| averages[2] / averages[0];
@@ -67,7 +71,11 @@ impl Pace {
         }
         let both =
             |hour: usize| std::array::from_fn(|n| hours[hour].faded(-1.0, earlier[hour][n].faded(1.0, later[hour][n])));
-        Self { mean, ahead, past: (0..hours.len()).map(|hour| dot(blends[0], shrunk(both(hour)))).collect() }
+        let in_hindsight = |hour: usize| {
+            let averages = shrunk(both(hour));
+            dot(blends[0], if hour < believed.len() { averages } else { held_up(averages) })
+        };
+        Self { mean, ahead, past: (0..hours.len()).map(in_hindsight).collect() }
     }
 
     /// The pace to expect this many hours after the last.

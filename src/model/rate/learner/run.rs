@@ -9,6 +9,7 @@ use super::clock::{Clock, HOUR};
 use super::evidence::{Change, Event};
 use super::fit::{Learnt, fit};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
+use super::freeze::Census;
 use super::harm_trials::{Filing, Move, Rule, Trials, Wait};
 use super::record::ItemRecord;
 use super::scope::{Scope, Watch};
@@ -68,13 +69,15 @@ pub struct Run {
     settled: Gathered,
     deferred: Gathered,
     rates: Prior,
+    census: Census,
     rehearsals: usize,
 }
 
 impl Run {
     /// The bucket's activity must already hold the run's changes.
     pub fn new(mut bucket: Bucket, last: Option<Forecast>, scope: Scope) -> Self {
-        let watch = Watch::new(&scope, &bucket.activity);
+        bucket.activity.forget_old();
+        let watch = Watch::new(&scope, &bucket);
         let until = watch.end();
         let known = (bucket.until - bucket.series.start).as_seconds();
         let is_new = bucket.prior.is_none() || (until - bucket.until).as_seconds() > (0.25 * known).min(3.0 * 86_400.0);
@@ -97,6 +100,7 @@ impl Run {
         let empty = Gathered { hours: Additions::to(&bucket.series), sums: BucketSums::default() };
         let last = last.unwrap_or_else(|| Forecast::plain(until, 0.0, Clock::steady(bucket.series.start)));
         Self {
+            census: Census::new(until, bucket.frozen_since),
             scope,
             bucket,
             watch,
@@ -124,7 +128,9 @@ impl Run {
             if let Some(forecast) = learnt.forecast.filter(|_| self.bucket.prior.is_some()) {
                 (self.last, self.bucket.level) = (forecast, learnt.bucket.level);
             }
-            self.bucket.prior = learnt.bucket.prior;
+            (self.bucket.prior, self.bucket.usual) = (learnt.bucket.prior, learnt.bucket.usual);
+            (self.bucket.frozen_since, self.watch.frozen_since) =
+                (learnt.bucket.frozen_since, learnt.bucket.frozen_since);
         }
         Ok(())
     }
@@ -150,11 +156,14 @@ impl Run {
             _ if Some(event.at()) <= item.counted || event.at() > self.scope.window.end => {}
             Event::Appeared(at) if item.counted.is_none() || at > item.record.until || !item.is_live => {
                 (item.record.until, item.is_live, item.is_changed) = (at, true, true);
-                item.record.trials.iter_mut().for_each(Trials::restart);
+                for (trials, &change) in item.record.trials.iter_mut().zip(moves) {
+                    trials.apply(change);
+                    trials.restart();
+                }
             }
             Event::Unwatched(since, until) => {
                 item.is_changed = true;
-                self.add_quiet(item, self.watch.watched_until(&item.record, since).min(since));
+                self.add_quiet(item, self.watch.trusted_until(&item.record, since).min(since));
                 item.record.until = item.record.until.max(until);
             }
             Event::Changed(change) | Event::Deleted(change) if item.is_live => {
@@ -176,7 +185,7 @@ impl Run {
 
     /// Ends an item whose value was last seen at `as_of`, and gives its outlook.
     pub fn end(&mut self, item: &mut OpenItem, as_of: Option<Timestamp>) -> Result<Outlook> {
-        let until = as_of.map_or(Timestamp::NEG_INFINITY, |as_of| self.watch.watched_until(&item.record, as_of));
+        let until = as_of.map_or(Timestamp::NEG_INFINITY, |as_of| self.watch.trusted_until(&item.record, as_of));
         let since = item.record.until;
         if item.is_live && until > since {
             item.is_changed |= until - since > LONGEST_DEFERRAL
@@ -192,6 +201,10 @@ impl Run {
             self.add_quiet(item, until);
         }
         self.count_rate(&item.record)?;
+        if let Some(((usual, prior), as_of)) = self.bucket.usual.as_ref().zip(self.prior()).zip(as_of) {
+            let record = &item.record;
+            self.census.add(record.rate(prior), record.changed_at, self.watch.watched_until(record, as_of), usual);
+        }
         Ok(item.promised.filter(|_| !item.is_changed).unwrap_or_else(|| self.outlook(&item.record)))
     }
 
@@ -232,7 +245,7 @@ impl Run {
         item.is_changed = true;
         let since = last_seen.unwrap_or(at).min(at);
         // Time before a change in a silent feed, such as an edit by hand, is no better known than the rest.
-        let trusted = self.watch.watched_until(&item.record, since).min(since);
+        let trusted = self.watch.trusted_until(&item.record, since).min(since);
         self.add_quiet(item, trusted);
         let since = since.max(item.record.until.min(at));
         if self.watch.counts(at, last_seen.is_some()) {
@@ -342,8 +355,16 @@ impl Run {
         let (mut series, mut sums) = (bucket.series.clone(), bucket.sums.clone());
         series.add(&self.deferred.hours, &self.last.likeliest);
         sums.fade(1.0, 1.0, &self.deferred.sums);
+        let was_frozen =
+            std::mem::replace(&mut bucket.frozen_since, self.census.frozen_since(&bucket.activity)).is_some();
+        // Until now, the frozen items' silence was taken for calm.
+        if let Some(since) = bucket.frozen_since.filter(|_| !was_frozen) {
+            [&mut series, &mut bucket.series].into_iter().for_each(|series| series.erase_from(since));
+            (sums.uncorrected, bucket.sums.uncorrected) = Default::default();
+        }
+        let doubted_since = self.census.blind_since(&bucket.activity);
         series.trim();
         bucket.series.keep_from(series.start);
-        fit(bucket, &series, &sums, listed, self.scope.half_life, zone)
+        fit(bucket, &series, &sums, listed, doubted_since, self.scope.half_life, zone)
     }
 }

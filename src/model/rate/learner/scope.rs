@@ -1,6 +1,7 @@
 //! The time in which an item counts as watched. Silence outside it is no evidence.
 
-use super::activity::{Activity, Alive};
+use super::activity::Alive;
+use super::bucket::Bucket;
 use super::harm_trials::Rule;
 use super::record::ItemRecord;
 use crate::model::rate::window::Window;
@@ -26,6 +27,22 @@ pub struct Scope {
     pub rules: Vec<Rule>,
 }
 
+impl Scope {
+    /// For items that are all polled, each from an event that says when it appeared.
+    pub fn polled(window: Window) -> Self {
+        Self {
+            window,
+            half_life: window.length(),
+            watched_since: window.end,
+            source_alive: None,
+            pushed: false,
+            outages: Vec::new(),
+            watermark: None,
+            rules: Vec::new(),
+        }
+    }
+}
+
 /// A scope, with what one bucket's own changes say of it.
 #[derive(Clone)]
 pub(super) struct Watch {
@@ -35,23 +52,32 @@ pub(super) struct Watch {
     pushed: bool,
     outages: Vec<Window>,
     watermark: Option<Window>,
+    pub frozen_since: Option<Timestamp>,
 }
 
 impl Watch {
-    pub(super) fn new(scope: &Scope, activity: &Activity) -> Self {
+    pub(super) fn new(scope: &Scope, bucket: &Bucket) -> Self {
+        let (activity, frozen_since) = (&bucket.activity, bucket.frozen_since);
         let Scope { window, pushed, outages, watermark, source_alive, .. } = scope.clone();
         let mut alive = activity.alive().or(source_alive);
         if let Some(alive) = &mut alive {
             alive.stalls.extend(&outages);
             alive.stalls.sort_by_key(|stall| stall.start);
         }
-        Self { alive, has_stream: activity.has_stream(), window, pushed, outages, watermark }
+        Self { alive, has_stream: activity.has_stream(), window, pushed, outages, watermark, frozen_since }
     }
 
     /// No item is watched past this.
     pub(super) fn end(&self) -> Timestamp {
         let guess = self.alive.as_ref().map_or(Timestamp::INFINITY, |alive| alive.rests_until);
-        self.watermark.map_or(guess, |known| known.end.max(guess)).min(self.window.end)
+        self.watermark.map_or(guess, |known| self.believed(known).max(guess)).min(self.window.end)
+    }
+
+    /// How far a watermark's word is taken that nothing changed.
+    fn believed(&self, known: Window) -> Timestamp {
+        self.alive
+            .as_ref()
+            .map_or(known.end, |alive| known.end.min(alive.rests_until.max(alive.until + alive.credible)))
     }
 
     /// Whether a change counts. A few messages may be edits by hand, and the changes that end a stall are the stall's.
@@ -69,14 +95,26 @@ impl Watch {
             (None, false) => as_of,
         };
         let known = self.watermark.filter(|known| as_of >= known.start);
-        known.map_or(guess, |known| known.end.max(as_of.min(guess))).min(self.window.end)
+        known.map_or(guess, |known| self.believed(known).max(as_of.min(guess))).min(self.window.end)
+    }
+
+    /// The same, but an item that has not changed since many froze may be one of them. None of its silence then counts.
+    pub(super) fn trusted_until(&self, record: &ItemRecord, as_of: Timestamp) -> Timestamp {
+        let until = self.watched_until(record, as_of);
+        match self.frozen_since.filter(|&since| record.changed_at <= since && since < until) {
+            Some(_) if record.changed_at.is_finite() => record.changed_at,
+            since => since.unwrap_or(until),
+        }
     }
 
     /// The parts of the time between two instants that count.
     pub(super) fn parts(&self, since: Timestamp, until: Timestamp) -> impl Iterator<Item = Window> + use<> {
         let stalls = self.alive.as_ref().map_or(&self.outages, |alive| &alive.stalls);
-        let is_doubted =
-            |stall: &Window| self.watermark.is_none_or(|known| stall.start < known.start || stall.end > known.end);
+        let credible = self.alive.as_ref().map_or(Span::INFINITY, |alive| alive.credible);
+        let is_doubted = |stall: &Window| {
+            stall.length() > credible
+                || self.watermark.is_none_or(|known| stall.start < known.start || stall.end > known.end)
+        };
         let stalls: Vec<Window> =
             stalls.iter().copied().filter(|stall| stall.end > since && is_doubted(stall)).collect();
         let mut start = since.max(self.window.start);

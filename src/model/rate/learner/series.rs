@@ -66,6 +66,12 @@ impl HourlySeries {
         self.start = start;
     }
 
+    /// Makes the hours from a time on unwatched.
+    pub fn erase_from(&mut self, since: Timestamp) {
+        let kept = ((since - self.start).as_seconds() / HOUR) as usize;
+        self.hours.iter_mut().skip(kept).for_each(|hour| *hour = [0.0; 2]);
+    }
+
     /// Adds a run's evidence, which was gathered by `clock`.
     pub fn add(&mut self, additions: &Additions, clock: &Clock) {
         let (mut level, start) = (Count::default(), self.start);

@@ -103,16 +103,7 @@ impl Feed {
             .iter()
             .flatten()
             .for_each(|event| bucket.activity.add(Burst { at: event.at(), changes: 1, messages: 0 }));
-        let scope = Scope {
-            window: Window::new(HISTORY, time(day)).unwrap(),
-            half_life: HISTORY,
-            watched_since: time(0.0),
-            source_alive: None,
-            pushed: false,
-            outages: Vec::new(),
-            watermark: None,
-            rules: Vec::new(),
-        };
+        let scope = Scope { watched_since: time(0.0), ..Scope::polled(Window::new(HISTORY, time(day)).unwrap()) };
         let mut run = Run::new(bucket, self.stored.as_ref().map(|_| self.forecast()), scope);
         let mut inputs = self.items.clone().into_iter().zip(events).enumerate().flat_map(|(key, (stored, events))| {
             let record = stored.as_ref().map(|stored| ItemRecord::decode(&stored.0).unwrap());
@@ -275,4 +266,29 @@ fn many_small_runs_agree_with_one_and_leave_quiet_items_alone() {
     (1..=24).for_each(|hour| often.learn(27.0 + f64::from(hour) / 24.0));
     assert!((0.85..1.15).contains(&(often.mean_budget() / once.mean_budget())));
     assert!(often.writes < 24 * 200 / 5, "{}", often.writes);
+}
+
+#[test]
+fn items_that_freeze_while_others_go_on_are_not_learnt_as_calm() {
+    for (daily, share) in [(0.5, 0.8), (2.0, 0.5), (2.0, 0.9), (10.0, 0.9)] {
+        let feed = || {
+            Feed::new(200, 30.0, |draws| {
+                let days = if draws.draw() < share { 20.0 } else { 60.0 };
+                rising(arrivals(draws, days, daily, daytime).into_iter().filter(|&day| day < days).collect())
+            })
+        };
+        let mut followed = feed();
+        followed.learn(20.0);
+        let before = followed.mean_budget();
+        for half in 41..=2 * 50 {
+            followed.learn(f64::from(half) / 2.0);
+            // It takes a few changes of each item to tell a freeze from a lull.
+            let most = if f64::from(half - 40) / 2.0 * daily < 8.0 { 3.0 } else { 2.0 };
+            let longer = followed.mean_budget() / before;
+            assert!(half % 2 == 1 || longer < most, "{daily} a day, {share} frozen, day {}: {longer}", half / 2);
+        }
+        let mut at_once = feed();
+        at_once.learn(32.0);
+        assert!(at_once.mean_budget() < 1.2 * before, "{daily} a day, {share} frozen");
+    }
 }

@@ -13,7 +13,7 @@ const FIRST: f64 = 1_800.0;
 /// A factor is shrunk by this many changes.
 const DOUBT: f64 = 40.0;
 /// A factor under 1 is raised to this power.
-const CALM: f64 = 0.5;
+const CALM: f64 = 0.4;
 
 /// The tier of an item that changes at `ratio` times its bucket's mean.
 pub fn tier(ratio: f64) -> u8 {
