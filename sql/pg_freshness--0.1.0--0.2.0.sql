@@ -1755,6 +1755,13 @@ JOIN freshness.queue_item i USING (item_id)
 WHERE freshness_internal.may_read(e.guard_id, NULL);
 COMMENT ON VIEW freshness.failed_requests IS 'the last failed request for each key or listing, with the start of its body';
 GRANT SELECT ON freshness.endpoints, freshness.failed_requests TO PUBLIC;
+CREATE OR REPLACE FUNCTION freshness.forecast(
+    target regclass, requests_per_day float8[], source text = NULL, decision text = 'listing', at timestamptz = NULL
+) RETURNS TABLE (requests_per_day float8, wrong float8, served float8, uniform_wrong float8, requests_needed float8,
+                 warning text)
+    AS 'MODULE_PATHNAME', 'forecast_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTED COST 1000000 ROWS 5;
+COMMENT ON FUNCTION freshness.forecast
+    IS 'the shares of reads that would be wrong and served at each allowance, by replaying a guarded table''s history';
 CREATE OR REPLACE FUNCTION freshness.classify(wrong boolean, cached_version anycompatible, true_version anycompatible,
                                    high_water anycompatible DEFAULT NULL)
 RETURNS freshness.finding

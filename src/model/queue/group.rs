@@ -18,17 +18,28 @@ const INCUMBENCY: f64 = 1.3;
 /// While so few changes are expected, a value that has changed has mostly done so once.
 const ONE_CHANGE: f64 = 0.5;
 
+/// Gives each group its leader. Items with the same number are a group.
+pub fn organise_all(items: &mut [QueueItem<'_>], groups: &[usize]) {
+    let mut members: Vec<(usize, &mut QueueItem<'_>)> = groups.iter().copied().zip(items).collect();
+    members.sort_by_key(|(group, item)| (*group, item.id));
+    let (groups, mut items): (Vec<usize>, Vec<&mut QueueItem<'_>>) = members.into_iter().unzip();
+    let mut rest = items.as_mut_slice();
+    for group in groups.chunk_by(usize::eq) {
+        organise(rest.split_off_mut(..group.len()).unwrap_or_default());
+    }
+}
+
 /// Makes the item that changes most the leader of a group.
-pub fn organise(group: &mut [QueueItem<'_>]) {
+fn organise(group: &mut [&mut QueueItem<'_>]) {
     let rate = |item: &QueueItem<'_>| item.rate.unwrap_or(0.0);
     let claim = |item: &QueueItem<'_>| match item.absent_until.is_some() || item.failures > 0 {
         true => 0.0,
         false => rate(item) * if item.followers.is_some() { INCUMBENCY } else { 1.0 },
     };
-    let Some(best) = (0..group.len()).max_by(|&one, &other| claim(&group[one]).total_cmp(&claim(&group[other]))) else {
+    let Some(best) = (0..group.len()).max_by(|&one, &other| claim(group[one]).total_cmp(&claim(group[other]))) else {
         return;
     };
-    let (leader, leader_rate) = (group[best].id, rate(&group[best]));
+    let (leader, leader_rate) = (group[best].id, rate(group[best]));
     let (mut followers, mut lead_weight) = (Vec::new(), 0.0);
     for item in group.iter_mut().filter(|item| item.id != leader) {
         item.affinity = Some(FIRST_COUPLING * (rate(item) / leader_rate).min(1.0));

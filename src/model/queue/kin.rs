@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 
 use super::group::LARGEST_GROUP;
+use super::item::QueueItem;
+use super::rules::Rules;
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::learner::key_hash;
 use crate::model::rate::learner::record::{DatedChange, LAST_CHANGES};
@@ -26,17 +28,23 @@ const DISTANCE_POWER: f64 = 1.5;
 /// The share of a leader's changes that its kin are taken to share.
 const COUPLING: f64 = 0.7;
 
-/// An item, as far as it matters here.
-pub struct Member<'a> {
+/// What is known of an item beyond its row in the queue.
+pub struct Traits {
     /// From [`stem`].
     pub stem: Option<u64>,
+    pub changes: Vec<DatedChange>,
+}
+
+/// An item, as far as it matters here.
+struct Member<'a> {
+    stem: Option<u64>,
     /// Changes for each second of exposure.
-    pub rate: f64,
-    pub clock: &'a Clock,
-    pub changes: &'a [DatedChange],
-    pub polled_at: Timestamp,
+    rate: f64,
+    clock: &'a Clock,
+    changes: &'a [DatedChange],
+    polled_at: Timestamp,
     /// The place of its present leader, if following that pays.
-    pub leader: Option<usize>,
+    leader: Option<usize>,
 }
 
 /// A hash of a key's first part, if it has several: the `shop` of `shop:diesel`. Keys that share one with a few
@@ -45,8 +53,21 @@ pub fn stem(key: &str) -> Option<u64> {
     key.rsplit_once([':', '/', '|', ',', ';', '#']).map(|(stem, _)| key_hash(stem) as u64)
 }
 
-/// Gives each member the place of the first of its group, which is its own if it is alone.
-pub fn groups(members: &[Member<'_>]) -> Vec<usize> {
+/// Gives each item the place of the first of its group, which is its own if it is alone. `rules` gives an item's, by its place.
+pub fn groups<'r>(items: &[QueueItem<'_>], traits: &[Traits], rules: impl Fn(usize) -> &'r Rules) -> Vec<usize> {
+    let places: HashMap<i64, usize> = items.iter().map(|item| item.id).zip(0..).collect();
+    let members = items.iter().zip(traits).enumerate().map(|(place, (item, traits))| Member {
+        stem: traits.stem,
+        rate: item.outlook(rules(place)).rate.into(),
+        clock: &rules(place).forecast.likeliest,
+        changes: &traits.changes,
+        polled_at: item.polled_at.unwrap_or(Timestamp::NEG_INFINITY),
+        leader: item.coupling().and(item.leader).and_then(|leader| places.get(&leader).copied()),
+    });
+    join(&members.collect::<Vec<_>>())
+}
+
+fn join(members: &[Member<'_>]) -> Vec<usize> {
     let mut first: Vec<Option<usize>> = vec![None; members.len()];
     let mut sizes = vec![1; members.len()];
     for (place, member) in members.iter().enumerate() {

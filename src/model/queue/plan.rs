@@ -20,7 +20,7 @@ const FORECAST: usize = 1_024;
 /// Absent items may take this share of the allowance.
 const ABSENT_SHARE: f64 = 0.05;
 /// Timed polls make some days busier than others, and a quota that runs out makes its last polls late.
-const TIMED_SHARE: f64 = 0.96;
+pub const TIMED_SHARE: f64 = 0.96;
 const MAX_STEPS: usize = 24;
 const TOLERANCE: f64 = 0.008;
 
@@ -122,7 +122,7 @@ impl Sample {
         let mut ranked: Vec<(f64, &Sampled)> = plan.refresh_rates.into_iter().zip(&self.entries).collect();
         ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.bidder.id.cmp(&other.1.bidder.id)));
         let spends: Vec<f64> = ranked.iter().map(|&(rate, entry)| rate * stands_for(entry)).collect();
-        let chosen = thin(&spends);
+        let chosen = thin(&spends, FORECAST);
         let last = rules.first().and_then(|rules| rules.price).filter(|last| (0.2..5.0).contains(&(last / guess)));
         clear(last.unwrap_or(guess), spare + floors, |price| {
             interrupt()?;
@@ -135,13 +135,47 @@ impl Sample {
     }
 }
 
-/// At most about [`FORECAST`] evenly spread indices, each with the number of items that it stands for. Half are
+/// The price at which some bidders, each standing for so many items, make `capacity` polls a second for each item. It is
+/// found on about `most` of them, and with no solver, so it is quick and rough. `None` if there are none.
+pub fn price_of_few(
+    bidders: &[(Bidder, f64)],
+    most: usize,
+    rules: &Rules,
+    capacity: f64,
+    last: Option<f64>,
+    now: Timestamp,
+    interrupt: Interrupt,
+) -> Result<Option<f64>> {
+    let items: f64 = bidders.iter().map(|(_, items)| items).sum();
+    if bidders.is_empty() || capacity * rules.shortest() >= 1.0 {
+        return Ok((!bidders.is_empty()).then_some(0.0));
+    }
+    if capacity * rules.settings.max_interval.as_seconds() <= 1.0 {
+        return Ok(Some(f64::INFINITY));
+    }
+    // While an item is polled more often than it changes, its polls go as the root of its weight and rate over the price.
+    let mut ranked: Vec<(f64, &(Bidder, f64))> =
+        bidders.iter().map(|one| (one.1 * (one.0.weight * one.0.harmful_rate() / 2.0).sqrt(), one)).collect();
+    ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let spends: Vec<f64> = ranked.iter().map(|one| one.0).collect();
+    let (chosen, guess) = (thin(&spends, most), (spends.iter().sum::<f64>() / (items * capacity)).powi(2));
+    let stood_for: f64 = chosen.iter().map(|&(index, times)| times * ranked[index].1.1).sum();
+    let load = |price: f64| {
+        interrupt()?;
+        let each =
+            |&(index, times): &(usize, f64)| times * ranked[index].1.1 * ranked[index].1.0.poll_rate(rules, price, now);
+        Ok(chosen.iter().map(each).sum::<f64>() / stood_for)
+    };
+    clear(last.filter(|last| last.is_normal()).unwrap_or(guess), capacity, load).map(Some)
+}
+
+/// At most about this many evenly spread indices, each with the number of items that it stands for. Half are
 /// spread by spend and half by count.
-fn thin(spends: &[f64]) -> Vec<(usize, f64)> {
+fn thin(spends: &[f64], most: usize) -> Vec<(usize, f64)> {
     let (count, total) = (spends.len() as f64, spends.iter().sum::<f64>());
     let (mut chosen, mut owed) = (Vec::new(), 0.5);
     for (index, spend) in spends.iter().enumerate() {
-        let chance = (0.5 * FORECAST as f64 * (spend / total + count.recip())).min(1.0);
+        let chance = (0.5 * most as f64 * (spend / total + count.recip())).min(1.0);
         owed += chance;
         if owed >= 1.0 {
             owed -= 1.0;

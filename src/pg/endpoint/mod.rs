@@ -11,7 +11,7 @@ mod declare;
 mod definition;
 mod follow;
 mod keyed;
-mod keys;
+pub mod keys;
 mod listing;
 mod mapping;
 pub mod notes;

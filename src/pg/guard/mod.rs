@@ -8,7 +8,7 @@ mod arrival;
 mod assigned;
 mod batch;
 mod cascade;
-mod cell;
+pub mod cell;
 mod change_log;
 pub mod claim;
 pub mod class_versions;

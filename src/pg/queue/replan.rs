@@ -1,8 +1,6 @@
 //! `replan`: three scans of a source's items, in constant memory. The first learns from their polls, the second finds the
 //! price, and the third rewrites only the items that the new plan has moved.
 
-use std::collections::HashMap;
-
 use pgrx::pg_extern;
 
 use super::items::{self, Items};
@@ -11,10 +9,9 @@ use super::source::{self, Class, Source};
 use crate::model::error::Result;
 use crate::model::queue::group::{self, LARGEST_GROUP};
 use crate::model::queue::item::QueueItem;
-use crate::model::queue::kin::{self, Member};
+use crate::model::queue::kin::{self, Traits};
 use crate::model::queue::plan::Sample;
 use crate::model::queue::rules::Rules;
-use crate::model::rate::learner::record::DatedChange;
 use crate::model::time::Timestamp;
 use crate::pg::rate::store::{outlook_in, record_in};
 use crate::pg::sys::backend::{self, write_time};
@@ -56,14 +53,15 @@ const SURVEY: &str = "
 const SAVE_PLAN: &str =
     "UPDATE freshness.queue_source SET planned_at = $2, price = $3, absence_interval = $4 WHERE source_id = $1";
 
-/// An item as it is stored, and as the new plan sees it.
-struct Surveyed {
-    stored: QueueItem<'static>,
-    planned: QueueItem<'static>,
-    /// Its class's place in the list.
-    class: usize,
-    stem: Option<u64>,
-    changes: Vec<DatedChange>,
+/// Items among which groups are looked for, each at the same place in every list.
+#[derive(Default)]
+struct Block {
+    stored: Vec<QueueItem<'static>>,
+    /// As the new plan sees them.
+    planned: Vec<QueueItem<'static>>,
+    /// Their classes' places among the planner's.
+    classes: Vec<usize>,
+    traits: Vec<Traits>,
 }
 
 /// One call of `replan`.
@@ -156,19 +154,17 @@ impl Planner {
         &self,
         mut visit: impl FnMut(Memory<'_>, &QueueItem<'_>, QueueItem<'_>, usize) -> Result<()>,
     ) -> Result<()> {
-        let (mut block, mut name, mut scratch) = (Vec::new(), None, Scratch::new());
+        let (mut block, mut name, mut scratch) = (Block::default(), None, Scratch::new());
         let pattern = self.source.group_pattern.as_deref();
-        let mut flush = |block: &mut Vec<Surveyed>| {
-            let groups = if pattern.is_some() { vec![0; block.len()] } else { self.find_groups(block) };
-            let mut block: Vec<(usize, Surveyed)> = groups.into_iter().zip(block.drain(..)).collect();
-            block.sort_by_key(|(group, item)| (*group, item.stored.id));
-            block.chunk_by(|one, other| one.0 == other.0).try_for_each(|group| {
-                let mut planned: Vec<QueueItem<'_>> = group.iter().map(|(_, item)| item.planned.clone()).collect();
-                group::organise(&mut planned);
-                let mut members = group.iter().zip(planned);
-                members
-                    .try_for_each(|((_, item), new)| scratch.run(|memory| visit(memory, &item.stored, new, item.class)))
-            })
+        let mut flush = |block: &mut Block| {
+            let Block { stored, mut planned, classes, traits } = std::mem::take(block);
+            let groups = match pattern {
+                Some(_) => vec![0; planned.len()],
+                None => kin::groups(&planned, &traits, |place| &self.rules[classes[place]]),
+            };
+            group::organise_all(&mut planned, &groups);
+            let mut items = stored.iter().zip(planned).zip(classes);
+            items.try_for_each(|((stored, planned), class)| scratch.run(|memory| visit(memory, stored, planned, class)))
         };
         let order = if pattern.is_some() { "group_name, i.item_id" } else { "i.key, i.class_id" };
         let sql = format!("{SURVEY} ORDER BY {order}");
@@ -176,13 +172,13 @@ impl Planner {
             for &row in rows {
                 let group: Option<String> = row.get("group_name")?;
                 let is_full = match pattern {
-                    Some(_) => group.is_none() || group != name || block.len() == LARGEST_GROUP,
-                    None => block.len() == kin::BLOCK,
+                    Some(_) => group.is_none() || group != name || block.stored.len() == LARGEST_GROUP,
+                    None => block.stored.len() == kin::BLOCK,
                 };
                 if is_full {
                     flush(&mut block)?;
                 }
-                block.push(self.surveyed(row)?);
+                self.add_to(&mut block, row)?;
                 name = group;
             }
             Ok(())
@@ -191,7 +187,7 @@ impl Planner {
     }
 
     /// Reads a row of the survey.
-    fn surveyed(&self, row: Row<'_>) -> Result<Surveyed> {
+    fn add_to(&self, block: &mut Block, row: Row<'_>) -> Result<()> {
         let stored = items::read_numbers(row)?;
         let class = self.classes.iter().take_while(|class| class.id != stored.class_id).count();
         let mut planned = QueueItem { reads: row.get("new_reads")?, ..stored.clone() };
@@ -201,20 +197,10 @@ impl Planner {
             planned.rate = Some(planned.mean_rate(&self.rules[class]));
         }
         let changes = record_in(row)?.map(|record| record.last_changes).unwrap_or_default();
-        Ok(Surveyed { stored, planned, class, stem: kin::stem(row.get("key")?), changes })
-    }
-
-    /// Numbers the groups in a block of items.
-    fn find_groups(&self, block: &[Surveyed]) -> Vec<usize> {
-        let places: HashMap<i64, usize> = block.iter().map(|item| item.stored.id).zip(0..).collect();
-        let members = block.iter().map(|Surveyed { planned, class, stem, changes, .. }| Member {
-            stem: *stem,
-            rate: planned.outlook(&self.rules[*class]).rate.into(),
-            clock: &self.rules[*class].forecast.likeliest,
-            changes,
-            polled_at: planned.polled_at.unwrap_or(Timestamp::NEG_INFINITY),
-            leader: planned.coupling().and(planned.leader).and_then(|leader| places.get(&leader).copied()),
-        });
-        kin::groups(&members.collect::<Vec<_>>())
+        block.traits.push(Traits { stem: kin::stem(row.get("key")?), changes });
+        block.classes.push(class);
+        block.stored.push(stored);
+        block.planned.push(planned);
+        Ok(())
     }
 }

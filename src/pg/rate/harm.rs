@@ -2,6 +2,7 @@
 
 use super::store::BucketId;
 use crate::model::error::Result;
+use crate::model::guard::entry::{self, Cell};
 use crate::model::rate::harm::Harm;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
 use crate::model::rate::learner::harm_curve::{HarmCurve, KNOT_CHANGES};
@@ -11,6 +12,8 @@ use crate::model::rate::learner::{KeyHasher, bucket_number};
 use crate::model::verdict::name_map::fold;
 use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
+use crate::pg::guard::log_reader::LoggedWrite;
+use crate::pg::sys::cursor::Cursor;
 use crate::pg::sys::datum::{IntoDatum, Value};
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Row;
@@ -41,11 +44,20 @@ pub struct ColumnHarm {
 impl Harms {
     /// As the active snapshot has them.
     pub fn of(guard: &Guard) -> Result<Self> {
+        Self::read(guard, Table::own("harm_entry")?.stable_cursor("harm_entry_pkey", 1)?)
+    }
+
+    /// As a new statement would see them.
+    pub(super) fn latest(guard: &Guard) -> Result<Self> {
+        Self::read(guard, Table::own("harm_entry")?.cursor("harm_entry_pkey", 1)?)
+    }
+
+    fn read(guard: &Guard, entries: Cursor<'_>) -> Result<Self> {
         let read = |row: Row<'_>| -> Result<(String, String, Harm)> {
             let harm = Harm::new(row.get("harm")?, row.get("threshold")?, row.get("margin")?)?;
             Ok((row.get("column")?, row.get("decision")?, harm))
         };
-        let entries = Table::own("harm_entry")?.stable_cursor("harm_entry_pkey", 1)?.map(&[&guard.id()], read)?;
+        let entries = entries.map(&[&guard.id()], read)?;
         let mut decisions: Vec<&str> = entries.iter().map(|(_, decision, _)| decision.as_str()).collect();
         decisions.sort_unstable();
         decisions.dedup();
@@ -82,12 +94,16 @@ impl Harms {
         })
     }
 
+    /// The rules of one class for one decision.
+    pub fn to_apply(&self, class: usize, decision: &str) -> LearntHarms<'_> {
+        LearntHarms(self.get(class, decision).into_iter().flat_map(ClassHarm::each_rule).collect())
+    }
+
     /// What the learner must learn for each class. Decisions that have the same rule share it.
     pub fn to_learn(&self, classes: usize) -> Vec<LearntHarms<'_>> {
         let of_class = |class| {
             let harms = self.0.iter().filter(|one| one.class == class);
-            let mut rules: Vec<_> =
-                harms.flat_map(|one| one.rules.iter().map(|rule| (rule, one.others.as_slice()))).collect();
+            let mut rules: Vec<_> = harms.flat_map(ClassHarm::each_rule).collect();
             rules.sort_by_key(|(rule, _)| rule.id);
             rules.dedup_by_key(|(rule, _)| rule.id);
             LearntHarms(rules)
@@ -117,6 +133,10 @@ impl ClassHarm {
         (!rules.is_empty()).then(|| Self { class, decision: decision.to_owned(), rules, others })
     }
 
+    fn each_rule(&self) -> impl Iterator<Item = (&ColumnHarm, &[Column])> {
+        self.rules.iter().map(|rule| (rule, self.others.as_slice()))
+    }
+
     /// The risk of a row, given its present values.
     #[inline]
     pub fn risk<'f, 'a>(&self, forecast: &'f Forecast, outlook: Outlook, row: &impl Columns<'a>) -> Result<Risk<'f>> {
@@ -128,17 +148,7 @@ impl ClassHarm {
         Ok(Risk { forecast, outlook, harm: harm.unwrap_or_default() })
     }
 
-    /// Whether a live row that holds some values is wrong, given the actual ones.
-    pub fn hurts<'a>(&self, held: &impl Columns<'a>, actual: &impl Columns<'a>) -> Result<bool> {
-        for rule in &self.rules {
-            if rule.harm.hurts(rule.value(held)?, rule.value(actual)?) {
-                return Ok(true);
-            }
-        }
-        Ok(self.others.iter().any(|column| !held.same(actual, column)))
-    }
-
-    /// The same, for objects that have each column by name.
+    /// Whether a live row that holds some values is wrong, given the actual ones. Each is an object of its columns.
     pub fn hurts_json(&self, held: Json<'_>, actual: Json<'_>) -> bool {
         let hurts = |rule: &ColumnHarm| rule.harm.hurts(number_in(held, &rule.column), number_in(actual, &rule.column));
         self.rules.iter().any(hurts) || differ(&self.others, held, actual)
@@ -174,15 +184,16 @@ impl LearntHarms<'_> {
         self.0.iter().map(|(rule, _)| Ok(rule.value(row)?.unwrap_or(f64::NAN))).collect()
     }
 
-    /// What a logged change did, for each rule. A column that did not change may be missing from both objects.
-    pub fn moves(&self, old: Json<'_>, new: Json<'_>) -> Vec<Move> {
+    /// What a logged change did, for each rule.
+    pub fn moves(&self, write: &LoggedWrite, change: &entry::Change) -> Vec<Move> {
+        let names = write.layout.class_of(change).map_or(&[][..], |(_, names)| names);
+        let place = |column: &Column| names.iter().position(|name| *name == column.name);
         let each = |&(rule, others): &(&ColumnHarm, &[Column])| {
-            let [before, after] = [old, new].map(|values| number_in(values, &rule.column).unwrap_or(f64::NAN));
-            // An entry from before a column was renamed or retyped cannot be read, so it is taken to have hurt.
-            let columns = || others.iter().chain([&rule.column]);
-            let is_legible = matches!(new, Json::Null) || columns().any(|column| member(new, column).is_some());
-            let values = member(old, &rule.column).map(|_| (before, after));
-            Move { values, others: !is_legible || differ(others, old, new) }
+            let number = |cells: &[Cell], place: usize| cells.get(place).and_then(Cell::number).unwrap_or(f64::NAN);
+            let values = place(&rule.column).map(|place| (number(&change.old, place), number(&change.new, place)));
+            // An entry from before a column was renamed cannot be read, so it is taken to have hurt.
+            let differs = |column| place(column).is_none_or(|place| change.old.get(place) != change.new.get(place));
+            Move { values, others: values.is_none() || others.iter().any(differs) }
         };
         self.0.iter().map(each).collect()
     }
@@ -211,11 +222,6 @@ impl<'g> EndpointHarm<'g> {
     /// Whether every row has the default curve.
     pub fn is_empty(&self) -> bool {
         self.classes.is_empty()
-    }
-
-    /// What [`Self::curve`] reads of a row, beside its key.
-    pub fn columns(&self) -> impl Iterator<Item = &Column> {
-        self.classes.iter().flat_map(|(_, _, harm)| harm).flat_map(|harm| &harm.rules).map(|rule| &rule.column)
     }
 
     /// How many of the row's coming changes will hurt. Each class has its share of them.

@@ -16,9 +16,9 @@ use crate::pg::guard::layout::{Column, Columns, Guard};
 use crate::pg::guard::log_reader::{LogReader, LoggedWrite, Search};
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
-use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::role::{as_extension_owner, as_maintenance};
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
@@ -40,9 +40,15 @@ pub struct Bookmark {
 pub type Bookmarks = HashMap<String, Bookmark>;
 
 /// A row of a query that selects only some of a table's columns.
-struct Selection<'a, 'c> {
+pub struct Selection<'a, 'c> {
     columns: &'c [&'c Column],
     cells: Cells<'a>,
+}
+
+impl<'a, 'c> Selection<'a, 'c> {
+    pub fn new(columns: &'c [&'c Column], row: Row<'a>) -> Self {
+        Self { columns, cells: row.into() }
+    }
 }
 
 impl<'a> Columns<'a> for Selection<'a, '_> {
@@ -69,6 +75,22 @@ pub fn read(table: &Table, guard: &Guard, harms: &[LearntHarms<'_>], window: Win
     Ok((intake, sources))
 }
 
+/// The columns that say how a row stands: its key, source, dates and presence, and the values that have a harm.
+pub fn standing_columns<'g, 'h: 'g>(
+    guard: &'g Guard,
+    harms: impl IntoIterator<Item = &'g LearntHarms<'h>>,
+) -> Vec<&'g Column> {
+    let optional = [&guard.source, &guard.source_as_of, &guard.tombstone].into_iter().flatten();
+    let optional = optional.chain(guard.patches.iter().map(|patches| &patches.column));
+    let values = harms.into_iter().flat_map(LearntHarms::columns);
+    guard.key.iter().chain([&guard.observed_at]).chain(optional).chain(values).collect()
+}
+
+/// If the guard is younger than the window, earlier entries were replayed, and show which items were watched.
+pub fn first_to_read(guard: &Guard, window: Window) -> Timestamp {
+    if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start }
+}
+
 /// The table's rows, tombstones included.
 fn read_rows(
     table: &Table,
@@ -77,16 +99,13 @@ fn read_rows(
     window: Window,
     intake: &mut Intake,
 ) -> Result<Bookmarks> {
-    let optional = [&guard.source, &guard.source_as_of, &guard.tombstone].into_iter().flatten();
-    let optional = optional.chain(guard.patches.iter().map(|patches| &patches.column));
-    let optional = optional.chain(harms.iter().flat_map(LearntHarms::columns));
-    let columns: Vec<&Column> = guard.key.iter().chain([&guard.observed_at]).chain(optional).collect();
+    let columns = standing_columns(guard, harms);
     let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
     let sql = format!("SELECT {} FROM {}", names.join(", "), table.sql_name());
     let (mut sources, mut progress) = (Bookmarks::new(), Progress::new(table.name(), "rows read"));
     Query::stable(&sql).stream(BATCH, |rows| {
         for row in rows {
-            let row = Selection { columns: &columns, cells: Cells::from(*row) };
+            let row = Selection::new(&columns, *row);
             let (name, slot) = (guard.source_of(&row)?, (sources.len() * (guard.classes.len() + 1)) as i64);
             let new = Bookmark { slot, read_until: None, newest: Timestamp::NEG_INFINITY };
             let source = sources.entry(name.into_owned()).or_insert(new);
@@ -113,8 +132,7 @@ fn read_log(
     sources: &Bookmarks,
     intake: &mut Intake,
 ) -> Result<()> {
-    // If the guard is younger than the window, earlier entries were replayed, and show which items were watched.
-    let first = if guard.settings.log_began() > window.start { Timestamp::NEG_INFINITY } else { window.start };
+    let first = first_to_read(guard, window);
     let after = |source: &Bookmark| source.read_until.map_or(first, |until| (until - OVERLAP).max(first));
     // A source that has long been still must not make every run go back to its last entry.
     let newest = sources.values().map(|source| source.newest).max().unwrap_or(window.end);
@@ -130,12 +148,7 @@ fn read_log(
         for change in &write.entry.changes {
             let (name, event) = (write.class_name(change), event(&write.entry, change));
             for (class, _) in (0..).zip(&guard.classes).filter(|(_, class)| name.is_none_or(|name| name == class.0)) {
-                let harms = &harms[class as usize];
-                let values = |cells| match harms.columns().next() {
-                    Some(_) => write.value_json(memory, change, cells).map(|values| values.unwrap_or(Json::Null)),
-                    None => Ok(Json::Null),
-                };
-                let moves = harms.moves(values(&change.old)?, values(&change.new)?);
+                let moves = harms[class as usize].moves(&write, change);
                 intake.add_event(source.slot + 1 + i64::from(class), key_hash, (event, moves), was_read);
                 if !was_read && event.at().is_finite() {
                     intake.add_activity(source.slot, class, event);
@@ -153,7 +166,7 @@ fn read_log(
 }
 
 /// One change of the log.
-fn event(entry: &Entry, change: &entry::Change) -> Event {
+pub fn event(entry: &Entry, change: &entry::Change) -> Event {
     let at = entry.source_as_of.map_or(entry.observed_at, |theirs| theirs.min(entry.observed_at));
     let seen = Change { at, last_seen: change.previous_as_of.filter(|_| entry.look), values: change.fingerprints() };
     match change.outcome {

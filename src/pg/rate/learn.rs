@@ -32,7 +32,7 @@ use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::zone::TimeZone;
 
-const DEFAULT_HISTORY: Span = Span::seconds(28 * 86_400);
+pub const DEFAULT_HISTORY: Span = Span::seconds(28 * 86_400);
 
 /// Learns every bucket of a table, and returns the number of rates.
 #[pg_extern(sql = false)]
@@ -54,7 +54,7 @@ fn learn(
     }
     let guard = lookup::required(&table)?;
     let zone = as_extension_owner(|| begin(&table, &guard, window, named_zone))?;
-    let harms = Harms::of(&guard)?;
+    let harms = Harms::latest(&guard)?;
     let harms = harms.to_learn(guard.classes.len());
     let (intake, sources) = history::read(&table, &guard, &harms, window)?;
     let log_start = as_extension_owner(|| history::log_start(&guard, window))?;
@@ -79,12 +79,7 @@ fn learn(
 
 /// Waits for any other run on this guard, settles the time zone, and forgets what this run cannot build on.
 fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZone>) -> Result<TimeZone> {
-    if !guard.settings.log_changes {
-        return Err(Kind::NotInPrerequisiteState
-            .error(format!("the guard on table \"{}\" keeps no change log", table.name()))
-            .hint("Call freshness.guard() again with log_changes => true."));
-    }
-    require_claim(table, guard)?;
+    require_log(table, guard)?;
     let sql = "INSERT INTO freshness.learning AS l (guard_id, learnt_at, time_zone) VALUES ($1, $2, $3)
                ON CONFLICT (guard_id) DO UPDATE SET time_zone = coalesce($3, l.time_zone)
                RETURNING time_zone, (learnt_at <= $2 AND history = $4 AND log_began = $5) IS TRUE";
@@ -102,6 +97,16 @@ fn begin(table: &Table, guard: &Guard, window: Window, named_zone: Option<TimeZo
         "UPDATE freshness.learning SET (learnt_at, history, log_began, run) = ($2, $3, $4, $5) WHERE guard_id = $1";
     Query::volatile(sql).bind(guard.id()).bind(window.end).bind(history).bind(log_began).bind(random_id()).run();
     Ok(zone.unwrap_or_else(TimeZone::current))
+}
+
+/// Refuses a table that has no history of its own.
+pub fn require_log(table: &Table, guard: &Guard) -> Result<()> {
+    if !guard.settings.log_changes {
+        return Err(Kind::NotInPrerequisiteState
+            .error(format!("the guard on table \"{}\" keeps no change log", table.name()))
+            .hint("Call freshness.guard() again with log_changes => true."));
+    }
+    require_claim(table, guard)
 }
 
 /// Refuses a partition of a guarded table, and a copy of one.

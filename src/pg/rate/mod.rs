@@ -2,9 +2,9 @@
 
 pub mod harm;
 mod hazard;
-mod history;
+pub mod history;
 pub mod intake;
-mod learn;
+pub mod learn;
 mod lookup;
 mod prior;
 pub mod profile;
