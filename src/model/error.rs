@@ -28,6 +28,8 @@ pub enum Kind {
     OutOfMemory,
     SerializationFailure,
     TriggerProtocol,
+    BadFileFormat,
+    InvalidDatetime,
     NotNullViolation,
     /// A write that a guard cannot order, such as a feed column edited without a version.
     GuardViolation,
@@ -59,6 +61,8 @@ impl Kind {
             Self::LimitExceeded => b"54000",
             Self::SerializationFailure => b"40001",
             Self::NotNullViolation => b"23502",
+            Self::BadFileFormat => b"22P04",
+            Self::InvalidDatetime => b"22007",
             Self::TriggerProtocol => b"39P01",
             Self::StaleCommitment => b"23R01",
             Self::GuardViolation => b"23R02",

@@ -129,7 +129,7 @@ def test_a_replayed_delete_keeps_a_patched_rows_expiry(db):
     for statement in (
         "update t set units = 2, source_version = 4",
         "delete from t",
-        "update t set units = 2, source_version = 4",
+        "update t set units = 2, source_version = 4 where id = 1",
     ):
         db.run(statement)
     assert db.rows("select valid_until < now() from t where not tombstoned") == [(True,)]
@@ -151,7 +151,7 @@ def test_a_late_tombstone_takes_back_its_delete(db):
     assert live(db) == [(10, 5)]
 
 
-def test_a_default_that_may_have_been_sent_is_not_lost(db):
+def test_a_default_that_was_sent_is_not_lost_in_the_call_that_loads_the_library(db):
     table(db, KEEP)
     db.run("""create function put(n int, v int) returns void language plpgsql as $$ begin
               insert into t (id, units, source_version) values (1, n, v)
@@ -160,7 +160,7 @@ def test_a_default_that_may_have_been_sent_is_not_lost(db):
     fresh = db.connect()
     fresh.run("select put(0, 5)")
     fresh.run("select put(9, 3)")
-    assert db.row(STOCK) == (0, "revalidate_first")
+    assert db.row(STOCK) == (0, "serve")
 
 
 def test_ten_digits_are_no_year(db):

@@ -184,7 +184,7 @@ def test_an_update_without_a_version_may_confirm_expire_or_tombstone(offers):
     assert state(offers) == (5, 100, t(20))
     assert offers.run("update offer set valid_until = now()") == offers.run("update offer set tombstoned = true") == 1
     offers.fails("23R02", "update offer set tombstoned = false")
-    offers.fails("22004", "update offer set source_version = null")
+    offers.fails("22004", "update offer set source_version = null where sku = 'k'")
 
 
 def test_delete_tombstones_and_truncate_is_refused(offers):

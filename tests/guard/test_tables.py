@@ -97,7 +97,7 @@ def test_partitions_attached_before_and_after(db):
             row | {"supplier": supplier} for row in (put(2), put(1), delete(3), delete(3, sku="x"), put(2, sku="x"))
         ]
         assert ingest(db, *rows) == ["inserted", "stale", "deleted", "deleted", "stale"]
-    assert db.run("update b set source_version = 4, price = 5") == 1
+    assert db.run("update b set source_version = 4, price = 5 where sku = 'k'") == 1
     assert db.value("select revived from freshness.write_stats where source = 'b'") == 1
     db.run("delete from offer")
     assert db.value("select count(*) from offer where tombstoned") == 2

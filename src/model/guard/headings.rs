@@ -2,6 +2,10 @@
 
 use crate::model::error::{Error, Kind, Result};
 
+/// What separates the cells of a line, and its name.
+pub const SEPARATORS: [(char, &str); 4] =
+    [(',', "commas"), (';', "semicolons"), ('\t', "tabs"), ('|', "vertical bars")];
+
 /// For each of `wanted`, the place of its heading: the same name, else the one that is only spelled otherwise.
 /// A heading that `is_column` belongs to that column alone.
 pub fn match_headings(
@@ -13,8 +17,8 @@ pub fn match_headings(
     for &name in wanted {
         let mut place = headings.iter().position(|&heading| heading == name);
         if place.is_none() {
-            let is_alike = |&place: &usize| letters(headings[place]).eq(letters(name)) && !is_column(headings[place]);
-            let mut alike = (0..headings.len()).filter(is_alike);
+            let is_match = |&place: &usize| is_alike(headings[place], name) && !is_column(headings[place]);
+            let mut alike = (0..headings.len()).filter(is_match);
             place = alike.next();
             if let Some((first, second)) = place.zip(alike.next()) {
                 let (first, second) = (headings[first], headings[second]);
@@ -28,6 +32,29 @@ pub fn match_headings(
         places.push(place);
     }
     Ok(places)
+}
+
+/// Whether two names differ only in their spelling.
+pub fn is_alike(left: &str, right: &str) -> bool {
+    letters(left).eq(letters(right))
+}
+
+/// The separator that was left in a line of headings, if one was.
+pub fn separator(texts: &[&str], name: &str) -> Option<&'static str> {
+    let holds = |separator: char, text: &str| {
+        text.contains(separator) && text.split(separator).any(|part| is_alike(part, name))
+    };
+    SEPARATORS.iter().find(|(separator, _)| texts.iter().any(|text| holds(*separator, text))).map(|found| found.1)
+}
+
+/// A hint for a file that was misread, so that a column's name is not among its headings. `cells` are its first few.
+pub fn diagnose(headings: &[&str], cells: &[&str], name: &str) -> Option<String> {
+    let title = "A title stands above the file's headings, and was taken for them. Skip the lines before the headings.";
+    match separator(headings, name) {
+        Some(separator) => Some(format!("The file's cells are separated by {separator}. Read it with that delimiter.")),
+        None => (cells.iter().any(|cell| is_alike(cell, name)) || separator(cells, name).is_some())
+            .then(|| title.to_owned()),
+    }
 }
 
 /// A name without its case, its separators, and the byte order mark and quotes that a file's first heading may keep.

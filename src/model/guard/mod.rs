@@ -2,9 +2,11 @@
 
 pub mod block;
 pub mod counts;
+pub mod date_order;
 pub mod dates;
 pub mod decide;
 pub mod entry;
+pub mod file;
 pub mod headings;
 pub mod history;
 pub mod key;

@@ -3,15 +3,19 @@
 use super::column::Column;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::headings::match_headings;
-use crate::model::guard::{unix_time, wall_clock};
+use crate::model::guard::{date_order, unix_time, wall_clock};
 use crate::model::time::Timestamp;
 use crate::pg::sys::datum::{IntoDatum, Value};
 use crate::pg::sys::error;
 use crate::pg::sys::jsonb::{Container, Json};
 use crate::pg::sys::memory::{self, Memory};
+use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::types::{Family, Input, Type};
+
+const NUMBERS: &str = "Write a number with a decimal point, and with no thousands separator, unit or currency. For no \
+                       value, leave the cell empty or send null.";
 
 /// One value as it was handed in.
 #[derive(Clone, Copy)]
@@ -21,7 +25,17 @@ pub enum Given<'a> {
     Staged(Value<'a>, Type),
 }
 
-impl Given<'_> {
+impl<'a> Given<'a> {
+    /// Its text, if it is a string or a cell of text.
+    #[inline]
+    pub fn text(self) -> Option<&'a str> {
+        match self {
+            Self::Json(Json::String(text)) => Some(text),
+            Self::Staged(value, kind) if kind.family() == Family::Text => value.get().ok().flatten(),
+            _ => None,
+        }
+    }
+
     /// Whether it is an empty cell, which COPY gives as NULL and a CSV reader as an empty string.
     fn is_empty(self) -> bool {
         match self {
@@ -41,10 +55,10 @@ impl Given<'_> {
     pub fn is_blank(self) -> bool {
         match self {
             Self::Missing | Self::Json(Json::Null) => true,
-            Self::Json(Json::String(text)) => text.trim_ascii().is_empty(),
+            Self::Json(Json::String(text)) => trim(text).is_empty(),
             Self::Json(_) => false,
             Self::Staged(value, kind) => {
-                let is_spaces = |text: &str| text.trim_ascii().is_empty();
+                let is_spaces = |text: &str| trim(text).is_empty();
                 value.is_null()
                     || match kind.family() {
                         Family::Text => value.get().is_ok_and(is_spaces),
@@ -56,6 +70,12 @@ impl Given<'_> {
             }
         }
     }
+}
+
+/// Without the spaces of any width that surround it.
+#[inline]
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }
 
 /// Whether an object is what a CSV reader makes of a spreadsheet's empty row.
@@ -105,6 +125,7 @@ pub struct Field {
     input: Input,
     /// For a `timestamp` column that has a zone. Its own input function would ignore an offset.
     zoned: Option<Input>,
+    has_date_order: Option<bool>,
 }
 
 impl Field {
@@ -112,6 +133,7 @@ impl Field {
         Self {
             column: column.clone(),
             input: Input::new(column.kind),
+            has_date_order: None,
             zoned: column.zone.map(|_| Input::new(Type::bare(Timestamp::type_oid()))),
         }
     }
@@ -134,7 +156,7 @@ impl Field {
                 self.container_text(memory, number, json)?.map(Into::into)
             }
             Given::Json(json) => json.unquoted(),
-            Given::Staged(value, own) if kind.holds(own) => return Ok(Some(value)),
+            Given::Staged(value, own) if kind.holds(own) => return self.checked(number, value),
             Given::Staged(value, own) => own.output(memory, value)?.map(Into::into),
         };
         let text = text.as_deref().filter(|text| !text.trim_ascii().is_empty() || kind.may_be_empty());
@@ -147,7 +169,45 @@ impl Field {
         let respelt =
             text.map(|text| self.respell_time(memory, number, text, given.is_number())).transpose()?.flatten();
         let value = self.input.read(memory, respelt.as_deref().or(text));
-        Ok(Some(value.unwrap_or_else(|error| error.at(&self.place(number, text)).rethrow())))
+        let value = value.unwrap_or_else(|error| {
+            let error = match error {
+                _ if kind.is_number() && error.is("22P02") => error.hint(NUMBERS),
+                _ if error.is("22007") => error.hint("Spell a date as 2026-01-31, and a time as 2026-01-31 14:00+01."),
+                _ => error,
+            };
+            error.at(&self.place(number, text)).rethrow()
+        });
+        self.checked(number, value)
+    }
+
+    /// A data frame writes NaN for an empty cell. As a price it would be above every other.
+    #[inline]
+    fn checked<'a>(&self, number: i64, value: Value<'a>) -> Result<Option<Value<'a>>> {
+        if !self.column.kind.is_nan(value) {
+            return Ok(Some(value));
+        }
+        let error = Kind::InvalidText.error(format!("{}: not a number", self.place(number, Some("NaN"))));
+        Err(error.hint("For no value, leave the cell empty or send null."))
+    }
+
+    /// A value of a text column without the spaces round it, if it has any.
+    #[inline]
+    pub fn trimmed<'a>(&self, value: Value<'a>) -> Option<&'a str> {
+        let text = Given::Staged(value, self.column.kind).text()?;
+        Some(trim(text)).filter(|trimmed| trimmed.len() < text.len())
+    }
+
+    /// The server's own `DateStyle` says nothing of a file. It counts once somebody has chosen it.
+    fn check_date_order(&mut self, number: i64, text: &str) -> Result<()> {
+        let sql = "SELECT FROM pg_settings WHERE name = 'DateStyle'
+                   AND (source IN ('session', 'user', 'database', 'database user') OR source = 'client' AND setting !~ 'MDY')";
+        let is_chosen = || as_extension_owner(|| Query::stable(sql).run()) > 0;
+        if !date_order::is_ambiguous(text) || *self.has_date_order.get_or_insert_with(is_chosen) {
+            return Ok(());
+        }
+        Err(Kind::InvalidDatetime
+            .error(format!("{}: the day or the month could come first", self.place(number, Some(text))))
+            .hint("SET datestyle = 'ISO, DMY' if the day does, or 'ISO, MDY' if the month does. Or spell dates as 2026-01-31."))
     }
 
     /// A time that the column's input function would misread, spelt so that it will not.
@@ -157,6 +217,7 @@ impl Field {
         if !matches!(kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date) {
             return Ok(None);
         }
+        self.check_date_order(number, text)?;
         let doubtful =
             |hint| Kind::DatetimeOverflow.error(format!("{}: not a time", self.place(number, Some(text)))).hint(hint);
         let mut instant = unix_time::read(text, is_number && kind.family() != Family::Date).map_err(doubtful)?;

@@ -96,25 +96,25 @@ fn write_objects<'a>(
 ) -> Result<Written<'a>> {
     let mut reader = Reader::new(table, guard, mode, action, None);
     let mut sorted = Sorted::new(table, guard, mode, action)?;
-    let (mut keys, mut scratch) = (Vec::new(), Scratch::new());
-    for objects in objects.chunks(64) {
+    let (mut written, mut scratch) = (Written::new(), Scratch::new());
+    written.try_reserve_exact(objects.len())?;
+    for some in objects.chunks(64) {
         check_for_interrupts();
         scratch.run(|memory| {
-            objects.iter().try_for_each(|&object| {
-                let number = keys.len() as i64 + 1;
+            some.iter().try_for_each(|&object| {
+                let number = written.len() as i64 + 1;
                 if is_empty_row(object) {
-                    keys.push(None);
+                    written.push((None, None));
                     return Ok(());
                 }
-                let row = reader.object(memory, number, object)?;
-                keys.push(Some(guard.key_json(keys_memory, &row)?));
+                let row = reader.object(memory, number, object).map_err(|error| reader.diagnose(error, objects))?;
+                written.push((Some(guard.key_json(keys_memory, &row)?), None));
                 sorted.add(number, &row)
             })
         })?;
     }
-    let mut reports: Vec<_> = keys.iter().map(|_| None).collect();
-    sorted.apply(order, |done| reports[done.number as usize - 1] = done.report)?;
-    Ok(keys.into_iter().zip(reports).collect())
+    sorted.apply(order, |done| written[done.number as usize - 1].1 = done.report)?;
+    Ok(written)
 }
 
 #[pg_extern(sql = false)]
@@ -132,7 +132,7 @@ fn ingest_table(
         let mut sorted = Sorted::new(&table, &guard, mode, Action::Write)?;
         let mut reader = Reader::new(&table, &guard, mode, Action::Write, None);
         let (rows, mut tally) =
-            (reader.staging(&staging, |number, row| sorted.add(number, row))?, OutcomeCounts::default());
+            (reader.staging(&staging, &mut |number, row| sorted.add(number, row))?, OutcomeCounts::default());
         sorted.apply(order, |done| done.report.into_iter().for_each(|report| tally.add(report.outcome)))?;
         Ok((rows, tally))
     })?;

@@ -1,10 +1,12 @@
-//! Turns the rows that users hand in, as JSON or in a staging table, into rows of the guarded table.
+//! Turns the rows that users hand in into rows of the guarded table.
 
 use super::column::{Column, Columns};
 use super::field::{Field, Given, Objects};
 use super::intent::{Action, Mode};
 use super::layout::Guard;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::guard::file::MOST_TITLE_LINES;
+use crate::model::guard::headings;
 use crate::model::guard::settings::Absent;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::datum::Value;
@@ -13,6 +15,8 @@ use crate::pg::sys::memory::Memory;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::{ColumnDefault, Table};
 
+const BLANK: &str = "Every row needs its key and its version. Remove lines that hold only a title, a note or a total.";
+
 /// The part that a field plays in a write.
 struct Part {
     role: Role,
@@ -20,7 +24,7 @@ struct Part {
 }
 
 impl Part {
-    fn is_needed(&self) -> bool {
+    fn is_never_null(&self) -> bool {
         matches!(self.role, Role::Key | Role::Version)
     }
 }
@@ -108,9 +112,17 @@ impl<'t> Reader<'t> {
             } else {
                 Role::Bookkeeping
             };
-            let takes_default =
-                role == Role::Value || action == Action::Write && guard.valid_until.as_ref().is_some_and(is);
-            let default = if takes_default { table.default_of(column.index) } else { None };
+            let default = match role {
+                Role::Value => table.default_of(column.index),
+                // Looks are ordered by their dates, so a source with no versions can stay at one.
+                Role::Version if mode.look || guard.settings.polled => {
+                    table.default_of(column.index).filter(|own| !own.varies)
+                }
+                _ if action == Action::Write && guard.valid_until.as_ref().is_some_and(is) => {
+                    table.default_of(column.index)
+                }
+                _ => None,
+            };
             (Field::new(column), Part { role, default })
         };
         let fields: Vec<_> = guard
@@ -136,62 +148,72 @@ impl<'t> Reader<'t> {
         })
     }
 
-    /// Reads a staging table in bounded memory, and returns the number of its rows. Empty rows are passed over.
-    pub fn staging(&mut self, staging: &Table, mut take: impl FnMut(i64, &Parsed<'_>) -> Result<()>) -> Result<i64> {
-        if !b"rpvmf".contains(&staging.kind()) {
-            let error = Kind::WrongObjectType.error(format!("\"{}\" is not a table or a view", staging.name()));
-            return Err(error.hint("Load the rows into a staging table, with COPY for example."));
+    /// Adds to the error of a row that lacks its key or version a hint of how its file was misread, if these show that.
+    pub fn diagnose(&self, error: Error, objects: &[Container<'_>]) -> Error {
+        let members = || objects.iter().take(MOST_TITLE_LINES).flat_map(|object| object.members());
+        let names: Vec<&str> = members().map(|member| member.0).collect();
+        let texts: Vec<_> = members().filter_map(|member| member.1.unquoted()).collect();
+        // A CSV reader puts the cells that have no heading in an array.
+        let cells: Vec<&str> = texts.iter().map(|text| text.trim_matches(['[', ']'])).collect();
+        let lacked = self.needed().find(|needed| !names.iter().any(|name| headings::is_alike(name, needed)));
+        match lacked.and_then(|lacked| headings::diagnose(&names, &cells, lacked)) {
+            Some(hint) => error.hint(hint),
+            None => error,
         }
-        let columns: Vec<Column> = staging.shape().columns().map(|index| Column::at(staging, index)).collect();
-        let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        let places = self.objects.places(&names)?;
-        if let Some(((field, _), _)) =
-            self.fields.iter().zip(&places).find(|(field, place)| place.is_none() && self.is_needed(field))
-        {
-            let error = Kind::UndefinedColumn.error(format!(
-                "staging table \"{}\" has no column \"{}\"",
-                staging.name(),
-                field.column.name
-            ));
-            return Err(error
-                .detail(format!("Its columns are: {}.", names.join(", ")))
-                .hint("Columns are matched by name. Rename them, or pass a view."));
-        }
-        let select = |place: &Option<usize>| place.map_or("NULL".to_owned(), |place| columns[place].sql_name());
-        let sql =
-            format!("SELECT {} FROM {}", places.iter().map(select).collect::<Vec<_>>().join(", "), staging.sql_name());
-        let (mut number, mut taken) = (0, 0);
-        Query::volatile(&sql).stream(1_000, |rows| {
-            for &row in rows {
-                number += 1;
-                let cells = Cells::from(row);
-                let given = |field: usize| {
-                    places[field].map_or(Given::Missing, |place| Given::Staged(cells.value(field), columns[place].kind))
-                };
-                if !(0..places.len()).map(given).all(Given::is_blank) {
-                    taken += 1;
-                    take(number, &self.parse(row.memory(), number, given)?)?;
-                }
-            }
-            Ok(())
-        })?;
-        Ok(taken)
     }
 
-    /// Whether even a delete must bring this column.
+    /// Each field's place among these headings.
+    pub fn places(&self, headings: &[&str]) -> Result<Vec<Option<usize>>> {
+        self.objects.places(headings)
+    }
+
+    /// The columns that even a delete must bring.
+    pub fn needed(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().filter(|field| self.is_needed(field)).map(|(field, _)| field.column.name.as_str())
+    }
+
+    /// The first of them that has no place.
+    pub fn lacked(&self, places: &[Option<usize>]) -> Option<&str> {
+        let found = self.fields.iter().zip(places).find(|(field, place)| place.is_none() && self.is_needed(field));
+        found.map(|((field, _), _)| field.column.name.as_str())
+    }
+
     fn is_needed(&self, (field, part): &(Field, Part)) -> bool {
-        part.is_needed() && !(self.source.is_some() && self.is_source(&field.column))
+        part.is_never_null() && part.default.is_none() && !(self.source.is_some() && self.is_source(&field.column))
+    }
+
+    /// What to do about rows that lack this column.
+    pub fn hint_for(&self, column: &str) -> &'static str {
+        if column == self.guard.version.name { self.version_hint() } else { "Every row needs its key." }
+    }
+
+    pub fn version_hint(&self) -> &'static str {
+        if !self.needed().any(|name| name == self.guard.version.name) {
+            "Every row needs its key."
+        } else if self.mode.look || self.guard.settings.polled {
+            "If the source has no versions, give the version column a constant default, or guard the table with \
+             version => 'observed_at'."
+        } else {
+            "Every message needs its version. If the source has none, give the version column a constant default and \
+             pass look => true, or guard the table with version => 'observed_at'."
+        }
     }
 
     fn is_source(&self, column: &Column) -> bool {
         self.guard.source.as_ref().is_some_and(|source| source.index == column.index)
     }
 
-    fn parse<'a>(&mut self, memory: Memory<'a>, number: i64, given: impl Fn(usize) -> Given<'a>) -> Result<Parsed<'a>>
+    pub fn parse<'a>(
+        &mut self,
+        memory: Memory<'a>,
+        number: i64,
+        given: impl Fn(usize) -> Given<'a>,
+    ) -> Result<Parsed<'a>>
     where
         't: 'a,
     {
-        let (guard, mut row) = (self.guard, Parsed::empty(self.table));
+        let (guard, mut row, mut padded) = (self.guard, Parsed::empty(self.table), Vec::new());
+        self.refuse_headings(number, &given)?;
         // The tombstone comes before the values, so each value knows whether its row is live.
         for place in 0..self.fields.len() {
             let live = self.fields[place].1.role != Role::Value || guard.is_live(&row)?;
@@ -199,6 +221,11 @@ impl<'t> Reader<'t> {
             let is_blank_key = self.fields[place].1.role == Role::Key && given(place).is_blank();
             let mut value =
                 if is_blank_key { None } else { self.fields[place].0.read(memory, number, given(place), live)? };
+            let names_row = self.fields[place].1.role == Role::Key || self.is_source(&self.fields[place].0.column);
+            if let Some(trimmed) = value.filter(|_| names_row).and_then(|value| self.fields[place].0.trimmed(value)) {
+                padded.extend(value.map(|value| (self.fields[place].0.column.index, value)));
+                value = self.fields[place].0.read(memory, number, Given::Json(Json::String(trimmed)), live)?;
+            }
             let (field, part) = &self.fields[place];
             if let Some(source) = self.source.filter(|_| self.is_source(&field.column)) {
                 if let Some(own) = value.filter(|&own| !own.is_null() && !field.column.kind.same(own, source)) {
@@ -220,21 +247,56 @@ impl<'t> Reader<'t> {
                 row.keeps.push(field.column.index);
             }
             match value {
-                _ if part.is_needed() && value.is_none_or(Value::is_null) => {
+                _ if part.is_never_null()
+                    && value
+                        .map_or(part.default.is_none() || !matches!(given(place), Given::Missing), Value::is_null) =>
+                {
                     let problem = match given(place) {
                         Given::Missing => "is missing",
                         Given::Json(Json::Null) => "is null",
                         _ => "is blank",
                     };
-                    let hint = "Every row needs its key and its version.";
+                    let hint = if problem == "is missing" { self.hint_for(&field.column.name) } else { BLANK };
                     return Err(field.error(Kind::NullValue, number, problem, hint));
                 }
                 Some(value) => row.set(&field.column, value),
                 None => row.leave_out(memory, guard, field, part, live),
             }
         }
+        if !padded.is_empty() {
+            self.keep_stored_padding(&mut row, &padded);
+        }
         self.fill_bookkeeping(&mut row)?;
         Ok(row)
+    }
+
+    /// A line of headings must not become a row.
+    #[inline]
+    fn refuse_headings<'a>(&self, number: i64, given: &impl Fn(usize) -> Given<'a>) -> Result<()> {
+        let mut cells = self.fields.iter().enumerate().filter(|&(place, _)| !matches!(given(place), Given::Missing));
+        let is_heading = |(place, (field, _)): (usize, &(Field, Part))| {
+            given(place).text().is_some_and(|text| headings::is_alike(text, &field.column.name))
+        };
+        if cells.clone().nth(1).is_none() || !cells.all(is_heading) {
+            return Ok(());
+        }
+        Err(Kind::BadFileFormat.error(format!("row {number} holds the file's headings")).hint(
+            "Skip it, and any title above it. COPY skips one line with HEADER MATCH, and fails unless that has the headings.",
+        ))
+    }
+
+    /// Spaces round a key are no part of it, unless the table has a row with just that key.
+    fn keep_stored_padding<'a>(&self, row: &mut Parsed<'a>, padded: &[(usize, Value<'a>)]) {
+        let guard = self.guard;
+        let given = |column: &Column| padded.iter().find(|one| one.0 == column.index).map(|one| one.1);
+        let sql = format!("SELECT FROM {} WHERE {}", self.table.sql_name(), guard.key_condition());
+        let query = guard
+            .key
+            .iter()
+            .fold(Query::stable(&sql), |query, column| query.bind(given(column).unwrap_or(row.get(column))));
+        if query.run() > 0 {
+            guard.key.iter().for_each(|column| row.set(column, given(column).unwrap_or(row.get(column))));
+        }
     }
 
     fn fill_bookkeeping(&self, row: &mut Parsed<'_>) -> Result<()> {

@@ -45,9 +45,8 @@ pub struct Guard {
     pub local: Vec<Column>,
     /// Columns in which a NULL may break a constraint.
     pub required: Vec<Column>,
-    /// The columns that a verdict reads, and each one's place among them by its own.
+    /// The columns that a verdict reads.
     pub judged: Vec<Column>,
-    pub judged_places: Vec<usize>,
     /// Set if messages are patches.
     pub patches: Option<Patches>,
     pub index: Rc<Index>,
@@ -121,7 +120,6 @@ impl Guard {
         };
         let mut guard = Self {
             judged: Vec::new(),
-            judged_places: Vec::new(),
             index: table.unique_indexes().into_iter().find(on_key).ok_or_else(|| no_unique_key(table))?,
             version: find(&settings.version)?,
             epoch: optional(&settings.epoch)?,
@@ -153,8 +151,7 @@ impl Guard {
         // By name, so that a table and its partitions agree.
         judged.sort_by(|left, right| left.name.cmp(&right.name));
         judged.dedup_by_key(|column| column.index);
-        let place = |index| judged.iter().position(|column| column.index == index).unwrap_or(usize::MAX);
-        (guard.judged_places, guard.judged) = ((0..table.shape().len()).map(place).collect(), judged);
+        guard.judged = judged;
         Ok(guard)
     }
 

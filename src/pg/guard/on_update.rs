@@ -51,7 +51,13 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
             meeting.stored.write_version = Ordering::Equal;
             meeting.unversioned()
         }
-        Action::Write if meeting.carries_version(offer.as_ref()) => meeting.versioned(offer),
+        Action::Write if meeting.carries_version(offer.as_ref()) => {
+            // With no guard, a broad UPDATE would find no row of a deleted key.
+            if meeting.stored.presence == Presence::Tombstone && writer.is_blind_to_tombstones(trigger) {
+                return Ok(Reply::SKIP);
+            }
+            meeting.versioned(offer)
+        }
         Action::Write => meeting.unversioned(),
     }?;
     if !keep && !meeting.is_awaited(offer.is_some()) {

@@ -74,7 +74,7 @@ fn promote_snapshot<'a>(
     let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
     let snapshot = Snapshot::new(call.memory(), &table, &guard, as_of, source.as_deref(), max_change, at)?;
-    let feed: Feed<'_> = &|reader, sorted| reader.staging(&staging, |number, row| sorted.add(number, row));
+    let feed: Feed<'_> = &|reader, sorted| reader.staging(&staging, &mut |number, row| sorted.add(number, row));
     let trial = if dry_run == Some(true) { snapshot.rehearse(feed) } else { snapshot.promote(feed) }?;
     let Some(cause) = trial.refusal else { return Ok(totals(call, &trial.effect.outcomes, 0)) };
     let warning = Kind::GuardViolation.error(format!("snapshot of \"{}\" refused: {cause}", table.name()));

@@ -3,7 +3,7 @@
 use pgrx::pg_extern;
 
 use super::writer::{Writer, repair_reason};
-use super::{claim, intent, log_erase, lookup, on_delete, on_insert, on_update, pending};
+use super::{claim, intent, log_erase, lookup, on_delete, on_insert, on_update, pending, tombstones};
 use crate::model::error::{Kind, Result};
 use crate::pg::shards;
 use crate::pg::sys::error::{SqlResult, raise};
@@ -38,7 +38,12 @@ fn guard_statement(trigger: Trigger<'_>) -> SqlResult<Reply<'_>> {
         (Timing::Statement, Operation::Truncate) => truncate(&trigger)?,
         // A DELETE runs one such statement for each row.
         (Timing::Statement, _) if intent::in_own_update() => {}
-        (Timing::Statement, _) => pending::flush(),
+        (Timing::Statement, operation) => {
+            if operation == Operation::Insert {
+                tombstones::check_unmended(&trigger)?;
+            }
+            pending::flush();
+        }
         _ => raise(misfired()),
     }
     Ok(Reply::SKIP)

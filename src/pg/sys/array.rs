@@ -42,7 +42,10 @@ impl<'a, T: FromDatum<'a>> FromDatum<'a> for Vec<T> {
                         .hint("Leave nulls out, for example with array_remove(..., NULL).")
                 }),
             };
-            (0..count as usize).map(read).collect()
+            let mut elements = Vec::new();
+            elements.try_reserve_exact(count as usize)?;
+            (0..count as usize).map(read).try_for_each(|element| element.map(|element| elements.push(element)))?;
+            Ok(elements)
         }
     }
 }

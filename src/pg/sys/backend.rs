@@ -41,9 +41,10 @@ pub fn write_time(at: Option<Timestamp>) -> Result<Timestamp> {
     at.map_or_else(|| Ok(wall_time()), |at| at.checked("at"))
 }
 
-/// Unwinds if the query was cancelled. Cheap enough for every turn of a loop.
+/// Unwinds if the query was cancelled, or memory is running out. Cheap enough for every turn of a loop.
 #[inline]
 pub fn check_for_interrupts() {
+    super::allocator::check();
     // SAFETY: `CHECK_FOR_INTERRUPTS`; a signal handler sets the flag, hence the volatile read.
     unsafe {
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {

@@ -5,7 +5,7 @@
 //! code is called through [`protect`], and a `#[pg_extern]` function returns [`SqlResult`].
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -73,6 +73,13 @@ impl Caught {
         self.1.memory().enter(|| unsafe {
             (*self.0).message = text::c_string(&format!("{place}: {}", text::from_c((*self.0).message)));
         });
+        self
+    }
+
+    /// Replaces the hint.
+    pub fn hint(self, hint: &str) -> Self {
+        // SAFETY: as in `is`.
+        self.1.memory().enter(|| unsafe { (*self.0).hint = text::c_string(hint) });
         self
     }
 
@@ -174,6 +181,22 @@ pub fn raise(error: Error) -> ! {
     unreachable!("an ERROR does not return")
 }
 
+/// Ends the connection with a FATAL error, and takes nothing from Rust's heap to do it.
+pub(super) fn end_connection(sqlstate: &[u8; 5], message: &CStr) -> ! {
+    // SAFETY: the steps of `ereport`.
+    unsafe {
+        errstart(pg_sys::FATAL as c_int, std::ptr::null());
+        errcode(code_of(sqlstate));
+        errmsg_internal(c"%s".as_ptr(), message.as_ptr());
+        errfinish(c"pg_freshness".as_ptr(), 0, c"end_connection".as_ptr());
+    }
+    unreachable!("a FATAL error does not return")
+}
+
+fn code_of(sqlstate: &[u8; 5]) -> c_int {
+    sqlstate.iter().rev().fold(0, |code, c| code << 6 | c_int::from(c - b'0'))
+}
+
 /// Sends a WARNING to the client.
 pub fn warn(warning: &Error) {
     report(pg_sys::WARNING, warning);
@@ -186,8 +209,7 @@ pub fn notice(message: &str) {
 
 fn report(level: u32, error: &Error) {
     let report = error.report();
-    let code = report.kind.sqlstate().iter().rev().fold(0, |code, c| code << 6 | c_int::from(c - b'0'));
-    send(level, code, &report.message, report.detail.as_deref(), report.hint.as_deref());
+    send(level, code_of(report.kind.sqlstate()), &report.message, report.detail.as_deref(), report.hint.as_deref());
 }
 
 fn send(level: u32, code: c_int, message: &str, detail: Option<&str>, hint: Option<&str>) {

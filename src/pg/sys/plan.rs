@@ -3,12 +3,13 @@
 //! PostgreSQL tells a trigger nothing of ON CONFLICT, RETURNING or the actions of a MERGE, and pgrx has no more.
 //! So an executor hook pins each writing plan to its query's memory context, where the trigger's call site lives.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, CmdType, ModifyTable, NodeTag, OnConflictAction, PlannedStmt};
 
 use super::composite::nodes;
+use super::conditions::{self, Test};
 use super::datum::Oid;
 use super::text;
 use super::trigger::{Operation, Trigger};
@@ -24,8 +25,10 @@ pub struct WritePlan {
     pub has_other_write: bool,
     /// The columns that an INSERT or COPY names, if they were asked for.
     pub inserted: Option<Vec<String>>,
-    /// The columns that an UPDATE or DELETE reads, but for those that it returns.
+    /// The columns that an UPDATE or DELETE reads, but for those that it only returns.
     pub read: Vec<String>,
+    /// For a plain UPDATE, the columns whose values its conditions name.
+    pub named: Option<Vec<String>>,
     /// The columns that ON CONFLICT sets to a COALESCE.
     pub coalesced: Vec<String>,
     /// The columns that each UPDATE action of a MERGE assigns.
@@ -71,26 +74,114 @@ static UNPIN: unsafe extern "C-unwind" fn(*mut c_void) = {
     unpin
 };
 
-/// The statement that loaded the library began before the hook. If the client sent it, its portal has the plan.
-unsafe fn plan_in(context: pg_sys::MemoryContext) -> Option<*mut PlannedStmt> {
-    // SAFETY: the caller passes a live context. A running portal holds its plans.
+/// The plan that the hook pinned to a query's memory context.
+unsafe fn pinned_in(context: pg_sys::MemoryContext) -> Option<*mut PlannedStmt> {
+    // SAFETY: the caller passes a live context.
+    let mut pins = std::iter::successors(unsafe { (*context).reset_cbs.as_ref() }, |pin| unsafe { pin.next.as_ref() });
+    pins.find(|pin| pin.func.is_some_and(|func| std::ptr::fn_addr_eq(func, UNPIN))).map(|pin| pin.arg.cast())
+}
+
+/// The plan of a COPY, or of the statement that loaded the library and so began before the hook.
+unsafe fn unpinned_in(context: pg_sys::MemoryContext) -> Option<*mut PlannedStmt> {
+    // SAFETY: the caller passes a live context. An executor's begins a block of 8 kB, in which the first thing that it
+    // allocates is its state; that is known by its tag, and by pointing back to the context. A portal holds its plans.
     unsafe {
-        let mut pins = std::iter::successors((*context).reset_cbs.as_ref(), |pin| pin.next.as_ref());
-        if let Some(pin) = pins.find(|pin| pin.func.is_some_and(|func| std::ptr::fn_addr_eq(func, UNPIN))) {
-            return Some(pin.arg.cast());
-        }
-        let portal = pg_sys::ActivePortal.as_ref().filter(|portal| portal.portalContext == (*context).parent)?;
-        nodes(portal.stmts).next().filter(|_| (*portal.stmts).length == 1).map(|plan| plan.cast())
+        let is_executors =
+            (*context).type_ == NodeTag::T_AllocSetContext && CStr::from_ptr((*context).name) == c"ExecutorState";
+        let places = (0..512).step_by(8).map(|offset| context.byte_add(offset).cast::<pg_sys::EState>());
+        let is_state = |&state: &*mut pg_sys::EState| {
+            (&raw const (*state).es_query_cxt).read_volatile() == context
+                && state.cast::<u32>().read_volatile() == NodeTag::T_EState as u32
+        };
+        let running = places.filter(|_| is_executors).find(is_state).map(|state| (*state).es_plannedstmt);
+        running.filter(|plan| !plan.is_null()).or_else(|| {
+            let portal = pg_sys::ActivePortal.as_ref().filter(|portal| portal.portalContext == (*context).parent)?;
+            nodes(portal.stmts).next().filter(|_| (*portal.stmts).length == 1).map(|plan| plan.cast())
+        })
+    }
+}
+
+/// The nodes of a plan that write.
+unsafe fn writes(plan: &PlannedStmt) -> impl Iterator<Item = &ModifyTable> {
+    // SAFETY: the caller passes a plan, and each node is cast as its tag says.
+    unsafe {
+        (nodes(plan.subplans).chain([plan.planTree.cast()]))
+            .filter(|node| node.as_ref().is_some_and(|node| node.type_ == NodeTag::T_ModifyTable))
+            .map(|node| &*node.cast::<ModifyTable>())
+    }
+}
+
+/// The names of the columns that a plan selects of one of its tables, or that it inserts.
+#[cfg_attr(feature = "pg15", expect(unused_variables, reason = "from 16 on, the plan holds them and not the entry"))]
+unsafe fn columns(plan: &PlannedStmt, entry: *mut pg_sys::RangeTblEntry, inserted: bool) -> Vec<String> {
+    // SAFETY: the caller passes an entry of the plan's range table.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let rights = entry;
+        #[cfg(not(feature = "pg15"))]
+        let rights = match (*entry).perminfoindex {
+            0 => return Vec::new(),
+            _ => pg_sys::getRTEPermissionInfo(plan.permInfos, entry),
+        };
+        let set = if inserted { (*rights).insertedCols } else { (*rights).selectedCols };
+        let next = |&last: &c_int| Some(pg_sys::bms_next_member(set, last)).filter(|&member| member >= 0);
+        let numbers =
+            std::iter::successors(next(&-1), next).map(|member| member + pg_sys::FirstLowInvalidHeapAttributeNumber);
+        let name = |number| text::from_c(pg_sys::get_attname((*entry).relid, number as i16, false));
+        numbers.filter(|&number| number > 0).map(name).collect()
+    }
+}
+
+pub(super) fn is_matched(action: &pg_sys::MergeAction) -> bool {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return action.matched;
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    return action.matchKind == pg_sys::MergeMatchKind::MERGE_WHEN_MATCHED;
+}
+
+/// Whether a MERGE inserts what it does not match, and may leave what it does match with no UPDATE.
+///
+/// # Safety
+/// `actions` is a list of `MergeAction`s.
+pub(super) unsafe fn may_skip_a_match(actions: *mut pg_sys::List) -> bool {
+    // SAFETY: the caller's promise.
+    let actions = || unsafe { nodes(actions).map(|action| &*action.cast::<pg_sys::MergeAction>()) };
+    let matched = || actions().filter(|action| is_matched(action));
+    let always_updates = matched().all(|action| action.commandType == CmdType::CMD_UPDATE)
+        && matched().any(|action| action.qual.is_null());
+    !always_updates && actions().any(|action| action.commandType == CmdType::CMD_INSERT)
+}
+
+/// For a statement that was planned before the library was loaded: the columns of each reading of the trigger's table
+/// that may decide what is inserted into it.
+pub fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
+    // SAFETY: each node is cast as its list says, and range table indexes count from 1.
+    unsafe {
+        let context = (*(*trigger.call().info).flinfo).fn_mcxt;
+        let Some(plan) = pinned_in(context).is_none().then(|| unpinned_in(context)).flatten() else {
+            return Vec::new();
+        };
+        let is_at_risk = |index: u32, entry: *mut pg_sys::RangeTblEntry| {
+            let is_table = (*entry).relid == trigger.table().oid() && (*entry).relkind as u8 == trigger.table().kind();
+            is_table
+                && match writes(&*plan).find(|node| node.nominalRelation == index) {
+                    Some(node) => nodes(node.mergeActionLists).take(1).any(|actions| may_skip_a_match(actions.cast())),
+                    None => writes(&*plan).any(|node| node.operation == CmdType::CMD_INSERT),
+                }
+        };
+        let entries = (1..).zip(nodes((*plan).rtable)).filter(|&(index, entry)| is_at_risk(index, entry.cast()));
+        entries.map(|(_, entry)| columns(&*plan, entry.cast(), false)).filter(|read| !read.is_empty()).collect()
     }
 }
 
 impl WritePlan {
     /// The plan that writes the trigger's table, by its own name or as `parent`. `None` for a statement that writes it
-    /// twice, and inside a function for COPY and for the very statement that loaded the library.
+    /// twice, and for a COPY inside a function.
     pub fn of(trigger: &Trigger<'_>, parent: Oid, with_inserted: bool) -> Option<Self> {
         // SAFETY: each node is cast as its tag or its list says, and range table indexes count from 1.
         unsafe {
-            let plan = &*plan_in((*(*trigger.call().info).flinfo).fn_mcxt)?;
+            let context = (*(*trigger.call().info).flinfo).fn_mcxt;
+            let plan = &*pinned_in(context).or_else(|| unpinned_in(context))?;
             if let Some(copy) = plan.utilityStmt.as_ref().filter(|node| node.type_ == NodeTag::T_CopyStmt) {
                 let (list, shape) =
                     ((*std::ptr::from_ref(copy).cast::<pg_sys::CopyStmt>()).attlist, trigger.table().shape());
@@ -106,12 +197,7 @@ impl WritePlan {
                     && entry(node.nominalRelation as usize)
                         .is_some_and(|of| [trigger.table().oid(), parent].contains(&(*of).relid))
             };
-            let writes = || {
-                (nodes(plan.subplans).chain([plan.planTree.cast()]))
-                    .filter(|node| node.as_ref().is_some_and(|node| node.type_ == NodeTag::T_ModifyTable))
-                    .map(|node| &*node.cast::<ModifyTable>())
-            };
-            let mut ours = writes().filter(is_ours);
+            let mut ours = writes(plan).filter(is_ours);
             let node = ours.next().filter(|_| ours.next().is_none())?;
 
             // Column numbers are those of the first result table, which may be a partition.
@@ -124,39 +210,43 @@ impl WritePlan {
             let actions = nodes(node.mergeActionLists).take(1).flat_map(|list| nodes(list.cast()));
             let actions = actions.map(|action| &*action.cast::<pg_sys::MergeAction>());
             let named = entry(node.nominalRelation as usize)?;
-            #[cfg(feature = "pg15")]
-            let rights = named;
-            #[cfg(not(feature = "pg15"))]
-            let rights = pg_sys::getRTEPermissionInfo(plan.permInfos, named);
-            let members = |set: *mut pg_sys::Bitmapset| {
-                let next = |&last: &c_int| Some(pg_sys::bms_next_member(set, last)).filter(|&member| member >= 0);
-                let numbers = std::iter::successors(next(&-1), next)
-                    .map(|member| member + pg_sys::FirstLowInvalidHeapAttributeNumber);
-                let name = |number| text::from_c(pg_sys::get_attname((*named).relid, number as i16, false));
-                numbers.filter(|&number| number > 0).map(name).collect()
-            };
             let is_coalesce =
                 |set: *mut c_void| (*(*set.cast::<pg_sys::TargetEntry>()).expr).type_ == NodeTag::T_CoalesceExpr;
             let sets = nodes(node.onConflictSet).zip(names(node.onConflictCols)).filter(|_| with_inserted);
+            let (inserts, mut tests) = (node.operation == CmdType::CMD_INSERT, Vec::new());
+            if !inserts {
+                conditions::tests(node.plan.lefttree, &mut tests);
+            }
+            // A condition is on a partition's own columns.
+            let tested = |only_named: bool| -> Vec<String> {
+                let is_own =
+                    |test: &&Test| test.column != 0 && pg_sys::list_member_int(node.resultRelations, test.table);
+                let name = |test: &Test| {
+                    Some(text::from_c(pg_sys::get_attname((*entry(test.table as usize)?).relid, test.column, false)))
+                };
+                tests.iter().filter(|test| test.is_named || !only_named).filter(is_own).filter_map(name).collect()
+            };
             let read = || {
-                let (mut returned, mut read): (_, Vec<String>) =
-                    (std::ptr::null_mut(), members((*rights).selectedCols));
+                let (mut returned, mut read) = (std::ptr::null_mut(), columns(plan, named, false));
                 let result = (*(*node.resultRelations).elements).int_value as pg_sys::Index;
                 nodes(node.returningLists).take(1).for_each(|list| pg_sys::pull_varattnos(list, result, &mut returned));
                 let is_returned =
                     |number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, returned);
                 let number_of = |column: &str| pg_sys::get_attnum((*first).relid, text::c_string(column)).into();
-                read.retain(|column| !is_returned(0) && !is_returned(number_of(column)));
+                if !returned.is_null() {
+                    let tested = tested(false);
+                    read.retain(|column| tested.contains(column) || !is_returned(0) && !is_returned(number_of(column)));
+                }
                 read
             };
-            let inserts = node.operation == CmdType::CMD_INSERT;
             Some(Self {
                 upsert: node.onConflictAction == OnConflictAction::ONCONFLICT_UPDATE,
                 filtered: !node.onConflictWhere.is_null(),
                 returning: !node.returningLists.is_null(),
-                has_other_write: writes().count() > 1,
-                inserted: (with_inserted && inserts).then(|| members((*rights).insertedCols)),
+                has_other_write: writes(plan).count() > 1,
+                inserted: (with_inserted && inserts).then(|| columns(plan, named, true)),
                 read: if inserts { Vec::new() } else { read() },
+                named: (node.operation == CmdType::CMD_UPDATE).then(|| tested(true)),
                 coalesced: sets.filter(|&(set, _)| is_coalesce(set.cast())).map(|(_, name)| name).collect(),
                 merge_updates: actions
                     .filter(|action| action.commandType == CmdType::CMD_UPDATE)

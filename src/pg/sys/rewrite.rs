@@ -1,3 +1,193 @@
-//! See its first use.
+//! Keeps tombstones from passing for rows in a statement that inserts only what a guarded table lacks.
+//!
+//! A MERGE, or an INSERT with NOT EXISTS, would find a deleted key there and do nothing, and no trigger would fire to
+//! notice. So before such a statement is planned it gets the condition that its author had no need of without a guard.
+//! One that reads the tombstone column is left as it is.
 
-pub fn install_hook() {}
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::BoolExprType::{AND_EXPR, OR_EXPR};
+use pgrx::pg_sys::BoolTestType::{self, IS_NOT_TRUE, IS_TRUE};
+use pgrx::pg_sys::{self, CmdType, Node, NodeTag, ParamListInfo, PlannedStmt, Query, RangeTblEntry};
+
+use super::composite::nodes;
+use super::datum::Oid;
+use super::memory;
+use super::plan::{is_matched, may_skip_a_match};
+use super::table::Table;
+use crate::pg::guard::tombstones;
+
+unsafe extern "C-unwind" {
+    fn standard_planner(
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        values: ParamListInfo,
+    ) -> *mut PlannedStmt;
+}
+
+static PREVIOUS: OnceLock<pg_sys::planner_hook_type> = OnceLock::new();
+
+/// Installs the hook, once the library is loaded, and has what was planned without it planned again.
+pub fn install_hook() {
+    // SAFETY: the usual chaining of a hook, in a process with one thread. Plans are only marked.
+    PREVIOUS.get_or_init(|| unsafe {
+        pg_sys::ResetPlanCache();
+        std::ptr::replace(&raw mut pg_sys::planner_hook, Some(plan))
+    });
+}
+
+unsafe extern "C-unwind" fn plan(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+) -> *mut PlannedStmt {
+    // SAFETY: an error may jump over this frame, which owns nothing. The planner may scribble on its query.
+    unsafe {
+        if matches!((*query).commandType, CmdType::CMD_INSERT | CmdType::CMD_MERGE) || (*query).hasModifyingCTE {
+            visit(query.cast(), std::ptr::null_mut());
+        }
+        PREVIOUS.get().copied().flatten().unwrap_or(standard_planner)(query, text, options, values)
+    }
+}
+
+/// Walks a tree. `inserted` is null, or the entry of the table that the INSERT round it writes.
+#[pg_guard]
+extern "C-unwind" fn visit(node: *mut Node, mut inserted: *mut c_void) -> bool {
+    // SAFETY: the walkers pass null or a node, which is cast as its tag says.
+    unsafe {
+        if node.is_null() || (*node).type_ != NodeTag::T_Query {
+            return !node.is_null() && pg_sys::expression_tree_walker(node, Some(visit), inserted);
+        }
+        let query = &mut *node.cast::<Query>();
+        match query.commandType {
+            CmdType::CMD_INSERT => inserted = entry(query, query.resultRelation).cast(),
+            CmdType::CMD_MERGE => mend_merge(query),
+            // The highest version or key so far may well be a tombstone's.
+            CmdType::CMD_SELECT if !inserted.is_null() && !query.hasAggs && query.sortClause.is_null() => {
+                mend_join(query, query.jointree.cast(), (*inserted.cast::<RangeTblEntry>()).relid);
+            }
+            _ => {}
+        }
+        pg_sys::query_tree_walker(query, Some(visit), inserted, 0)
+    }
+}
+
+/// A tombstone matches only if an UPDATE action would take it. Any other goes to the INSERT action.
+unsafe fn mend_merge(query: &mut Query) {
+    // SAFETY: the caller passes a MERGE, whose actions' conditions are not yet planned.
+    unsafe {
+        let is_risky = may_skip_a_match(query.mergeActionList);
+        let Some(is_live) = is_risky.then(|| live_test(query, query.resultRelation)).flatten() else { return };
+        let actions: Vec<_> = nodes(query.mergeActionList).map(|node| &*node.cast::<pg_sys::MergeAction>()).collect();
+        let is_updated =
+            actions.into_iter().filter(|action| is_matched(action)).rfold(constant(false), |later, action| {
+                let applies = if action.qual.is_null() {
+                    constant(true)
+                } else {
+                    pg_sys::copyObjectImpl(action.qual.cast()).cast()
+                };
+                match action.commandType {
+                    CmdType::CMD_UPDATE => both(OR_EXPR, test(applies, IS_TRUE), later),
+                    _ => both(AND_EXPR, test(applies, IS_NOT_TRUE), later),
+                }
+            });
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        let condition = &mut (*query.jointree).quals;
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        let condition = &mut query.mergeJoinCondition;
+        *condition = pg_sys::make_and_qual(*condition, both(OR_EXPR, is_live, is_updated));
+    }
+}
+
+/// Filters the tombstones of `table` out of a FROM list or a join, where its own condition can do that.
+unsafe fn mend_join(query: &Query, node: *mut Node, table: Oid) {
+    // SAFETY: the caller passes a node of the query's join tree, which is cast as its tag says.
+    unsafe {
+        pg_sys::check_stack_depth();
+        let (condition, members): (_, Vec<(*mut Node, bool)>) = match (*node).type_ {
+            NodeTag::T_FromExpr => {
+                let from = &mut *node.cast::<pg_sys::FromExpr>();
+                (&mut from.quals, nodes(from.fromlist).map(|member| (member, true)).collect())
+            }
+            NodeTag::T_JoinExpr => {
+                use pg_sys::JoinType::{JOIN_INNER, JOIN_LEFT, JOIN_RIGHT};
+                let join = &mut *node.cast::<pg_sys::JoinExpr>();
+                let is = |outer| [JOIN_INNER, outer].contains(&join.jointype);
+                let members = vec![(join.larg, is(JOIN_RIGHT)), (join.rarg, is(JOIN_LEFT))];
+                (&mut join.quals, members)
+            }
+            _ => return,
+        };
+        for (member, can_filter) in members {
+            let index =
+                ((*member).type_ == NodeTag::T_RangeTblRef).then(|| (*member.cast::<pg_sys::RangeTblRef>()).rtindex);
+            let own = index.filter(|&index| can_filter && (*entry(query, index)).relid == table);
+            match own.and_then(|index| live_test(query, index)) {
+                Some(is_live) => *condition = pg_sys::make_and_qual(*condition, is_live),
+                None => mend_join(query, member, table),
+            }
+        }
+    }
+}
+
+unsafe fn entry(query: &Query, index: c_int) -> *mut RangeTblEntry {
+    // SAFETY: the caller passes an index into the query's range table.
+    unsafe { nodes(query.rtable).nth(index as usize - 1).expect("it is in the range table").cast() }
+}
+
+/// The condition that a row of this entry is live, if it is a guarded table whose tombstone column is not read.
+unsafe fn live_test(query: &Query, index: c_int) -> Option<*mut Node> {
+    // SAFETY: the caller passes an index into the query's range table. The variable has its column's type.
+    unsafe {
+        let entry = entry(query, index);
+        let table = Table::open((*entry).relid).ok().filter(|_| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)?;
+        let column = tombstones::column_of(&table)?;
+        #[cfg(feature = "pg15")]
+        let rights = entry;
+        #[cfg(not(feature = "pg15"))]
+        let rights = ((*entry).perminfoindex > 0).then(|| pg_sys::getRTEPermissionInfo(query.rteperminfos, entry))?;
+        let is_read =
+            |number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, (*rights).selectedCols);
+        if is_read(0) || is_read(column as c_int + 1) {
+            return None;
+        }
+        let attribute = table.shape().attribute(column);
+        let arg =
+            pg_sys::makeVar(index, column as i16 + 1, attribute.atttypid, attribute.atttypmod, Oid::INVALID, 0).cast();
+        if attribute.atttypid == pg_sys::BOOLOID {
+            return Some(test(arg, IS_NOT_TRUE));
+        }
+        let (xpr, nulltesttype) = (pg_sys::Expr { type_: NodeTag::T_NullTest }, pg_sys::NullTestType::IS_NULL);
+        Some(node(pg_sys::NullTest { xpr, arg: arg.cast(), nulltesttype, argisrow: false, location: -1 }))
+    }
+}
+
+fn test(condition: *mut Node, booltesttype: BoolTestType::Type) -> *mut Node {
+    let xpr = pg_sys::Expr { type_: NodeTag::T_BooleanTest };
+    node(pg_sys::BooleanTest { xpr, arg: condition.cast(), booltesttype, location: -1 })
+}
+
+fn constant(value: bool) -> *mut Node {
+    // SAFETY: it only allocates.
+    unsafe { pg_sys::makeBoolConst(value, false) }
+}
+
+fn both(operator: pg_sys::BoolExprType::Type, left: *mut Node, right: *mut Node) -> *mut Node {
+    // SAFETY: they only allocate, and keep the pointers.
+    unsafe {
+        let sides = pg_sys::lappend(pg_sys::lappend(std::ptr::null_mut(), left.cast()), right.cast());
+        pg_sys::makeBoolExpr(operator, sides, -1).cast()
+    }
+}
+
+/// Moves a node into the current memory context.
+fn node<T: Copy>(value: T) -> *mut Node {
+    let place = memory::with_current(|memory| memory.allocate(size_of::<T>())).cast::<T>();
+    // SAFETY: it was allocated for this.
+    unsafe { place.write(value) };
+    place.cast()
+}

@@ -10,7 +10,7 @@ use super::array::layout;
 use super::cells::copy;
 use super::datum::{Oid, Value};
 use super::error::protect;
-use super::extension::{damaged, own_relation, schema};
+use super::extension::{damaged, own_relation};
 use super::memory::{Memory, Scratch};
 use super::resource::Owner;
 use super::role::current_user;
@@ -186,7 +186,8 @@ impl Table {
                     .map(|all| &*all.triggers.add(index))
             };
             let ours = |oid| {
-                pg_sys::get_func_namespace(oid) == schema() && text::from_c(pg_sys::get_func_name(oid)) == function
+                text::from_c(pg_sys::get_func_name(oid)) == function
+                    && pg_sys::get_func_namespace(oid) == pg_sys::get_namespace_oid(c"freshness".as_ptr(), true)
             };
             let index = (0..).map_while(|index| Some(trigger(index)?.tgfoid)).position(ours)?;
             trigger(index).map(|found| {

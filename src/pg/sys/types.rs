@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum, FmgrInfo};
 
-use super::datum::{FromDatum, Oid, Value, base_type, varlena_bytes};
+use super::datum::{FromDatum, Oid, Value, base_type, detoast, varlena_bytes};
 use super::error::{Caught, protect, try_protect};
 use super::jsonb::{Json, Number, RawText};
 use super::memory::{self, Memory, Scratch};
@@ -157,6 +157,38 @@ impl Type {
     /// As `ordinal`, unless the value is NULL.
     pub fn number(self, value: Value<'_>) -> Option<i128> {
         self.datum(value).map(|datum| self.ordinal(datum))
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self.family, Family::Integer | Family::Numeric)
+            || matches!(self.base, pg_sys::FLOAT4OID | pg_sys::FLOAT8OID)
+    }
+
+    /// A value of a number type as a double; `None` for NULL or any other type. A `real` is as it is spelt.
+    #[inline]
+    pub fn float(self, value: Value<'_>) -> Option<f64> {
+        let datum = self.datum(value)?;
+        match (self.family, self.base) {
+            (Family::Integer, _) => Some(self.ordinal(datum) as f64),
+            (_, pg_sys::FLOAT8OID) => Some(f64::from_bits(datum.value() as u64)),
+            (_, pg_sys::FLOAT4OID) => f32::from_bits(datum.value() as u32).to_string().parse().ok(),
+            // SAFETY: it takes a numeric, and gives infinity for one that is too large.
+            (Family::Numeric, _) => unsafe {
+                pgrx::direct_function_call(pg_sys::numeric_float8_no_overflow, &[Some(datum)])
+            },
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_nan(self, value: Value<'_>) -> bool {
+        self.datum(value).is_some_and(|datum| match self.base {
+            pg_sys::FLOAT4OID => f32::from_bits(datum.value() as u32).is_nan(),
+            pg_sys::FLOAT8OID => f64::from_bits(datum.value() as u64).is_nan(),
+            // SAFETY: the datum is a numeric.
+            pg_sys::NUMERICOID => unsafe { pg_sys::numeric_is_nan(detoast(datum, Memory::current())) },
+            _ => false,
+        })
     }
 
     /// Whether two values are one and the same datum. It is quick, and may miss that they are equal.

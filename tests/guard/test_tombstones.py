@@ -1,0 +1,103 @@
+"""Statements that do not know of tombstones end as they would in a table that has none."""
+
+import pytest
+
+from tests.guard.offers import delete, ingest, put
+
+COLUMNS = "(supplier, sku, price, units, source_version, observed_at)"
+VALUES = "s.supplier, s.sku, s.price, 1, s.version, now()"
+MERGE = "merge into offer t using feed s on (t.supplier, t.sku) = (s.supplier, s.sku)"
+INSERT = f"when not matched then insert {COLUMNS} values ({VALUES})"
+UPDATE = "update set price = s.price, source_version = s.version, observed_at = now()"
+FILLS = [
+    f"{MERGE} {INSERT}",
+    f"{MERGE} when matched then do nothing {INSERT}",
+    f"{MERGE} when matched and t.price <> s.price then {UPDATE} {INSERT}",
+    f"{MERGE} when matched and t.price = s.price then do nothing when matched then {UPDATE} {INSERT}",
+    f"insert into offer {COLUMNS} select {VALUES} from feed s where not exists (select from offer t where t.sku = s.sku)",
+    f"insert into offer {COLUMNS} select {VALUES} from feed s where sku not in (select sku from offer)",
+    f"insert into offer {COLUMNS} select {VALUES} from feed s left join offer t using (supplier, sku) where t.price is null",
+    f"with done as (insert into offer {COLUMNS} select {VALUES} from feed s where sku not in (select sku from offer)) select",
+]
+
+
+def live(db):
+    return db.rows("select sku, source_version from offer where not tombstoned order by 1")
+
+
+@pytest.fixture
+def deleted(offers):
+    """Key "back" was deleted and has come back. The feed's row for "late" is older than its delete."""
+    ingest(
+        offers, put(1, sku="live"), put(1, sku="back"), put(1, sku="late"), delete(2, sku="back"), delete(9, sku="late")
+    )
+    offers.run("""create table feed as select 'a' as supplier, sku, 100 as price, 3 as version
+                  from unnest(array['live', 'back', 'late', 'new']) sku""")
+    return offers
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_filling_in_what_is_missing_revives_a_key(deleted, fill):
+    deleted.run(fill)
+    assert live(deleted) == [("back", 3), ("live", 1), ("new", 3)]
+
+
+@pytest.mark.parametrize("wrap", ["{}", "do $$ begin {}; end $$"])
+@pytest.mark.parametrize("fill", [FILLS[0], FILLS[2], FILLS[4]])
+def test_the_statement_that_loads_the_library_fails_instead(deleted, fill, wrap):
+    other = deleted.connect()
+    assert "tombstoned" in other.fails("23R02", wrap.format(fill)).message_hint
+    other.run(wrap.format(fill))
+    assert live(deleted) == [("back", 3), ("live", 1), ("new", 3)]
+
+
+def test_it_goes_through_where_no_tombstone_can_mislead_it(deleted):
+    deleted.connect().run(f"{MERGE} when matched and s.version > t.source_version then {UPDATE} {INSERT}")
+    assert live(deleted) == [("back", 3), ("live", 3), ("new", 3)]
+    deleted.run("select freshness.purge_tombstones('offer', '0')")
+    deleted.connect().run(FILLS[0])
+
+
+def test_a_merge_by_version_puts_back_what_a_bare_delete_took(deleted):
+    deleted.run("delete from offer where sku = 'live'; update feed set version = 1")
+    deleted.run(f"{MERGE} when matched and s.version > t.source_version then {UPDATE} {INSERT}")
+    assert live(deleted) == [("live", 1), ("new", 1)]
+
+
+def test_a_statement_that_reads_the_tombstone_is_left_alone(deleted):
+    deleted.run(f"{MERGE} when matched and t.tombstoned then do nothing {INSERT}")
+    assert live(deleted) == [("live", 1), ("new", 3)]
+
+
+@pytest.mark.parametrize(
+    ("rest", "revives"),
+    [
+        ("", False),
+        ("where supplier = 'a'", False),
+        ("where sku like '%a%' or sku > 'k' returning *", False),
+        ("from (select distinct supplier, price from feed) s where s.price = t.price", False),
+        ("where sku = 'back' or sku = 'live'", True),
+        ("where supplier = 'a' and sku in ('back', 'live')", True),
+        ("from feed s where (s.supplier, s.sku) = (t.supplier, t.sku)", True),
+        ("where sku in (select sku from feed)", True),
+        (", tombstoned = false", True),
+    ],
+)
+@pytest.mark.parametrize("off", ["hashjoin = off; set enable_mergejoin", "nestloop = off; set enable_indexscan"])
+def test_an_update_revives_only_the_keys_that_it_names(deleted, rest, revives, off):
+    deleted.run(f"set enable_{off} = off; update offer t set price = 5, source_version = 5 {rest}")
+    assert live(deleted) == [("back", 5)] * revives + [("live", 5)]
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        "delete from offer where observed_at < now() returning observed_at",
+        "update offer set tombstoned = true where observed_at < now() returning *",
+        "update offer t set tombstoned = true from (select clock_timestamp() as began) s where observed_at < began returning t",
+    ],
+)
+def test_a_sweep_by_observed_at_is_refused_whatever_it_returns(deleted, sweep):
+    ingest(deleted, put(1, sku="live"))
+    deleted.fails("23R02", sweep)
+    assert deleted.run("update offer set tombstoned = true where sku = 'live' returning *") == 1
