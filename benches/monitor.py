@@ -1,42 +1,68 @@
-"""The two aggregates against their alternatives, and the alarms against the length of the history."""
+"""The two aggregates against their alternatives, the alarms against feeds and history, and upkeep against writes."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from benches.harness import Bench
+from tests.cluster import Db
 
-FEEDS = 20
-
-# What maintain leaves of feeds that write all day, with their audits, reads, snapshots and change log.
-HISTORY = """
+OFFER = """
     create extension pg_freshness;
     create table offer (supplier text, sku int, units int, source_version bigint not null,
                         observed_at timestamptz not null, tombstoned boolean not null default false,
                         primary key (supplier, sku));
-    select freshness.guard('offer', source_column => 'supplier');
-    create view slots as
-    select guard_id, 's' || feed as source, feed, slot
-    from freshness.guards, generate_series(1, {feeds}) feed,
-         generate_series(freshness_internal.slot_of(now()) - interval '{days} days', now(), '15 minutes') slot
-    order by slot;
-    insert into freshness.feed select guard_id, source, min(slot) from slots group by 1, 2;
-    insert into freshness.feed_slot
-    select guard_id, slot, slot, slot, 200, 50 + floor(random() * 100), 50, 1, 0, 100, 300, source from slots;
-    insert into freshness.change_entry
-    select guard_id, slot, null, slot, false, 'updated', source, '{{}}', 'units', '1', '2', '1' from slots;
-    insert into freshness.audit_entry
-    select guard_id, slot, random() * 1e15, 0.05, 1,
-           case when random() < 0.04 then 'drift' else 'correct' end::freshness.finding,
-           true, source, 'price', 'hot' from slots, generate_series(1, 2);
-    insert into freshness.snapshot_entry select guard_id, slot, slot, 1017, 1017, source from slots
-    where extract(minute from slot) = 0;
-    insert into freshness.snapshot_horizon select guard_id, source, max(slot) from slots group by 1, 2;
-    insert into freshness.read_slot
-    select slot, 1e4, 100, 1, '1 h', '1 h', 'price', 'd' || feed, (select freshness.age_agg('1 min', '1 h'))
-    from slots where feed <= 4;
-    insert into freshness.maintenance_run select slot, '{{}}' from slots where feed = 1;
-    analyze;
+    select freshness.guard('offer', source_column => 'supplier', fields => '{"availability": ["units"]}');
 """
+
+# Of ten feeds, four write every quarter of an hour, three hourly, two in office hours and one daily. One in a hundred
+# stopped yesterday, and a third always lag by five minutes.
+# Each has 20 rows, and a daily snapshot, audit of five rows and sample of reads.
+HISTORY = """
+    create view feeds as select guard_id, 's' || feed as source, feed from freshness.guards, generate_series(1, {feeds}) feed;
+    create view days as select generate_series(now() - interval '{days} days', now(), '1 day') as at;
+    insert into offer select source, sku, 1, 1, now() from feeds, generate_series(1, 20) sku;
+    insert into freshness.feed select guard_id, source, now() - interval '{days} days' from feeds;
+    insert into freshness.feed_slot
+    select guard_id, slot, slot, slot, 200, 50 + floor(random() * 100), 50, 1, 0, 100, 100 * case feed % 3 when 0 then 300 else 3 end, source
+    from generate_series(freshness_internal.slot_of(now()) - interval '{days} days', now(), '15 minutes') slot, feeds
+    where case when feed % 10 < 4 then true
+               when feed % 10 < 7 then date_part('minute', slot) = 0
+               when feed % 10 < 9 then date_part('isodow', slot) < 6 and date_part('hour', slot) between 9 and 16
+               else slot::time = '06:00' end
+      and (feed % 100 <> 1 or slot < now() - interval '1 day')
+    order by slot;
+    insert into freshness.audit_entry
+    select guard_id, at, random() * 1e15, 0.05, 1,
+           case when random() < 0.04 then 'drift' else 'correct' end::freshness.finding,
+           true, source, 'availability', 'hot' from days, feeds, generate_series(1, 5);
+    insert into freshness.snapshot_entry select guard_id, at, at, 20, 20, source from days, feeds;
+    insert into freshness.snapshot_horizon select guard_id, source, now() from feeds;
+    insert into freshness.read_slot
+    select freshness_internal.slot_of(at), 1e4, 100, 1, '1 h', '1 h', 'availability', 'listing',
+           (select freshness.age_agg('1 min', '1 h')), source
+    from days, feeds;
+"""
+
+# As many one-row statements as asked for, spread over the three hours before a time.
+WRITES = """
+    create sequence version;
+    create procedure write(count int, until timestamptz) language plpgsql as $$
+    begin
+        for n in 1..count loop
+            insert into offer
+            select 's' || n % 10, n % 5000, version, version, until - interval '3 hours' * (count - n) / count
+            from nextval('version') version
+            on conflict (supplier, sku) do update
+            set (units, source_version, observed_at) = (excluded.units, excluded.source_version, excluded.observed_at);
+            if n % 1000 = 0 then commit; end if;
+        end loop;
+    end $$;
+"""
+STORED = """
+    select sum(pg_total_relation_size(oid))::float8 from pg_class
+    where relnamespace = 'freshness'::regnamespace and relkind = 'r'"""
 
 
 def aggregates(bench: Bench) -> None:
@@ -76,23 +102,76 @@ def aggregates(bench: Bench) -> None:
     bench.report("tdigest / age_agg", took["tdigest"] / took["age_agg"], at_least=1.6)
 
 
-def alarms_time(bench: Bench, days: int) -> float:
-    """The view's best time in a new database that holds this much history."""
-    bench.db.run(f"create database history_{days}")
-    with closing(bench.db.cluster.connect(f"history_{days}")) as db:
-        db.run(HISTORY.format(feeds=bench.rows(FEEDS), days=days))
-        (took,) = replace(bench, db=db).times({f"alarms, {days} days": "table freshness.alarms"}, rounds=15).values()
-    return took
+@contextmanager
+def database(bench: Bench, name: str) -> Iterator[Bench]:
+    """The same benchmark, in a new database with the table `offer`."""
+    bench.db.run(f"create database {name}")
+    with closing(bench.db.cluster.connect(name)) as db:
+        db.run(OFFER)
+        yield replace(bench, db=db)
 
 
-def alarms(bench: Bench) -> None:
+def catch_up(db: Db, at: datetime | None = None) -> None:
+    """Calls maintain until it leaves nothing for the next call."""
+    while "postpone" in db.column("select step from freshness.maintain(%s)", at):
+        pass
+
+
+def fill(bench: Bench, feeds: int, days: int) -> None:
+    bench.db.run(HISTORY.format(feeds=bench.rows(feeds), days=days))
+    bench.db.run("analyze")
+    catch_up(bench.db)
+    bench.db.run("vacuum analyze")
+
+
+def history(bench: Bench) -> None:
     """Four weeks of history against forty."""
-    short, long = alarms_time(bench, 28), alarms_time(bench, 280)
-    bench.report("alarms at ten times the history", long / short, at_most=2)
+    took = []
+    for days in (28, 280):
+        with database(bench, f"history_{days}") as site:
+            site.db.run("select freshness.set_retention(log, '400 days') from freshness.retention")
+            fill(site, 20, days)
+            took += site.times({f"alarms, {days} days": "table freshness.alarms"}, rounds=15).values()
+    bench.report("alarms at ten times the history", took[1] / took[0], at_most=2)
+
+
+def feeds(bench: Bench) -> None:
+    """A thousand feeds with six weeks of history, beside one scan of their counts."""
+    with database(bench, "feeds") as site:
+        fill(site, 1000, 42)
+        took = site.times({
+            "scan": "select sum(changed) from freshness.feed_slot",
+            "alarms": "table freshness.alarms",
+            "one feed": "select * from freshness.feed_health where target = 'offer'::regclass and source = 's10'",
+            "all feeds": "table freshness.feed_health",
+            "report": "select freshness.report()",
+            "maintain": "select freshness.maintain()",
+        })
+    bench.report("alarms, in seconds", took["alarms"], at_most=0.2)
+    bench.report("one feed's health, in ms", 1000 * took["one feed"], at_most=10)
+    bench.report("report(), in seconds", took["report"], at_most=1)
+    bench.report("alarms / one scan of the counts", took["alarms"] / took["scan"])
+
+
+def upkeep(bench: Bench) -> None:
+    """Three days of writes under a retention of one, with maintain and VACUUM after each three hours."""
+    count, sizes, took = bench.rows(20_000), [], []
+    with database(bench, "upkeep") as site:
+        site.db.run(WRITES + "select freshness.set_retention('changes', '1 day')")
+        for step in range(24):
+            at = datetime.now(UTC) - timedelta(hours=3 * (23 - step))
+            site.db.run("call write(%s, %s)", count, at)
+            start = site.clock()
+            catch_up(site.db, at)
+            took.append(site.clock() - start)
+            site.db.run("vacuum analyze")
+            sizes.append(site.db.value(STORED))
+    bench.report("maintain's seconds for each 1,000 writes, pruning as many", 1000 * sum(took[12:]) / 12 / count, at_most=0.1)
+    bench.report("size after three days / after a day and a half", sizes[-1] / sizes[11], at_most=1.1)
 
 
 def run(bench: Bench) -> None:
     """Runs the parts that are wanted."""
-    for part in (aggregates, alarms):
+    for part in (aggregates, history, feeds, upkeep):
         if bench.wants(part.__name__):
             part(bench)

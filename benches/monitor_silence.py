@@ -1,6 +1,7 @@
-"""Replays a trace through a guarded table, counting false silence alarms and the injected stalls that are caught."""
+"""Replays a trace as a feed, counting false silence alarms and the injected stalls that are caught."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,25 @@ NEEDS_TRACE = True
 HOUR, WEEK = 3600, 7 * 24 * 3600
 STEP = 900
 SILENT = "select state = 'silent' from freshness.feed_health_at(%s)"
+COPY = """
+    create table copy (item int primary key, value int, source_version bigint not null,
+                       observed_at timestamptz not null, tombstoned boolean not null default false);
+    select freshness.guard('copy', log_changes => false)"""
+
+# Each stall has a feed of its own, whose counts are the trace's without the stall's. They are rolled up already.
+STALLED_FEEDS = """
+    with feeds as (select guard_id, place::text as source, start, start + length as stop
+                   from freshness.guards, unnest(%s::timestamptz[], %s::interval[]) with ordinality s (start, length, place)),
+    slots as (
+        insert into freshness.feed_slot
+        select guard_id, slot, slot, slot, changes, changes, 0, 0, 0, 0, 0, source
+        from feeds, unnest(%s::timestamptz[], %s::float8[]) s (slot, changes) where slot < start or slot >= stop
+        returning *)
+    insert into freshness.feed select guard_id, source, min(slot) from slots group by 1, 2"""
+RECORDED = """
+    select distinct source from freshness.alarm_history h,
+        unnest(%s::timestamptz[], %s::interval[]) with ordinality s (start, length, place)
+    where alarm = 'silence' and source = place::text and since < start + length and coalesce(cleared_at > start, true)"""
 
 
 def deliveries(trace: Trace) -> list[list[dict[str, object]]]:
@@ -32,15 +52,10 @@ def busy_hours(trace: Trace) -> NDArray[np.bool_]:
     return np.asarray(counts > counts.mean())
 
 
-def run(bench: Bench) -> None:
+def every_quarter(bench: Bench, trace: Trace) -> None:
     """Judges the feed every quarter of an hour, from the trace's first poll to its last."""
-    assert bench.trace is not None
-    trace, db = read_trace(bench.trace), bench.db
-    db.run("""
-        create table copy (item int primary key, value int, source_version bigint not null,
-            observed_at timestamptz not null,
-                           tombstoned boolean not null default false);
-        select freshness.guard('copy', log_changes => false)""")
+    db = bench.db
+    db.run(COPY)
     rows, busy, first = deliveries(trace), busy_hours(trace), trace.polls[0]
     chance = np.random.default_rng(8)
     stalls: list[tuple[float, bool]] = []
@@ -79,3 +94,37 @@ def run(bench: Bench) -> None:
             bench.report(
                 f"% of {len(caught)} busy-hour stalls caught in two hours, {name}", 100 * float(np.mean(caught))
             )
+
+
+def schedules(bench: Bench, trace: Trace) -> None:
+    """Stalls of 3 to 48 hours in the trace's sixth week, with maintain run every half hour, 6 hours or 24."""
+    chance, count = np.random.default_rng(8), bench.rows(256)
+    week = trace.polls[0] // STEP * STEP + 5 * WEEK
+    starts = [timestamp(week + STEP * place) for place in chance.integers(0, WEEK // STEP, count)]
+    lengths = [f"{hours} hours" for hours in chance.choice([3, 6, 12, 48], count)]
+    times = trace.change_time[trace.change_time < week + 2 * WEEK]
+    slots, changes = np.unique(times // STEP * STEP, return_counts=True)
+    recorded = {}
+    for hours in (0.5, 6, 24):
+        name = f"every_{hours * 60:.0f}"
+        bench.db.run(f"create database {name}")
+        with closing(bench.db.cluster.connect(name)) as db:
+            db.run("create extension pg_freshness;" + COPY)
+            db.run(STALLED_FEEDS, starts, lengths, [timestamp(slot) for slot in slots], changes.tolist())
+            db.run("analyze")
+            # The counts go past each time that is judged, so a slot is judged when it is all but over.
+            for at in np.arange(week, week + WEEK + 73 * HOUR, hours * HOUR):
+                db.run("select freshness.maintain(%s)", timestamp(at + STEP - 1))
+            recorded[hours] = set(db.column(RECORDED, starts, lengths))
+    bench.report(f"stalls of {count} that raise an alarm when judged every half hour", len(recorded[0.5]))
+    for hours in (6, 24):
+        bench.report(f"of those, lost when judged every {hours} hours", len(recorded[0.5] - recorded[hours]), at_most=0)
+
+
+def run(bench: Bench) -> None:
+    """Runs the parts that are wanted."""
+    assert bench.trace is not None
+    trace = read_trace(bench.trace)
+    for part in (every_quarter, schedules):
+        if bench.wants(part.__name__):
+            part(bench, trace)

@@ -27,10 +27,6 @@ RETURNS TABLE (since timestamptz, raised_at timestamptz, cleared_at timestamptz,
 AS 'MODULE_PATHNAME', 'passed_silences_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.passed_silences IS 'internal: a feed''s silences that have come and gone since the last check';
 
-CREATE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
-AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
-
 CREATE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN make_interval(secs => least(greatest(seconds, 0), 1e12));
@@ -135,25 +131,28 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_c
                            WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
         LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), m.checked_at) c
         UNION ALL
-        -- Only a feed that is past the harmless level has its history read.
+        -- Only a feed that is past the harmless level, and then past that of the last days, has its history read.
         SELECT c.* FROM (
-            SELECT k.alarm
-            FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
-                  FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s
-                 ) s (writes, dropped, clamped, lagged, lag),
-            LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
-                            ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
-            WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole) OFFSET 0) p,
-        LATERAL freshness_internal.episodes(p.alarm, f.guard_id, f.source, '', at) e,
-        LATERAL (SELECT array_agg(s.slot),
-                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END),
-                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END)
-                 FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, freshness_internal.baseline_start(at, e.open_since), at) s
+            SELECT p.alarm, e.* FROM (
+                SELECT k.*
+                FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
+                      FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, freshness_internal.slot_of(at) - interval '1 hour', at) s
+                     ) s (writes, dropped, clamped, lagged, lag),
+                LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
+                                ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
+                WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole, '{}', '{}', at) OFFSET 0) p,
+            LATERAL freshness_internal.episodes(p.alarm, f.guard_id, f.source, '', at) e
+            WHERE freshness_internal.level_is_suspect(p.alarm, p.part, p.whole, ARRAY(
+                SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
+                    SELECT sum(s.part) / sum(s.whole) FROM freshness_internal.level_slots(f, p.alarm, d.first, d.last) s
+                    HAVING sum(s.whole) > 0) l (level)), e.episodes, at) OFFSET 0) p,
+        LATERAL (SELECT array_agg(s.slot), array_agg(s.part), array_agg(s.whole)
+                 FROM freshness_internal.level_slots(f, p.alarm, freshness_internal.baseline_start(at, p.open_since), at) s
                 ) h (slots, parts, wholes),
-        LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, e.episodes, at) c) c
+        LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, p.episodes, at) c) c
 $$;
 COMMENT ON FUNCTION freshness_internal.feed_symptoms IS 'internal: the checks on silence, 304s, stale writes, clamps and lag';
 
 REVOKE ALL ON FUNCTION freshness_internal.judge_feed, freshness_internal.check_feed, freshness_internal.feed_hours,
-    freshness_internal.passed_silences, freshness_internal.level_is_suspect FROM PUBLIC;
+    freshness_internal.passed_silences FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.feed_health_at', 'TABLE freshness.feed_health', 'FUNCTION freshness.feed_rhythm');

@@ -48,6 +48,16 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION freshness_internal.slots_of IS 'internal: a feed''s slots in a period, with those not yet rolled up';
 
+CREATE FUNCTION freshness_internal.level_slots(feed freshness_internal.known_feed, alarm text, since timestamptz, until timestamptz)
+RETURNS TABLE (slot timestamptz, part float8, whole float8)
+LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT s.slot, CASE alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END,
+           CASE alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END
+    FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, since, until) s;
+END;
+COMMENT ON FUNCTION freshness_internal.level_slots IS 'internal: the two totals in each slot whose ratio an alarm watches';
+
 -- They hold a busy feed's baseline, and a slow feed's last eight loads however long ago those were.
 CREATE FUNCTION freshness_internal.evidence_weeks() RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 8;

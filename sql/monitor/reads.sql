@@ -48,6 +48,19 @@ SELECT field_class, decision, reads, samples, p50, p90, p99, min_budget, max_bud
 FROM freshness.age_report_at();
 COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class, decision and source';
 
+CREATE FUNCTION freshness_internal.like_hours(at timestamptz) RETURNS TABLE (first timestamptz, last timestamptz)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 7
+BEGIN ATOMIC
+    SELECT now - interval '1 hour', now - interval '15 minutes'
+    FROM (SELECT freshness_internal.slot_of(at) - days * interval '24 hours' FROM generate_series(1, 7) days) d (now);
+END;
+COMMENT ON FUNCTION freshness_internal.like_hours IS 'internal: the slots of the last whole hour, on each of the seven days before';
+
+CREATE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8, days float8[], episodes timestamptz[], at timestamptz)
+RETURNS boolean
+AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
+
 CREATE FUNCTION freshness_internal.check_level(
     alarm text, slots timestamptz[], parts float8[], wholes float8[], episodes timestamptz[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
@@ -57,21 +70,28 @@ COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''
 CREATE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_reads),
-    suspect AS MATERIALIZED (
-        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part
+    high AS MATERIALIZED (
+        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part,
+               sum(s.violations) AS violations, sum(s.samples) AS samples
         FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-        WHERE s.slot BETWEEN at - interval '75 minutes' AND at
-        GROUP BY 1, 2, 3 HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples)))
+        WHERE s.slot BETWEEN freshness_internal.slot_of(at) - interval '1 hour' AND at GROUP BY 1, 2, 3
+        HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples), '{}', '{}', at)),
+    suspect AS MATERIALIZED (
+        SELECT p.*, e.* FROM high p, LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e
+        WHERE freshness_internal.level_is_suspect('budget_violations', p.violations, p.samples, ARRAY(
+            SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
+                SELECT sum(s.violations) / sum(s.samples) FROM freshness.read_slot s
+                WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source) AND s.slot BETWEEN d.first AND d.last
+                HAVING sum(s.samples) > 0) l (level)), e.episodes, at))
     SELECT c.alarm, NULL::bigint, p.source, p.part, c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e,
     LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
              FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
              WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source)
-               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
-    LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, p.open_since) AND at) h (slots, violations, samples),
+    LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, p.episodes, at) c
 $$;
 COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations, for each source';
 
-REVOKE ALL ON FUNCTION freshness_internal.check_level FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.check_level, freshness_internal.level_is_suspect FROM PUBLIC;
 SELECT freshness_internal.reserve('monitor', 'FUNCTION freshness.log_read', 'FUNCTION freshness.age_report_at', 'TABLE freshness.age_report');

@@ -211,6 +211,7 @@ def test_wrong_values_that_have_left_their_budget_still_show(offers):
     ingest(offers, [offer(sku, 2) for sku in range(91, 100)], day(2))
     audit(offers, [units(sku, 2, 4 + (sku < 91)) for sku in range(100)], day(2))
     assert offers.row("select drift_rate, wrong_rate from freshness.drift_report_at(%s)", day(2)) == (0, 0.91)
+    assert "<b>91.0%</b> of all audited values" in offers.value("select freshness.report(%s)", day(2))
 
 
 def test_a_loss_suspends_the_watermark_before_maintain_runs(offers):

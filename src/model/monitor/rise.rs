@@ -23,6 +23,16 @@ pub enum Measure {
     Mean,
 }
 
+impl Measure {
+    /// The highest level that is no rise. Halfway to 1 is one too, or a share that is usually a third could never alarm.
+    pub fn limit(self, usual: f64) -> f64 {
+        match self {
+            Self::Share => (FACTOR * usual).min(usual.midpoint(1.0)),
+            Self::Mean => FACTOR * usual,
+        }
+    }
+}
+
 /// The last hour against its like periods.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rise {
@@ -48,18 +58,15 @@ impl RiseTest<'_> {
         let (seen, count) = (self.level(&hour)?, self.wholes.sum(&hour));
         // A share is best at zero, but a mean has no level to be held to until it has a past.
         let usual = self.usual(&hour).or(matches!(self.measure, Measure::Share).then_some(0.0))?;
-        let (limit, at_least) = match self.measure {
-            // Halfway to 1 is a rise too, or a share that is usually a third could never alarm.
-            Measure::Share => {
-                ((FACTOR * usual).min(usual.midpoint(1.0)), share_bounds(seen.min(1.0), count, Confidence::ALARM).0)
-            }
+        let at_least = match self.measure {
+            Measure::Share => share_bounds(seen.min(1.0), count, Confidence::ALARM).0,
             // One very late message lifts the hour's mean. A backlog lifts that of most of its quarters.
             Measure::Mean => {
                 let quarters = hour.clone().filter_map(|slot| self.level(&(slot..slot + 1)));
-                (FACTOR * usual, median(quarters.collect()).map_or(seen, |typical| typical.min(seen)))
+                median(quarters.collect()).map_or(seen, |typical| typical.min(seen))
             }
         };
-        let limit = limit.max(self.harmless);
+        let limit = self.measure.limit(usual).max(self.harmless);
         (count >= LEAST_COUNT && at_least > limit).then(|| Rise { since: self.since(now, limit), seen, usual })
     }
 

@@ -22,8 +22,15 @@ use crate::pg::sys::summary::Stored;
 
 /// Whether a level's history is worth gathering.
 #[pg_extern(sql = false)]
-fn level_is_suspect(alarm: Text, part: f64, whole: f64) -> SqlResult<bool> {
-    Ok(Level::of(&alarm)?.is_suspect(part, whole))
+fn level_is_suspect(
+    alarm: Text,
+    part: f64,
+    whole: f64,
+    days: Elements<f64>,
+    episodes: Elements<Timestamp>,
+    at: Timestamp,
+) -> SqlResult<bool> {
+    Ok(Level::of(&alarm)?.is_suspect(part, whole, days.0, &facts::episodes(episodes.0), at))
 }
 
 /// A rise in `parts` over `wholes`.

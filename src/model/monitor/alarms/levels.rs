@@ -1,12 +1,12 @@
 //! The alarms on a level that should stay low: `stale_writes`, `clamps`, `pipeline_lag` and `budget_violations`.
 
-use super::Symptom;
 use super::episodes::Episodes;
+use super::{Symptom, WEEK};
 use crate::model::error::{Result, invalid};
 use crate::model::monitor::rise::{Measure, RiseTest};
 use crate::model::monitor::series::{BaselinePeriods, Series, slot, start};
 use crate::model::monitor::words::{duration, percent};
-use crate::model::time::Timestamp;
+use crate::model::time::{Span, Timestamp};
 
 /// One total over another.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +45,13 @@ impl Level {
         found.ok_or_else(|| invalid("alarm", "one that watches a level", alarm))
     }
 
-    /// Whether the latest totals are high enough for the history to be worth reading.
-    pub fn is_suspect(self, part: f64, whole: f64) -> bool {
-        part > self.harmless * whole
+    /// Whether the last hour's totals are high enough for the whole history to be worth reading. `days` may have the
+    /// same hour's level on the last seven days. The usual level is at least their median, unless one was an incident.
+    pub fn is_suspect(self, part: f64, whole: f64, mut days: Vec<f64>, episodes: &Episodes, at: Timestamp) -> bool {
+        days.sort_unstable_by(|one, other| other.total_cmp(one));
+        let is_clean = episodes.incidents(at).all(|incident| incident.end < at - WEEK - Span::DAY);
+        let usual = days.get(3).filter(|_| is_clean).copied().unwrap_or(0.0);
+        part > self.measure.limit(usual).max(self.harmless) * whole
     }
 
     /// Each slot has its time, its part and its whole.

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::{Symptom, WEEK, came_last_week};
+use crate::model::monitor::cadence::timetable::{Timetable, WEEKLY};
+use crate::model::monitor::series::{slot, start};
 use crate::model::monitor::words::span;
 use crate::model::time::{Span, Timestamp};
 
@@ -31,6 +33,14 @@ pub struct Delay {
     at: Timestamp,
 }
 
+/// The usual wait and its grace, for snapshots that keep to a weekly or slower timetable. Half a period would be weeks.
+fn by_timetable(times: &[Timestamp]) -> Option<(Span, Span)> {
+    let mut starts = Vec::from_iter(times.iter().rev().copied().map(slot));
+    starts.dedup();
+    let due = Timetable::new(&starts, starts.len()).filter(|timetable| timetable.period >= WEEKLY)?.next()?;
+    Some((start(due.at) - start(*starts.last()?), start(due.deadline) - start(due.at)))
+}
+
 impl Delay {
     /// `times` are those of the latest snapshots, newest first. It takes three to set a timetable.
     pub fn find(times: &[Timestamp], at: Timestamp) -> Option<Self> {
@@ -41,7 +51,7 @@ impl Delay {
         waits.sort_unstable();
         // Of two middle ones the longer, so that a short wait after the first load sets no timetable.
         let (last, usual) = (times[0], waits[waits.len() / 2]);
-        let grace = Span(usual.0 / 2).max(Span::HOUR);
+        let (usual, grace) = by_timetable(times).unwrap_or((usual, Span(usual.0 / 2).max(Span::HOUR)));
         (at > last + usual + grace).then_some(Self { last, usual, grace, at })
     }
 

@@ -126,6 +126,8 @@ fn a_snapshot_is_overdue_unless_last_week_had_the_same_pause() {
     assert_eq!(overdue(day(16), Some(day(6)..day(9))), None, "a weekend");
     assert_eq!(overdue(day(16) + hours(7), Some(day(6)..day(9))), Some(day(14)));
     assert!(Delay::find(&times[..2], day(90)).is_none());
+    let firsts_of_months = [121, 91, 60, 31, 0].map(day);
+    assert_eq!([154, 159].map(|at| Delay::find(&firsts_of_months, day(at)).is_some()), [false, true]);
 }
 
 #[test]

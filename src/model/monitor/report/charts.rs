@@ -1,7 +1,7 @@
 //! The report's pictures, as inline SVG. They hold numbers only, never users' text.
 
+use super::entries::{DriftRate, Hour, Point, Reads};
 use super::html::{count, day, time};
-use super::{Hour, Reads, Stratum};
 use crate::model::monitor::rhythm::RECOVERED;
 use crate::model::monitor::words::{duration, percent};
 
@@ -53,17 +53,42 @@ pub fn rhythm(hours: &[Hour]) -> String {
 }
 
 /// A drift rate inside its bounds, on an axis from zero to `widest`.
-pub fn interval(stratum: &Stratum, widest: f64) -> String {
-    const SIZE: (f64, f64) = (420.0, 22.0);
+pub fn interval(drift: &DriftRate, widest: f64) -> String {
+    const SIZE: (f64, f64) = (220.0, 22.0);
     let x = |share: f64| 6.0 + (SIZE.0 - 12.0) * share / widest;
-    let class = if stratum.exceeds == Some(true) { "over" } else { "within" };
+    let (class, title) =
+        (if drift.exceeds { "over" } else { "within" }, format!("{} to {}", percent(drift.low), percent(drift.high)));
     let mut marks = format!(r#"<path class="grid" d="M6 9H{}"/>"#, x(widest)) + &rule("grid", x(0.0), 0.0, SIZE.1);
-    marks += &bar(class, x(stratum.low), x(stratum.high) - x(stratum.low), 6.0, 12.0, "95% bounds");
-    marks += &format!(r#"<circle cx="{:.1}" cy="9" r="4"/>"#, x(stratum.rate));
-    if let Some(expected) = stratum.expected {
+    marks += &bar(class, x(drift.low), x(drift.high) - x(drift.low), 6.0, 12.0, &title);
+    marks += &format!(r#"<circle cx="{:.1}" cy="9" r="4"/>"#, x(drift.rate));
+    if let Some(expected) = drift.expected {
         marks += &format!(r#"<path d="M{:.1} 14l4 7h-8z"><title>{}</title></path>"#, x(expected), percent(expected));
     }
-    picture(SIZE, "Drift rate and bounds", &marks)
+    picture(SIZE, &format!("Drift rate, with bounds from {title}"), &marks)
+}
+
+/// The wrong share by requests a day, on a log scale, with the present allowance marked.
+pub fn curve(points: &[Point], present: &Point) -> String {
+    const SIZE: (f64, f64) = (340.0, 140.0);
+    let (left, right, top, base) = (42.0, SIZE.0 - 8.0, 16.0, SIZE.1 - 16.0);
+    let (Some(first), Some(last)) = (points.first(), points.last()) else { return String::new() };
+    let doublings = |point: &Point| (point.requests_per_day / first.requests_per_day).log2();
+    let x = |point: &Point| left + (right - left) * doublings(point) / doublings(last).max(f64::MIN_POSITIVE);
+    let highest = points.iter().map(|point| point.wrong.max(point.uniform_wrong)).fold(0.001, f64::max);
+    let y = |share: f64| base - (base - top) * share / highest;
+    let line = |class: &str, share: fn(&Point) -> f64| {
+        let corners: Vec<_> = points.iter().map(|point| format!("{:.1} {:.1}", x(point), y(share(point)))).collect();
+        format!(r#"<path class="{class}" d="M{}"/>"#, corners.join("L"))
+    };
+    let mut marks = format!(r#"<path class="grid" d="M{left} {top}V{base}H{right}"/>"#);
+    marks += &(label(left - 4.0, top + 4.0, "end", &percent(highest)) + &label(left - 4.0, base, "end", "0"));
+    for (point, anchor) in [(first, "start"), (present, "middle"), (last, "end")] {
+        marks += &label(x(point), SIZE.1 - 3.0, anchor, &count(point.requests_per_day));
+    }
+    marks += &(rule("budget", x(present), top - 3.0, base) + &label(x(present), 9.0, "middle", "present allowance"));
+    marks += &(line("even", |point| point.uniform_wrong) + &line("planned", |point| point.wrong));
+    marks += &format!(r#"<circle cx="{:.1}" cy="{:.1}" r="3.5"/>"#, x(present), y(present.wrong));
+    picture(SIZE, "Wrong reads by requests a day", &marks)
 }
 
 /// Reads by age, against their budget.

@@ -1,12 +1,14 @@
 //! The report: one HTML page with its styles and pictures inside it, and no script.
 
 mod charts;
+mod entries;
 mod html;
 
 use serde::Deserialize;
 
-use self::html::{Escaped, count, time};
-use super::words::{counted, duration, percent};
+use self::entries::{AlarmRow, AuditedClass, Curve, FeedRow, Reads, RiskyTable};
+use self::html::{Escaped, time};
+use super::words::{counted, duration};
 
 /// Everything on the page. Times are Unix seconds and durations seconds.
 #[derive(Deserialize)]
@@ -20,75 +22,28 @@ pub struct ReportPage {
     /// The queue's sources.
     #[serde(default)]
     sources: usize,
-    alarms: Vec<AlarmRow>,
-    feeds: Vec<FeedRow>,
-    drift: Vec<Stratum>,
-    ages: Vec<Reads>,
+    alarms: Section<AlarmRow>,
+    feeds: Section<FeedRow>,
+    audits: Section<AuditedClass>,
+    risks: Section<RiskyTable>,
+    forecasts: Section<Curve>,
+    ages: Section<Reads>,
 }
 
+/// The worst entries, first to last, and how many there are in all.
 #[derive(Deserialize)]
-struct AlarmRow {
-    alarm: String,
-    severity: String,
-    subject: String,
-    since: Option<f64>,
-    problem: String,
-    owner: String,
-    advice: String,
+struct Section<T> {
+    total: usize,
+    entries: Vec<T>,
 }
-
-#[derive(Deserialize)]
-struct FeedRow {
-    name: String,
-    state: String,
-    last_change: Option<f64>,
-    hours: Vec<Hour>,
-    wrong_over_promised: Option<f64>,
-}
-
-/// An hour's changes, beside those of like hours.
-#[derive(Deserialize)]
-struct Hour {
-    at: f64,
-    seen: f64,
-    usual: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Stratum {
-    name: String,
-    stratum: String,
-    samples: f64,
-    rate: f64,
-    low: f64,
-    high: f64,
-    expected: Option<f64>,
-    exceeds: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct Reads {
-    name: String,
-    samples: f64,
-    p50: Option<f64>,
-    p99: Option<f64>,
-    /// The tightest and the loosest budget that the reads had.
-    budgets: (f64, f64),
-    violation_rate: f64,
-    /// From, to and count.
-    bars: Vec<(f64, f64, f64)>,
-}
-
-/// A section shows this many entries. They come worst first, and the views have the rest.
-const MOST_SHOWN: usize = 60;
 
 impl ReportPage {
     /// The page.
     pub fn to_html(&self) -> String {
         let (database, style) = (Escaped(&self.database), include_str!("style.css"));
-        let critical = self.alarms.iter().any(|alarm| alarm.severity == "critical");
-        let (mood, status) = match self.alarms.len() {
-            0 if self.feeds.is_empty() && self.ages.is_empty() && self.sources == 0 => {
+        let critical = self.alarms.entries.iter().any(AlarmRow::is_critical);
+        let (mood, status) = match self.alarms.total {
+            0 if self.feeds.total == 0 && self.ages.total == 0 && self.sources == 0 => {
                 ("idle", "Nothing is watched yet".to_owned())
             }
             0 => (if self.mutes > 0 { "idle" } else { "good" }, "No alarms".to_owned()),
@@ -101,12 +56,14 @@ impl ReportPage {
             }
         };
         let (at, period) = (time(self.at), duration(self.period));
-        let widest = self.drift.iter().map(|row| row.high.max(row.expected.unwrap_or(0.0))).fold(0.01, f64::max);
+        let widest = self.audits.entries.iter().map(AuditedClass::widest).fold(0.01, f64::max);
         let sections = [
-            section(alarms, &self.alarms, |alarm| alarm.to_html(self.at)),
-            section(FEEDS, &self.feeds, |feed| feed.to_html(self.at)),
-            section(DRIFT, &self.drift, |stratum| stratum.to_html(widest)),
-            section(AGES, &self.ages, Reads::to_html),
+            self.alarms.to_html(alarms, |alarm| alarm.to_html(self.at)),
+            self.feeds.to_html(FEEDS, |feed| feed.to_html(self.at)),
+            self.audits.to_html(AUDITS, |class| class.to_html(widest)),
+            self.risks.to_html(RISKS, RiskyTable::to_html),
+            self.forecasts.to_html(FORECASTS, Curve::to_html),
+            self.ages.to_html(AGES, Reads::to_html),
         ]
         .concat();
         format!(
@@ -124,6 +81,7 @@ impl ReportPage {
 
 /// The fixed words of a section.
 struct Heading {
+    /// The view or function that has every entry.
     view: &'static str,
     title: &'static str,
     legend: &'static str,
@@ -138,12 +96,25 @@ const FEEDS: Heading = Heading {
     legend: "Bars are changes an hour. The line is the same hour in earlier weeks; pink marks hours that fell over 75% short.",
     empty: "No feed yet. Start one with <code>freshness.guard</code>.",
 };
-const DRIFT: Heading = Heading {
+const AUDITS: Heading = Heading {
     view: "drift_report",
-    title: "Drift",
-    legend: "The share of audited values that were wrong inside their budget, with 95% bounds. ▲ is the forecast.",
-    empty: "No audit of a value inside its budget. Take one with <code>freshness.audit_sample</code>; \
-            <code>freshness.audit_log</code> lists wrong values of any age.",
+    title: "Drift and wrong values",
+    legend: "Drift is the share of audited values that were wrong inside their budget, drawn with 95% bounds; ▲ is the \
+             forecast. Wrong counts values of any age. Both weigh each value by its reads.",
+    empty: "No audit yet. Take one with <code>freshness.audit_sample</code>.",
+};
+const RISKS: Heading = Heading {
+    view: "at_risk",
+    title: "Riskiest rows",
+    legend: "The values most likely to be read wrong in a listing, by reads times the chance of being wrong.",
+    empty: "This role may read no guarded table.",
+};
+const FORECASTS: Heading = Heading {
+    view: "forecast",
+    title: "What another allowance would buy",
+    legend: "The share of reads that would be wrong, by requests a day. The solid line is the queue, and the grey one \
+             even polling.",
+    empty: "No feed that this role may read whole has an allowance. <code>freshness.forecast</code> can try any.",
 };
 const AGES: Heading = Heading {
     view: "age_report",
@@ -152,67 +123,16 @@ const AGES: Heading = Heading {
     empty: "No read was logged. See <code>freshness.note_read</code> and <code>freshness.log_read</code>.",
 };
 
-/// A titled list of entries, or what to do about having none.
-fn section<T>(heading: Heading, entries: &[T], to_html: impl Fn(&T) -> String) -> String {
-    let Heading { view, title, legend, empty } = heading;
-    let shown: String = entries.iter().take(MOST_SHOWN).map(to_html).collect();
-    let note = match entries.len() {
-        0 => empty.to_owned(),
-        1..=MOST_SHOWN => legend.to_owned(),
-        all => format!("{legend} {} more are in <code>freshness.{view}</code>.", all - MOST_SHOWN),
-    };
-    format!("<section id=\"{view}\"><h2>{title}</h2><p>{note}</p><div class=\"list\">\n{shown}</div></section>\n")
-}
-
-impl AlarmRow {
-    fn to_html(&self, at: f64) -> String {
-        let [severity, alarm, subject, problem, owner, advice] =
-            [&self.severity, &self.alarm, &self.subject, &self.problem, &self.owner, &self.advice]
-                .map(|text| Escaped(text));
-        let since = self.since.map(|since| format!("since {} ({}) · ", time(since), duration(at - since)));
-        let since = since.unwrap_or_default();
-        format!(
-            r#"<article class="{severity}"><h3><span class="badge {severity}">{alarm}</span> {subject}
-<small>{severity} · {since}owner: {owner}</small></h3><div>{problem}</div><p>{advice}</p></article>
-"#
-        )
-    }
-}
-
-impl FeedRow {
-    fn to_html(&self, at: f64) -> String {
-        let (name, state, chart) = (Escaped(&self.name), Escaped(&self.state), charts::rhythm(&self.hours));
-        let last = self.last_change.map(|last| format!("last change {} ago", duration(at - last)));
-        let last = last.unwrap_or_else(|| "no change seen".to_owned());
-        let check = self.wrong_over_promised.map(|ratio| format!(" · wrong {ratio:.2} times as often as promised"));
-        let last = last + &check.unwrap_or_default();
-        format!(
-            "<article><h3>{name} <span class=\"badge {state}\">{state}</span><small>{last}</small></h3>{chart}</article>\n"
-        )
-    }
-}
-
-impl Stratum {
-    fn to_html(&self, widest: f64) -> String {
-        let (name, stratum, chart) = (Escaped(&self.name), Escaped(&self.stratum), charts::interval(self, widest));
-        let ([rate, low, high], samples) = ([self.rate, self.low, self.high].map(percent), count(self.samples));
-        format!(
-            r#"<div class="row"><span>{name}</span><span>{stratum}</span>{chart}<b>{rate}</b>
-<small>{low} to {high}, of {samples}</small></div>
-"#
-        )
-    }
-}
-
-impl Reads {
-    fn to_html(&self) -> String {
-        let (name, chart, over) = (Escaped(&self.name), charts::histogram(self), percent(self.violation_rate));
-        let [p50, p99] = [self.p50, self.p99].map(|age| age.map_or_else(|| "unknown".to_owned(), duration));
-        let samples = count(self.samples);
-        format!(
-            r#"<article><h3>{name}<small>{over} over budget</small></h3>{chart}
-<p>p50 {p50} · p99 {p99} · samples: {samples}</p></article>
-"#
-        )
+impl<T> Section<T> {
+    /// A titled list of entries, or what to do about having none.
+    fn to_html(&self, heading: Heading, to_html: impl Fn(&T) -> String) -> String {
+        let Heading { view, title, legend, empty } = heading;
+        let shown: String = self.entries.iter().map(to_html).collect();
+        let note = match self.total.saturating_sub(self.entries.len()) {
+            _ if self.total == 0 => empty.to_owned(),
+            0 => legend.to_owned(),
+            more => format!("{legend} For {more} more, see <code>freshness.{view}</code>."),
+        };
+        format!("<section id=\"{view}\"><h2>{title}</h2><p>{note}</p><div class=\"list\">\n{shown}</div></section>\n")
     }
 }
