@@ -81,6 +81,10 @@ begin
     call play(yesterday(-21 * 24), yesterday(0), watched => false);
     call play(yesterday(0), yesterday(4));
     call play(yesterday(4), yesterday(11), demand => 3, stalled => 'northgate');
+    -- For the report: what is being read, and how many requests each supplier would allow if it had to be polled.
+    perform freshness.note_read(o, 'availability', 'listing', at => yesterday(11), sample => 0.1)
+    from supplier_offer o join offer_reads using (supplier_id, sku), generate_series(1, reads / 10);
+    perform freshness.set_source(supplier, 1, requests_per_day => 6000) from unnest('{northgate,prairie}'::text[]) supplier;
 end $$;
 
 select alarm, subject, since, problem from freshness.alarms_at(yesterday(11));

@@ -1,4 +1,5 @@
-# maintain makes no writer wait, and waits for none. No step below may show "<waiting ...>".
+# maintain makes no writer wait, and waits for none. No step below may show "<waiting ...>" except those marked (*),
+# which give up a lock after a moment and go on.
 
 setup
 {
@@ -27,6 +28,7 @@ session upkeep
 setup { SET client_min_messages = error; }
 step begin1 { BEGIN; }
 step maintain1 { SELECT step, subject, problem FROM freshness.maintain() WHERE step IN ('learn', 'replan', 'postpone') OR problem IS NOT NULL; }
+step watch1 { SELECT (SELECT count(*) FROM freshness.feed_health) AS feeds, count(*) FROM freshness.alarms WHERE alarm = 'broken_guard'; }
 step commit1 { COMMIT; }
 
 session writer
@@ -39,7 +41,11 @@ step mark2 { SELECT freshness.set_watermark('offer', now()); }
 step work2 { SELECT count(freshness.complete(ticket, 200)), count(freshness.track('acme', ARRAY['c'], 'price')) FROM held; }
 step claim2 { SELECT count(*) >= 0 AS claimed FROM freshness.claim('acme', 5); }
 step maintain2 { SELECT step FROM freshness.maintain(); }
+step lock2 { LOCK offer; }
 step commit2 { COMMIT; }
 
 permutation begin1 maintain1 write2 read2 audit2 mark2 work2 claim2 delete2 maintain2 commit1
 permutation begin2 write2 read2 audit2 mark2 work2 claim2 delete2 maintain1 commit2
+
+# A locked table is left for the next call. The other is learnt.
+permutation begin2 lock2 watch1 maintain1(*) watch1 commit2 maintain1
