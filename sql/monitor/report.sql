@@ -68,8 +68,10 @@ BEGIN
     FOREACH target IN ARRAY tables[:12] LOOP
         BEGIN
             entries := entries || json_build_object('name', target::text, 'rows', ARRAY(
-                SELECT json_build_object('key', left(r.key::text, 200), 'field_class', r.field_class, 'reads', r.reads, 'p_wrong', r.p_wrong,
-                                         'verdict', r.verdict, 'age', extract(epoch FROM r.age), 'budget', extract(epoch FROM r.budget))
+                SELECT json_build_object(
+                    'key', (SELECT left(string_agg(k.key || ' ' || k.value, ', '), 200) FROM jsonb_each_text(r.key) k),
+                    'field_class', r.field_class, 'reads', r.reads, 'p_wrong', r.p_wrong,
+                    'verdict', r.verdict, 'age', extract(epoch FROM r.age), 'budget', extract(epoch FROM r.budget))
                 FROM freshness.at_risk(target, max_rows => 8, at => at) r));
         EXCEPTION WHEN OTHERS THEN
             entries := entries || json_build_object('name', target::text, 'problem', SQLERRM);

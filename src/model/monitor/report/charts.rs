@@ -33,7 +33,7 @@ pub fn rhythm(hours: &[Hour]) -> String {
         let x = SIZE.0 - step * (hours.len() - index) as f64;
         if hour.at % (86_400.0 * (hours.len() as f64 / 240.0).ceil()) == 0.0 {
             marks += &rule("grid", x, top, base + 4.0);
-            if x < SIZE.0 - 28.0 {
+            if x < SIZE.0 - 50.0 {
                 marks += &label(x + 3.0, SIZE.1 - 3.0, "start", &day(hour.at));
             }
         }

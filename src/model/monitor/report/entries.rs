@@ -58,7 +58,7 @@ impl FeedRow {
         let (name, state, chart) = (Escaped(&self.name), Escaped(&self.state), charts::rhythm(&self.hours));
         let last = self.last_change.map(|last| format!("last change {} ago", duration(at - last)));
         let last = last.unwrap_or_else(|| "no change seen".to_owned());
-        let check = self.wrong_over_promised.map(|ratio| format!("<p>Wrong {ratio:.2} times as often as promised</p>"));
+        let check = self.wrong_over_promised.map(|ratio| format!("<p>Learnt budgets have been wrong {ratio:.2} times as often as promised.</p>"));
         format!(
             "<article><h3>{name} <span class=\"badge {state}\">{state}</span><small>{last}</small></h3>{chart}{}</article>\n",
             check.unwrap_or_default()
@@ -104,7 +104,7 @@ impl AuditedClass {
         let (name, wrong) = (Escaped(&self.name), percent(self.wrong_rate));
         let rows: String = self.strata.iter().map(|stratum| stratum.to_html(widest)).collect();
         format!(
-            r#"<article><h3>{name}<small><b>{wrong}</b> of all audited values were wrong</small></h3>
+            r#"<article><h3>{name}</h3><p><b>{wrong}</b> of all audited values were wrong.</p>
 <table><tr><th>Stratum<th class="picture"><th class="number">Drift<th class="number">Wrong<th class="number">In budget
 {rows}</table></article>
 "#
@@ -169,7 +169,7 @@ impl RiskyRow {
         let figures = [self.reads.map(count), self.p_wrong.map(percent), self.age.map(duration), self.budget.map(duration)];
         let [reads, risk, age, budget] = figures.map(|figure| figure.unwrap_or_else(|| "–".to_owned()));
         format!(
-            r#"<tr><td class="key"><code>{key}</code><small class="narrow">{class} · {verdict}</small><td class="wide">{class}
+            r#"<tr><td class="key">{key}<small class="narrow">{class} · {verdict}</small><td class="wide">{class}
 <td class="number">{reads}<td class="number"><b>{risk}</b><td class="number">{age}<td class="number wide">{budget}<td class="wide">{verdict}
 "#
         )
@@ -208,8 +208,8 @@ impl Curve {
         let [wrong, served, uniform] = [present.wrong, present.served, present.uniform_wrong].map(percent);
         let warning = present.warning.as_ref().map(|warning| format!("<p class=\"caution\">{}</p>", Escaped(warning)));
         format!(
-            r#"<article><h3>{name}<small>{allowance} requests a day</small></h3>{chart}
-<p>At this allowance: {wrong} wrong ({uniform} by even polling), {served} served.</p>{}</article>
+            r#"<article><h3>{name}</h3><p><b>{wrong}</b> wrong at {allowance} requests a day.</p>{chart}
+<p>{uniform} by even polling · {served} of reads served</p>{}</article>
 "#,
             warning.unwrap_or_default()
         )
@@ -235,7 +235,7 @@ impl Reads {
         let [p50, p99] = [self.p50, self.p99].map(|age| age.map_or_else(|| "unknown".to_owned(), duration));
         let samples = count(self.samples);
         format!(
-            r#"<article><h3>{name}<small>{over} over budget</small></h3>{chart}
+            r#"<article><h3>{name}</h3><p><b>{over}</b> of reads were over budget.</p>{chart}
 <p>p50 {p50} · p99 {p99} · samples: {samples}</p></article>
 "#
         )

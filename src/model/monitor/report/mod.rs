@@ -99,8 +99,8 @@ const FEEDS: Heading = Heading {
 const AUDITS: Heading = Heading {
     view: "drift_report",
     title: "Drift and wrong values",
-    legend: "Drift is the share of audited values that were wrong inside their budget, drawn with 95% bounds; ▲ is the \
-             forecast. Wrong counts values of any age. Both weigh each value by its reads.",
+    legend: "Shares of audited values, weighted by reads. Drift counts those inside their budget, and is drawn with 95% \
+             bounds; ▲ is the forecast. Wrong counts all.",
     empty: "No audit yet. Take one with <code>freshness.audit_sample</code>.",
 };
 const RISKS: Heading = Heading {
