@@ -65,11 +65,17 @@ COMMENT ON FUNCTION freshness_internal.evidence_weeks IS 'internal: how many ear
 
 CREATE FUNCTION freshness_internal.feed_history(feed freshness_internal.known_feed, since timestamptz, until timestamptz)
 RETURNS TABLE (since timestamptz, until timestamptz, first_seen timestamptz, last_change timestamptz, weeks bytea[],
-               unpacked_from timestamptz, slots timestamptz[], changed float8[], episodes timestamptz[])
+               unpacked_from timestamptz, slots timestamptz[], changed float8[], idle_slots timestamptz[],
+               episodes timestamptz[])
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
-    SELECT $2, $3, (feed).first_seen, greatest(w.last_change, r.last_change), coalesce(w.weeks, '{}'), (feed).unpacked_from,
-           coalesce(r.slots, '{}'), coalesce(r.changed, '{}'), e.episodes
+    SELECT $2, $3, (feed).first_seen, c.last_change, coalesce(w.weeks, '{}'), (feed).unpacked_from,
+           coalesce(r.slots, '{}'), coalesce(r.changed, '{}'),
+           -- The first of the slots since the last change that had writes: they may be loads that changed nothing.
+           CASE WHEN c.last_change < $3 - interval '20 hours' THEN ARRAY(
+               SELECT s.slot FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, c.last_change, $3) s
+               ORDER BY 1 LIMIT 100) ELSE '{}' END,
+           e.episodes
     FROM freshness_internal.episodes('silence', (feed).guard_id, (feed).source, '', $3) e,
     LATERAL (
         SELECT array_agg(w.changes), max(CASE WHEN freshness_internal.slot_of(w.last_change) <= $3 THEN w.last_change ELSE (
@@ -85,7 +91,8 @@ BEGIN ATOMIC
               UNION ALL
               SELECT * FROM unnest((feed).pending) p WHERE p.slot <= $3) s
         WHERE s.changed > 0
-    ) r (slots, changed, last_change);
+    ) r (slots, changed, last_change),
+    LATERAL (SELECT greatest(w.last_change, r.last_change)) c (last_change);
 END;
 COMMENT ON FUNCTION freshness_internal.feed_history IS 'internal: a feed''s changes by slot, with the baseline for a period';
 

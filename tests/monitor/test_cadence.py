@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.monitor.feeds import alarms, day, maintain, play
+from tests.monitor.feeds import alarms, day, ingest, maintain, offer, play
 
 SILENCE = ("silence", "public.offer / acme")
 EPISODES = "select since, raised_at, cleared_at from freshness.alarm_history where alarm = 'silence' order by 1"
@@ -45,6 +45,24 @@ def test_a_last_change_outlasts_its_slot(offers):
     assert offers.value("select count(*) from freshness.feed_slot") == 0
     last_change = offers.value("select last_change from freshness.feed_health_at(%s)", first_of(4))
     assert last_change == first_of(0) + timedelta(minutes=30)
+
+
+@pytest.mark.parametrize(("rows", "problem"), [(5, None), (50, "Loads have come since 2023-06-01 06:00 UTC, and")])
+def test_a_load_that_changes_nothing_is_not_missing(offers, rows, problem):
+    for month in range(7):
+        ingest(offers, [offer(sku, month, units=min(month, 4)) for sku in range(rows)], first_of(month))
+    problems = "select left(problem, 47) from freshness.alarms_at(%s) where alarm = 'silence'"
+    for _ in range(2):
+        assert offers.column(problems, first_of(6) + timedelta(days=20)) == ([problem] if problem else [])
+        maintain(offers, first_of(6) + timedelta(days=20))
+    assert SILENCE in alarms(offers, first_of(7) + timedelta(days=10))
+
+
+def test_a_feed_that_is_polled_daily_and_changes_monthly_still_misses_its_change(offers):
+    for days in range(165):
+        at = first_of(0) + timedelta(days=days)
+        ingest(offers, offer(1, days, units=min(at.month, 5)), at)
+    assert alarms(offers, at)[SILENCE] == first_of(5)
 
 
 def test_a_small_load_on_business_days_rests_at_weekends(offers):

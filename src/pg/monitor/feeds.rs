@@ -65,6 +65,7 @@ fn history(feed: Composite<'_>) -> Result<FeedHistory> {
             // The exact time is known unless its slot has been pruned.
             last_change: changes.entries().last().map(|last| start(last.0)).max(facts.get("last_change")?),
             changes,
+            idle_slots: facts.get::<Vec<Timestamp>>("idle_slots")?.into_iter().map(slot).collect(),
             since: facts.get("since")?,
             episodes: episodes(facts.get("episodes")?),
             at,

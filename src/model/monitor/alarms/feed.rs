@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::episodes::Episodes;
 use super::{LEAST_304S, Symptom, WEEK, hours};
-use crate::model::monitor::cadence::{Cadence, LEAST_LOAD, Pattern};
+use crate::model::monitor::cadence::Cadence;
 use crate::model::monitor::rhythm::{FeedState, LONGEST_REPLAY, LastCheck, SilenceTest, WindowCount};
 use crate::model::monitor::series::{BaselinePeriods, HOUR, Series, Slot, baseline_start, slot, start};
-use crate::model::monitor::words::{counted, span, time};
+use crate::model::monitor::words::{counted, span};
 use crate::model::time::{Span, Timestamp};
 
 /// What is known of a feed at `at`.
@@ -16,6 +16,8 @@ pub struct FeedHistory {
     pub last_change: Option<Timestamp>,
     /// Its changes up to `at`: all those of the baseline, and of a slow feed some older ones.
     pub changes: Series,
+    /// Some slots since its last change that had writes.
+    pub idle_slots: Vec<Slot>,
     /// The earliest time that is asked about.
     pub since: Timestamp,
     /// Those of its `silence` alarm.
@@ -63,7 +65,8 @@ impl FeedHistory {
             return by_rhythm;
         }
         match Cadence::of(self.changes.entries(), open_since.map(slot)) {
-            Some(cadence) if cadence.is_slow || cadence.is_missed(now) && by_rhythm.silence.is_none() => {
+            Some(cadence) if cadence.is_slow => self.by_slow_cadence(&cadence),
+            Some(cadence) if cadence.is_missed(now) && by_rhythm.silence.is_none() => {
                 self.by_cadence(&cadence, self.at)
             }
             _ => by_rhythm,
@@ -88,18 +91,6 @@ impl FeedHistory {
             }
         }
         passed
-    }
-
-    /// The loads after `checked` that came too late.
-    fn late_loads(&self, checked: Slot) -> impl Iterator<Item = PassedSilence> {
-        let changes = self.changes.entries();
-        (changes.partition_point(|change| change.0 <= checked).max(1)..changes.len()).filter_map(move |place| {
-            let came = Some(changes[place].0).filter(|came| came - changes[place - 1].0 > HOUR)?;
-            let before = Cadence::of(&changes[..place], None).filter(|cadence| cadence.is_missed(came - 1))?;
-            let open = start(before.next.deadline + 1)..start(came);
-            let symptom = self.by_cadence(&before, open.start).silence?;
-            (!Cadence::of(&changes[..=place], None)?.is_missed(came)).then_some(PassedSilence { symptom, open })
-        })
     }
 
     /// A day of confirmations and no change, unless like days are as quiet. The counts are the last day's.
@@ -156,53 +147,14 @@ impl FeedHistory {
         let problem = "The feed has never brought a change.";
         (self.at > self.first_seen + Span::DAY).then(|| Health::silent(None, self.first_seen, problem.to_owned()))
     }
-
-    /// The window runs from the last load; once the next is missed, from its end.
-    fn by_cadence(&self, cadence: &Cadence, at: Timestamp) -> Health {
-        let Cadence { pattern, last, usual_size, next, .. } = cadence;
-        let window = |from| WindowCount {
-            from,
-            seen: self.changes.sum(&(from..slot(at) + 1)),
-            expected: *usual_size,
-            floor: (LEAST_LOAD * usual_size).ceil(),
-        };
-        if !cadence.is_missed(slot(at)) {
-            return match pattern {
-                Pattern::OneLoad => Health::sound("learning", None),
-                Pattern::Irregular(_) => Health::sound("quiet", Some(window(last.slots.start))),
-                Pattern::Regular(_) => Health::sound("alive", Some(window(last.slots.start))),
-            };
-        }
-        let (window, due, ago) = (window(last.slots.end), start(next.at), span(at - start(last.slots.end - 1)));
-        let mut problem = match pattern {
-            Pattern::OneLoad => format!("The feed has brought no change since its first load, {ago} ago."),
-            Pattern::Irregular(longest) => {
-                format!(
-                    "The last load was {ago} ago; the longest wait before was {}.",
-                    span(start(*longest) - start(0))
-                )
-            }
-            Pattern::Regular(period) => {
-                format!(
-                    "The load that was due at {} UTC is missing. Loads come {period}, and the last was {ago} ago.",
-                    time(due)
-                )
-            }
-        };
-        if window.seen > 0.0 {
-            let (seen, usual) = (counted(window.seen, "change"), usual_size.round_ties_even());
-            problem += &format!(" Only {seen} came since, where a load has about {usual}.");
-        }
-        Health::silent(Some(window), due, problem)
-    }
 }
 
 impl Health {
-    fn sound(state: &'static str, window: Option<WindowCount>) -> Self {
+    pub(super) fn sound(state: &'static str, window: Option<WindowCount>) -> Self {
         Self { state, window, silence: None }
     }
 
-    fn silent(window: Option<WindowCount>, since: Timestamp, problem: String) -> Self {
+    pub(super) fn silent(window: Option<WindowCount>, since: Timestamp, problem: String) -> Self {
         Self { state: "silent", window, silence: Some(Symptom { alarm: "silence", since, problem }) }
     }
 }

@@ -4,6 +4,7 @@ pub mod audits;
 pub mod episodes;
 pub mod feed;
 pub mod levels;
+mod loads;
 pub mod maintenance;
 pub mod queue;
 pub mod snapshots;

@@ -32,6 +32,7 @@ fn feed(changes: f64, end: i64, at: Timestamp) -> FeedHistory {
         first_seen: hour(0),
         last_change: (end > 0).then(|| hour(end - 1)),
         changes: Series::new((0..end).map(|number| (hour(number), changes))),
+        idle_slots: Vec::new(),
         since: at,
         episodes: Episodes::default(),
         at,

@@ -52,6 +52,7 @@ fn history(changes: &[(Slot, f64)], now: Slot) -> FeedHistory {
         first_seen: start(changes[0].0),
         last_change: changes.last().map(|last| start(last.0)),
         changes: Series::of_slots(changes.to_vec()),
+        idle_slots: Vec::new(),
         since: start(now),
         episodes: Episodes::default(),
         at: start(now),

@@ -58,7 +58,9 @@ impl FeedRow {
         let (name, state, chart) = (Escaped(&self.name), Escaped(&self.state), charts::rhythm(&self.hours));
         let last = self.last_change.map(|last| format!("last change {} ago", duration(at - last)));
         let last = last.unwrap_or_else(|| "no change seen".to_owned());
-        let check = self.wrong_over_promised.map(|ratio| format!("<p>Learnt budgets have been wrong {ratio:.2} times as often as promised.</p>"));
+        let check = self
+            .wrong_over_promised
+            .map(|ratio| format!("<p>Learnt budgets have been wrong {ratio:.2} times as often as promised.</p>"));
         format!(
             "<article><h3>{name} <span class=\"badge {state}\">{state}</span><small>{last}</small></h3>{chart}{}</article>\n",
             check.unwrap_or_default()
@@ -166,7 +168,8 @@ impl RiskyTable {
 impl RiskyRow {
     fn to_html(&self) -> String {
         let [key, class, verdict] = [&self.key, &self.field_class, &self.verdict].map(|text| Escaped(text));
-        let figures = [self.reads.map(count), self.p_wrong.map(percent), self.age.map(duration), self.budget.map(duration)];
+        let figures =
+            [self.reads.map(count), self.p_wrong.map(percent), self.age.map(duration), self.budget.map(duration)];
         let [reads, risk, age, budget] = figures.map(|figure| figure.unwrap_or_else(|| "–".to_owned()));
         format!(
             r#"<tr><td class="key">{key}<small class="narrow">{class} · {verdict}</small><td class="wide">{class}
