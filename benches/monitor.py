@@ -139,14 +139,16 @@ def feeds(bench: Bench) -> None:
     """A thousand feeds with six weeks of history, beside one scan of their counts."""
     with database(bench, "feeds") as site:
         fill(site, 1000, 42)
-        took = site.times({
-            "scan": "select sum(changed) from freshness.feed_slot",
-            "alarms": "table freshness.alarms",
-            "one feed": "select * from freshness.feed_health where target = 'offer'::regclass and source = 's10'",
-            "all feeds": "table freshness.feed_health",
-            "report": "select freshness.report()",
-            "maintain": "select freshness.maintain()",
-        })
+        took = site.times(
+            {
+                "scan": "select sum(changed) from freshness.feed_slot",
+                "alarms": "table freshness.alarms",
+                "one feed": "select * from freshness.feed_health where target = 'offer'::regclass and source = 's10'",
+                "all feeds": "table freshness.feed_health",
+                "report": "select freshness.report()",
+                "maintain": "select freshness.maintain()",
+            }
+        )
     bench.report("alarms, in seconds", took["alarms"], at_most=0.2)
     bench.report("one feed's health, in ms", 1000 * took["one feed"], at_most=10)
     bench.report("report(), in seconds", took["report"], at_most=1)
@@ -166,7 +168,9 @@ def upkeep(bench: Bench) -> None:
             took.append(site.clock() - start)
             site.db.run("vacuum analyze")
             sizes.append(site.db.value(STORED))
-    bench.report("maintain's seconds for each 1,000 writes, pruning as many", 1000 * sum(took[12:]) / 12 / count, at_most=0.1)
+    bench.report(
+        "maintain's seconds for each 1,000 writes, pruning as many", 1000 * sum(took[12:]) / 12 / count, at_most=0.1
+    )
     bench.report("size after three days / after a day and a half", sizes[-1] / sizes[11], at_most=1.1)
 
 

@@ -82,10 +82,33 @@ def test_a_queue_alone_is_something_watched(db):
 def test_the_report_is_one_self_contained_page(incident):
     html = incident.value("select freshness.report(yesterday(11))")
     page = Page(html)
-    pictures = incident.value("select 2 + 3 + count(drift_rate) from freshness.drift_report_at(yesterday(11))")
-    assert page.tags.count("svg") == pictures
+    strata = incident.value("select count(drift_rate) from freshness.drift_report_at(yesterday(11))")
+    pictures = [html.count(f'aria-label="{name}') for name in ("Changes an hour", "Drift rate", "Reads by age")]
+    assert pictures == [2, strata, 5]
     assert not page.attributes & {"src", "href"} and not re.search(r"url\(|NaN|\binf\b", html)
     assert incident.value("select problem from freshness.alarms_at(yesterday(11)) limit 1") in page.text
+
+
+def test_the_riskiest_rows_are_shown_only_to_a_role_that_may_read_them(offers):
+    ingest(offers, [offer(1), offer(2, supplier="bolt")])
+    watcher = offers.connect("watcher")
+    offers.run("select freshness.grant_duty('monitor', 'watcher')")
+
+    def keys():
+        return set(re.findall(r"sku (\d), supplier", watcher.value("select freshness.report()")))
+
+    assert keys() == set()
+    offers.run("grant select on offer to watcher")
+    assert keys() == {"1", "2"}
+    offers.run("alter table offer enable row level security; create policy own on offer using (supplier = 'acme')")
+    assert keys() == {"1"}
+
+
+def test_a_locked_table_does_not_hold_up_the_report(offers):
+    ingest(offers, offer(1))
+    offers.run("select freshness.set_source('acme', 1)")
+    offers.connect().run("begin; lock offer")
+    assert "Not read: canceling statement due to lock timeout" in Page(offers.value("select freshness.report()")).text
 
 
 def test_an_empty_report_says_how_to_start(db):
