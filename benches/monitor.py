@@ -20,12 +20,14 @@ OFFER = """
 # stopped yesterday, and a third always lag by five minutes.
 # Each has 20 rows, and a daily snapshot, audit of five rows and sample of reads.
 HISTORY = """
-    create view feeds as select guard_id, 's' || feed as source, feed from freshness.guards, generate_series(1, {feeds}) feed;
+    create view feeds as
+    select guard_id, 's' || feed as source, feed from freshness.guards, generate_series(1, {feeds}) feed;
     create view days as select generate_series(now() - interval '{days} days', now(), '1 day') as at;
     insert into offer select source, sku, 1, 1, now() from feeds, generate_series(1, 20) sku;
     insert into freshness.feed select guard_id, source, now() - interval '{days} days' from feeds;
     insert into freshness.feed_slot
-    select guard_id, slot, slot, slot, 200, 50 + floor(random() * 100), 50, 1, 0, 100, 100 * case feed % 3 when 0 then 300 else 3 end, source
+    select guard_id, slot, slot, slot, 200, 50 + floor(random() * 100), 50, 1, 0,
+           100, 100 * case feed % 3 when 0 then 300 else 3 end, source
     from generate_series(freshness_internal.slot_of(now()) - interval '{days} days', now(), '15 minutes') slot, feeds
     where case when feed % 10 < 4 then true
                when feed % 10 < 7 then date_part('minute', slot) = 0

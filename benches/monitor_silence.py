@@ -21,8 +21,9 @@ COPY = """
 
 # Each stall has a feed of its own, whose counts are the trace's without the stall's. They are rolled up already.
 STALLED_FEEDS = """
-    with feeds as (select guard_id, place::text as source, start, start + length as stop
-                   from freshness.guards, unnest(%s::timestamptz[], %s::interval[]) with ordinality s (start, length, place)),
+    with feeds as (
+        select guard_id, place::text as source, start, start + length as stop
+        from freshness.guards, unnest(%s::timestamptz[], %s::interval[]) with ordinality s (start, length, place)),
     slots as (
         insert into freshness.feed_slot
         select guard_id, slot, slot, slot, changes, changes, 0, 0, 0, 0, 0, source
@@ -32,7 +33,8 @@ STALLED_FEEDS = """
 RECORDED = """
     select distinct source from freshness.alarm_history h,
         unnest(%s::timestamptz[], %s::interval[]) with ordinality s (start, length, place)
-    where alarm = 'silence' and source = place::text and since < start + length and coalesce(cleared_at > start, true)"""
+    where alarm = 'silence' and source = place::text
+      and since < start + length and coalesce(cleared_at > start, true)"""
 
 
 def deliveries(trace: Trace) -> list[list[dict[str, object]]]:

@@ -69,7 +69,7 @@ DROP FUNCTION freshness_internal.feed_histories, freshness_internal.feed_states,
 
 -- maintain works in shares, and records how far it got.
 DROP FUNCTION freshness_internal.roll_up_writes, freshness_internal.roll_up_reads, freshness_internal.list_sources,
-    freshness_internal.live_sources, freshness_internal.prune;
+    freshness_internal.live_sources, freshness_internal.note_alarms, freshness_internal.prune;
 DROP INDEX freshness.maintenance_run_time;
 ALTER TABLE freshness.maintenance_run ADD PRIMARY KEY (at), REPLICA IDENTITY DEFAULT, ADD postponed bigint NOT NULL DEFAULT 0,
     ADD first_postponed text, ADD was_led boolean NOT NULL DEFAULT false, ADD noted_alarms boolean NOT NULL DEFAULT true;
@@ -1898,6 +1898,8 @@ CREATE TABLE freshness.maintenance_task (
     PRIMARY KEY (step, subject)
 ) WITH (fillfactor = 50);
 COMMENT ON TABLE freshness.maintenance_task IS 'internal: how each step of maintain last fared, for each subject';
+CREATE TABLE freshness.noted_feed (guard_id bigint, source text COLLATE "C", PRIMARY KEY (guard_id, source));
+COMMENT ON TABLE freshness.noted_feed IS 'internal: the last feed whose alarms maintain noted, while others are still to do';
 CREATE OR REPLACE FUNCTION freshness_internal.episodes(alarm text, guard_id bigint, source text, part text, at timestamptz)
 RETURNS TABLE (episodes timestamptz[], open_since timestamptz)
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
@@ -1951,6 +1953,17 @@ CREATE OR REPLACE VIEW freshness.age_report AS
 SELECT field_class, decision, reads, samples, p50, p90, p99, min_budget, max_budget, violation_rate, summary, source
 FROM freshness.age_report_at();
 COMMENT ON VIEW freshness.age_report IS 'how old values were when read, over the last 7 days, by field class, decision and source';
+CREATE OR REPLACE FUNCTION freshness_internal.like_hours(at timestamptz) RETURNS TABLE (first timestamptz, last timestamptz)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 7
+BEGIN ATOMIC
+    SELECT now - interval '1 hour', now - interval '15 minutes'
+    FROM (SELECT freshness_internal.slot_of(at) - days * interval '24 hours' FROM generate_series(1, 7) days) d (now);
+END;
+COMMENT ON FUNCTION freshness_internal.like_hours IS 'internal: the slots of the last whole hour, on each of the seven days before';
+CREATE OR REPLACE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8, days float8[], episodes timestamptz[], at timestamptz)
+RETURNS boolean
+AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
 CREATE OR REPLACE FUNCTION freshness_internal.check_level(
     alarm text, slots timestamptz[], parts float8[], wholes float8[], episodes timestamptz[], at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
@@ -1959,22 +1972,29 @@ COMMENT ON FUNCTION freshness_internal.check_level IS 'internal: the last hour''
 CREATE OR REPLACE FUNCTION freshness_internal.read_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     WITH pending AS MATERIALIZED (TABLE freshness_internal.pending_reads),
-    suspect AS MATERIALIZED (
-        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part
+    high AS MATERIALIZED (
+        SELECT s.field_class, s.decision, s.source, s.field_class || ' for ' || s.decision AS part,
+               sum(s.violations) AS violations, sum(s.samples) AS samples
         FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
-        WHERE s.slot BETWEEN at - interval '75 minutes' AND at
-        GROUP BY 1, 2, 3 HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples)))
+        WHERE s.slot BETWEEN freshness_internal.slot_of(at) - interval '1 hour' AND at GROUP BY 1, 2, 3
+        HAVING freshness_internal.level_is_suspect('budget_violations', sum(s.violations), sum(s.samples), '{}', '{}', at)),
+    suspect AS MATERIALIZED (
+        SELECT p.*, e.* FROM high p, LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e
+        WHERE freshness_internal.level_is_suspect('budget_violations', p.violations, p.samples, ARRAY(
+            SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
+                SELECT sum(s.violations) / sum(s.samples) FROM freshness.read_slot s
+                WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source) AND s.slot BETWEEN d.first AND d.last
+                HAVING sum(s.samples) > 0) l (level)), e.episodes, at))
     SELECT c.alarm, NULL::bigint, p.source, p.part, c.since, c.problem
     FROM suspect p,
-    LATERAL freshness_internal.episodes('budget_violations', NULL, p.source, p.part, at) e,
     LATERAL (SELECT array_agg(s.slot), array_agg(s.violations), array_agg(s.samples)
              FROM (TABLE freshness.read_slot UNION ALL TABLE pending) s
              WHERE (s.field_class, s.decision, s.source) = (p.field_class, p.decision, p.source)
-               AND s.slot BETWEEN freshness_internal.baseline_start(at, e.open_since) AND at) h (slots, violations, samples),
-    LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, e.episodes, at) c
+               AND s.slot BETWEEN freshness_internal.baseline_start(at, p.open_since) AND at) h (slots, violations, samples),
+    LATERAL freshness_internal.check_level('budget_violations', h.slots, h.violations, h.samples, p.episodes, at) c
 $$;
 COMMENT ON FUNCTION freshness_internal.read_symptoms IS 'internal: the check on budget violations, for each source';
-REVOKE ALL ON FUNCTION freshness_internal.check_level FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.check_level, freshness_internal.level_is_suspect FROM PUBLIC;
 CREATE TABLE freshness.demand_entry (
     guard_id    bigint NOT NULL,
     key_hash    bigint NOT NULL,
@@ -2371,16 +2391,31 @@ BEGIN ATOMIC
     UNION ALL
     SELECT * FROM unnest(pending) s WHERE s.slot BETWEEN since AND until;
 END;
+CREATE OR REPLACE FUNCTION freshness_internal.level_slots(feed freshness_internal.known_feed, alarm text, since timestamptz, until timestamptz)
+RETURNS TABLE (slot timestamptz, part float8, whole float8)
+LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT s.slot, CASE alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END,
+           CASE alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END
+    FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, since, until) s;
+END;
+COMMENT ON FUNCTION freshness_internal.level_slots IS 'internal: the two totals in each slot whose ratio an alarm watches';
 CREATE OR REPLACE FUNCTION freshness_internal.evidence_weeks() RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 8;
 COMMENT ON FUNCTION freshness_internal.evidence_weeks IS 'internal: how many earlier weeks with changes a feed is judged by';
 CREATE OR REPLACE FUNCTION freshness_internal.feed_history(feed freshness_internal.known_feed, since timestamptz, until timestamptz)
 RETURNS TABLE (since timestamptz, until timestamptz, first_seen timestamptz, last_change timestamptz, weeks bytea[],
-               unpacked_from timestamptz, slots timestamptz[], changed float8[], episodes timestamptz[])
+               unpacked_from timestamptz, slots timestamptz[], changed float8[], idle_slots timestamptz[],
+               episodes timestamptz[])
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
-    SELECT $2, $3, (feed).first_seen, greatest(w.last_change, r.last_change), coalesce(w.weeks, '{}'), (feed).unpacked_from,
-           coalesce(r.slots, '{}'), coalesce(r.changed, '{}'), e.episodes
+    SELECT $2, $3, (feed).first_seen, c.last_change, coalesce(w.weeks, '{}'), (feed).unpacked_from,
+           coalesce(r.slots, '{}'), coalesce(r.changed, '{}'),
+           -- The first of the slots since the last change that had writes: they may be loads that changed nothing.
+           CASE WHEN c.last_change < $3 - interval '20 hours' THEN ARRAY(
+               SELECT s.slot FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, c.last_change, $3) s
+               ORDER BY 1 LIMIT 100) ELSE '{}' END,
+           e.episodes
     FROM freshness_internal.episodes('silence', (feed).guard_id, (feed).source, '', $3) e,
     LATERAL (
         SELECT array_agg(w.changes), max(CASE WHEN freshness_internal.slot_of(w.last_change) <= $3 THEN w.last_change ELSE (
@@ -2396,7 +2431,8 @@ BEGIN ATOMIC
               UNION ALL
               SELECT * FROM unnest((feed).pending) p WHERE p.slot <= $3) s
         WHERE s.changed > 0
-    ) r (slots, changed, last_change);
+    ) r (slots, changed, last_change),
+    LATERAL (SELECT greatest(w.last_change, r.last_change)) c (last_change);
 END;
 COMMENT ON FUNCTION freshness_internal.feed_history IS 'internal: a feed''s changes by slot, with the baseline for a period';
 CREATE OR REPLACE FUNCTION freshness_internal.feed_day(feed freshness_internal.known_feed, at timestamptz)
@@ -2434,9 +2470,6 @@ CREATE OR REPLACE FUNCTION freshness_internal.passed_silences(feed record, check
 RETURNS TABLE (since timestamptz, raised_at timestamptz, cleared_at timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'passed_silences_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 5000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.passed_silences IS 'internal: a feed''s silences that have come and gone since the last check';
-CREATE OR REPLACE FUNCTION freshness_internal.level_is_suspect(alarm text, part float8, whole float8) RETURNS boolean
-AS 'MODULE_PATHNAME', 'level_is_suspect_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION freshness_internal.level_is_suspect IS 'internal: whether a level is high enough for its history to be worth reading';
 CREATE OR REPLACE FUNCTION freshness_internal.mean_lag(seconds float8) RETURNS interval
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN make_interval(secs => least(greatest(seconds, 0), 1e12));
@@ -2514,35 +2547,46 @@ BEGIN
     FROM freshness_internal.known_feeds(at) f, LATERAL freshness_internal.hours_of(f, at, period) l;
 END
 $$;
-CREATE OR REPLACE FUNCTION freshness_internal.feed_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
-LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem
-    FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f, LATERAL (
-        SELECT c.* FROM freshness_internal.feed_history(f, at, at) h
-        -- The last day's counts matter only if it had no change.
-        LEFT JOIN LATERAL (SELECT * FROM freshness_internal.feed_day(f, at)
-                           WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
-        LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), m.checked_at) c
-        UNION ALL
-        -- Only a feed that is past the harmless level has its history read.
-        SELECT c.* FROM (
-            SELECT k.alarm
+CREATE OR REPLACE FUNCTION freshness_internal.symptoms_of(feed freshness_internal.known_feed, checked_at timestamptz, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT c.* FROM freshness_internal.feed_history(feed, at, at) h
+    -- The last day's counts matter only if it had no change.
+    LEFT JOIN LATERAL (SELECT * FROM freshness_internal.feed_day(feed, at)
+                       WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
+    LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), checked_at) c
+    UNION ALL
+    -- Only a feed that is past the harmless level, and then past that of the last days, has its history read.
+    SELECT c.* FROM (
+        SELECT p.alarm, e.* FROM (
+            SELECT k.*
             FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
-                  FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, at - interval '75 minutes', at) s
+                  FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, freshness_internal.slot_of(at) - interval '1 hour', at) s
                  ) s (writes, dropped, clamped, lagged, lag),
             LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
                             ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
-            WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole) OFFSET 0) p,
-        LATERAL freshness_internal.episodes(p.alarm, f.guard_id, f.source, '', at) e,
-        LATERAL (SELECT array_agg(s.slot),
-                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lag WHEN 'clamps' THEN s.clamped ELSE s.dropped END),
-                        array_agg(CASE p.alarm WHEN 'pipeline_lag' THEN s.lagged ELSE s.writes END)
-                 FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, freshness_internal.baseline_start(at, e.open_since), at) s
-                ) h (slots, parts, wholes),
-        LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, e.episodes, at) c) c
+            WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole, '{}', '{}', at) OFFSET 0) p,
+        LATERAL freshness_internal.episodes(p.alarm, (feed).guard_id, (feed).source, '', at) e
+        WHERE freshness_internal.level_is_suspect(p.alarm, p.part, p.whole, ARRAY(
+            SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
+                SELECT sum(s.part) / sum(s.whole) FROM freshness_internal.level_slots(feed, p.alarm, d.first, d.last) s
+                HAVING sum(s.whole) > 0) l (level)), e.episodes, at) OFFSET 0) p,
+    LATERAL (SELECT array_agg(s.slot), array_agg(s.part), array_agg(s.whole)
+             FROM freshness_internal.level_slots(feed, p.alarm, freshness_internal.baseline_start(at, p.open_since), at) s
+            ) h (slots, parts, wholes),
+    LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, p.episodes, at) c;
+END;
+COMMENT ON FUNCTION freshness_internal.symptoms_of IS 'internal: the checks on a feed''s silence, 304s, stale writes, clamps and lag';
+CREATE OR REPLACE FUNCTION freshness_internal.feed_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem
+    FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f,
+    LATERAL freshness_internal.symptoms_of(f, m.checked_at, at) c
 $$;
+COMMENT ON FUNCTION freshness_internal.feed_symptoms IS 'internal: the checks on every feed';
 REVOKE ALL ON FUNCTION freshness_internal.judge_feed, freshness_internal.check_feed, freshness_internal.feed_hours,
-    freshness_internal.passed_silences, freshness_internal.level_is_suspect FROM PUBLIC;
+    freshness_internal.passed_silences FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.check_source(source record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
 AS 'MODULE_PATHNAME', 'check_source_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
@@ -2561,7 +2605,22 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem
     FROM facts f, LATERAL freshness_internal.check_source(f, at) c
 $$;
-REVOKE ALL ON FUNCTION freshness_internal.check_source FROM PUBLIC;
+COMMENT ON FUNCTION freshness_internal.queue_symptoms IS 'internal: the checks on breakers, pauses, allowances, 304s, workers and leases';
+CREATE OR REPLACE FUNCTION freshness_internal.check_endpoint(endpoint record, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'check_endpoint_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_endpoint IS 'internal: what is wrong with a feed''s endpoints, given the row that endpoint_symptoms gathers';
+CREATE OR REPLACE FUNCTION freshness_internal.endpoint_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH facts AS MATERIALIZED (
+        SELECT guard_id, freshness_internal.source_key(source_value) AS source, sum(failing)::bigint AS failing,
+               min(failing_since) AS failing_since, max(failures) AS failures, max(last_failure_at) AS last_failure_at,
+               min(problem) AS problem
+        FROM freshness_internal.endpoint_states GROUP BY 1, 2)
+    SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem FROM facts f, LATERAL freshness_internal.check_endpoint(f, at) c
+$$;
+COMMENT ON FUNCTION freshness_internal.endpoint_symptoms IS 'internal: the checks on endpoints, and on the answers that they refuse';
+REVOKE ALL ON FUNCTION freshness_internal.check_source, freshness_internal.check_endpoint FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.promoted_snapshots(guard_id bigint, source text, since timestamptz, until timestamptz, most integer)
 RETURNS SETOF freshness.snapshot_entry
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -2633,6 +2692,11 @@ CREATE OR REPLACE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS
      'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
     ('breaker_open', 'critical', 'source',
      'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
+    ('source_paused', 'critical', 'source',
+     'Check whether your quota is spent or shared, and lower the allowance to fit it. If the pause is a mistake, call reset_source.'),
+    ('requests_failing', 'critical', 'pipeline',
+     'Read the error and the body in freshness.failed_requests. Mend the endpoint''s paths or the table''s columns, or ask the source.'),
+    ('broken_endpoint', 'critical', 'database', 'Read the problem in freshness.endpoints, and call set_endpoint again.'),
     ('workers_stopped', 'critical', 'pipeline',
      'Check that the source''s workers are running, can connect, and commit their claims.'),
     ('leases_lapsing', 'critical', 'pipeline',
@@ -2702,12 +2766,17 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_ca
     SELECT c.alarm, NULL::bigint, '', 'maintain', c.since, c.problem FROM facts f, LATERAL freshness_internal.check_maintenance(f, $1) c
 $$;
 COMMENT ON FUNCTION freshness_internal.maintenance_symptoms IS 'internal: the check that maintain runs, and succeeds';
+CREATE OR REPLACE FUNCTION freshness_internal.other_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM freshness_internal.audit_symptoms(at) UNION ALL SELECT * FROM freshness_internal.read_symptoms(at)
+    UNION ALL SELECT * FROM freshness_internal.snapshot_symptoms(at) UNION ALL SELECT * FROM freshness_internal.queue_symptoms(at)
+    UNION ALL SELECT * FROM freshness_internal.endpoint_symptoms(at) UNION ALL SELECT * FROM freshness_internal.standing_symptoms(at)
+$$;
+COMMENT ON FUNCTION freshness_internal.other_symptoms IS 'internal: the checks but for those on feeds and on maintain';
 CREATE OR REPLACE FUNCTION freshness_internal.symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(e.open_since, s.since), s.problem
-    FROM (SELECT * FROM freshness_internal.feed_symptoms(at) UNION ALL SELECT * FROM freshness_internal.audit_symptoms(at)
-          UNION ALL SELECT * FROM freshness_internal.read_symptoms(at) UNION ALL SELECT * FROM freshness_internal.snapshot_symptoms(at)
-          UNION ALL SELECT * FROM freshness_internal.queue_symptoms(at) UNION ALL SELECT * FROM freshness_internal.standing_symptoms(at)
+    FROM (SELECT * FROM freshness_internal.feed_symptoms(at) UNION ALL SELECT * FROM freshness_internal.other_symptoms(at)
           UNION ALL SELECT * FROM freshness_internal.maintenance_symptoms(at)) s,
     LATERAL freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, at) e
     WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)
@@ -2747,7 +2816,9 @@ WITH thing (alarms, guard_id, source, part) AS (
     FROM (SELECT field_class, decision, source FROM freshness.read_slot WHERE slot > statement_timestamp() - interval '7 days'
           UNION ALL SELECT field_class, decision, source FROM freshness.read_entry) r
     UNION ALL
-    SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
+    SELECT '{breaker_open,source_paused,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
+    UNION ALL
+    SELECT '{requests_failing,broken_endpoint}', guard_id, freshness_internal.source_key(source_value), '' FROM freshness.endpoint
     UNION ALL
     SELECT '{open_gap}', NULL, freshness_internal.source_key(stream), '' FROM freshness.stream
     UNION ALL
@@ -2918,27 +2989,62 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.list_sources IS 'internal: adds the sources in a newly guarded table to the feeds';
-CREATE OR REPLACE FUNCTION freshness_internal.note_alarms(at timestamptz) RETURNS bigint
+CREATE OR REPLACE FUNCTION freshness_internal.is_of_feed(e freshness.alarm_episode) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN e.guard_id IS NOT NULL AND e.alarm IN ('silence', 'only_304s', 'stale_writes', 'clamps', 'pipeline_lag');
+COMMENT ON FUNCTION freshness_internal.is_of_feed IS 'internal: whether an episode is of an alarm that symptoms_of raises';
+CREATE OR REPLACE FUNCTION freshness_internal.note_symptoms(found freshness_internal.symptom[], checked bigint[], at timestamptz) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH found AS MATERIALIZED (SELECT * FROM freshness_internal.symptoms(at) WHERE alarm <> 'maintenance'),
-    cleared AS (
-        UPDATE freshness.alarm_episode e SET cleared_at = at
-        WHERE cleared_at = 'infinity' AND raised_at <= at AND (alarm, coalesce(guard_id, 0), source, part) NOT IN (
-            SELECT alarm, coalesce(guard_id, 0), source, part FROM found)),
-    raised AS (
-        INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
-        SELECT alarm, guard_id, source, part, since, at, problem FROM found
-        WHERE (alarm, coalesce(guard_id, 0), source, part) NOT IN (
-            SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at)),
+    UPDATE freshness.alarm_episode e SET cleared_at = at
+    WHERE episode_id = ANY (checked) AND raised_at <= at AND (alarm, coalesce(guard_id, 0), source, part) NOT IN (
+        SELECT alarm, coalesce(guard_id, 0), source, part FROM unnest(found));
+    INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
+    SELECT alarm, guard_id, source, part, since, at, problem FROM unnest(found)
+    WHERE (alarm, coalesce(guard_id, 0), source, part) NOT IN (
+        SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at);
+    SELECT cardinality(found);
+$$;
+COMMENT ON FUNCTION freshness_internal.note_symptoms IS 'internal: opens an episode for each new alarm, and closes those that are over';
+CREATE FUNCTION freshness_internal.note_alarms(at timestamptz, size integer, OUT rows bigint, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    checked timestamptz := (SELECT m.checked_at FROM freshness_internal.last_checked(at) m);
+    after   freshness.noted_feed;
+    feeds   freshness_internal.known_feed[];
+    last    freshness_internal.known_feed;
+BEGIN
+    DELETE FROM freshness.noted_feed RETURNING * INTO after;
+    feeds := ARRAY(SELECT f FROM freshness_internal.known_feeds(at) f
+                   WHERE ((f.guard_id, f.source) > (after.guard_id, after.source)) IS NOT FALSE
+                   ORDER BY f.guard_id, f.source LIMIT size / 100);
+    is_done := cardinality(feeds) < size / 100;
+    IF NOT is_done THEN
+        last := feeds[cardinality(feeds)];
+        INSERT INTO freshness.noted_feed VALUES (last.guard_id, last.source);
+    END IF;
+
     -- No silence is over within half an hour.
-    passed AS (
+    IF checked < at - interval '30 minutes' THEN
         INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, cleared_at, problem)
         SELECT 'silence', f.guard_id, f.source, '', p.*
-        FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f,
-        LATERAL freshness_internal.feed_history(f, m.checked_at, at) h, LATERAL freshness_internal.passed_silences(h, m.checked_at) p
-        WHERE m.checked_at < at - interval '30 minutes')
-    SELECT count(*) FROM found
+        FROM unnest(feeds) f, LATERAL freshness_internal.feed_history(f, checked, at) h, LATERAL freshness_internal.passed_silences(h, checked) p;
+    END IF;
+    rows := freshness_internal.note_symptoms(
+        ARRAY(SELECT (c.alarm, f.guard_id, f.source, '', c.since, c.problem)::freshness_internal.symptom
+              FROM unnest(feeds) f, LATERAL freshness_internal.symptoms_of(f, checked, at) c),
+        ARRAY(SELECT e.episode_id FROM freshness.alarm_episode e
+              WHERE e.cleared_at = 'infinity' AND freshness_internal.is_of_feed(e)
+                AND ((e.guard_id, e.source) > (after.guard_id, after.source)) IS NOT FALSE
+                AND ((e.guard_id, e.source) <= (last.guard_id, last.source)) IS NOT FALSE), at);
+    IF is_done THEN
+        rows := rows + freshness_internal.note_symptoms(
+            ARRAY(SELECT s FROM freshness_internal.other_symptoms(at) s
+                  WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT g.guard_id FROM freshness.guards g)),
+            ARRAY(SELECT e.episode_id FROM freshness.alarm_episode e WHERE e.cleared_at = 'infinity' AND NOT freshness_internal.is_of_feed(e)), at);
+    END IF;
+END
 $$;
+COMMENT ON FUNCTION freshness_internal.note_alarms IS 'internal: brings the episodes of alarm_history up to date';
 CREATE OR REPLACE FUNCTION freshness_internal.due_steps(at timestamptz) RETURNS TABLE (turn integer, step text, subject text)
 LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
     -- A broken guard has its own alarm, and a temporary table is not ours to read.
@@ -2983,7 +3089,7 @@ BEGIN
     WHEN 'list sources' THEN
         SELECT * INTO rows, is_done FROM freshness_internal.list_sources(subject::regclass, size);
     WHEN 'note' THEN
-        rows := freshness_internal.note_alarms(at);
+        SELECT * INTO rows, is_done FROM freshness_internal.note_alarms(at, size);
     WHEN 'prune' THEN
         rows := freshness_internal.prune(subject, at, size);
         is_done := rows < size;
@@ -3001,8 +3107,8 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION freshness_internal.run_step IS 'internal: does one share of a step, and says whether that was all';
-REVOKE ALL ON FUNCTION freshness_internal.list_sources FROM PUBLIC;
-REVOKE ALL ON FUNCTION freshness_internal.forget_dropped, freshness_internal.sources_in_pages, freshness_internal.note_alarms,
+REVOKE ALL ON FUNCTION freshness_internal.list_sources, freshness_internal.note_alarms FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.forget_dropped, freshness_internal.sources_in_pages, freshness_internal.note_symptoms,
     freshness_internal.due_steps, freshness_internal.run_step FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.run_steps(at timestamptz) RETURNS TABLE (step text, subject text, rows bigint, problem text)
 AS 'MODULE_PATHNAME', 'run_steps_wrapper' LANGUAGE c STRICT COST 1000000 ROWS 20;
@@ -3056,47 +3162,137 @@ $$;
 REVOKE ALL ON FUNCTION freshness_internal.run_steps FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.draw_report(facts text) RETURNS text
 AS 'MODULE_PATHNAME', 'draw_report_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10000;
+CREATE OR REPLACE FUNCTION freshness_internal.report_feeds(at timestamptz, period interval, most integer) RETURNS json
+LANGUAGE sql STABLE COST 100000 SET search_path = pg_catalog, pg_temp AS $$
+    WITH feed AS MATERIALIZED (
+        SELECT f AS known, h.state, h.last_change, row_number() OVER (ORDER BY h.state <> 'silent', f.target::text, f.source) AS place
+        FROM freshness_internal.watched_feeds(at) f, LATERAL freshness_internal.watched_health(f, at) h)
+    SELECT json_build_object('total', (SELECT count(*) FROM feed), 'entries', ARRAY(
+        SELECT json_build_object(
+            'name', freshness_internal.subject((known).target, (known).source, ''), 'state', state,
+            'last_change', extract(epoch FROM last_change),
+            'hours', ARRAY(SELECT json_build_object('at', date_part('epoch', hour), 'seen', changes, 'usual', usual)
+                           FROM freshness_internal.watched_hours(known, at, least(period, '42 days'))),
+            'wrong_over_promised', (SELECT p.wrong_over_promised FROM freshness_internal.feed_promises p
+                                    WHERE p.target = (known).target AND p.source = (known).source COLLATE "default"))
+        FROM feed WHERE place <= most ORDER BY place))
+$$;
+COMMENT ON FUNCTION freshness_internal.report_feeds IS 'internal: the report''s feeds, the silent ones first';
+CREATE OR REPLACE FUNCTION freshness_internal.report_audits(at timestamptz, period interval, most integer) RETURNS json
+LANGUAGE sql STABLE COST 100000 SET search_path = pg_catalog, pg_temp AS $$
+    WITH class AS MATERIALIZED (
+        SELECT target, source, field_class, bool_or(exceeds IS TRUE) AS exceeds, sum(wrong_rate * weight) / sum(weight) AS wrong_rate,
+               json_agg(json_build_object(
+                   'stratum', stratum, 'samples', samples, 'wrong_rate', wrong_rate, 'drift', CASE WHEN drift_rate IS NOT NULL THEN
+                   json_build_object('samples', in_budget_samples, 'rate', drift_rate, 'low', low, 'high', high,
+                                     'expected', expected, 'exceeds', exceeds IS TRUE) END) ORDER BY ordinality) AS strata
+        FROM freshness.drift_report_at(at, period) WITH ORDINALITY WHERE wrong_rate IS NOT NULL GROUP BY 1, 2, 3)
+    SELECT json_build_object('total', (SELECT count(*) FROM class), 'entries', ARRAY(
+        SELECT json_build_object('name', freshness_internal.subject(target, source, field_class), 'wrong_rate', wrong_rate, 'strata', strata)
+        FROM class ORDER BY exceeds DESC, wrong_rate DESC, target::text, source, field_class LIMIT most))
+$$;
+COMMENT ON FUNCTION freshness_internal.report_audits IS 'internal: the report''s audited field classes, the most wrong first';
+CREATE OR REPLACE FUNCTION freshness_internal.report_ages(at timestamptz, period interval, most integer) RETURNS json
+LANGUAGE sql STABLE COST 100000 SET search_path = pg_catalog, pg_temp AS $$
+    WITH reads AS MATERIALIZED (SELECT * FROM freshness.age_report_at(at, period) WITH ORDINALITY)
+    SELECT json_build_object('total', (SELECT count(*) FROM reads), 'entries', ARRAY(
+        SELECT json_build_object(
+            'name', field_class || ' for ' || decision || coalesce(' from ' || source, ''),
+            'samples', samples, 'violation_rate', violation_rate,
+            'p50', extract(epoch FROM p50), 'p99', extract(epoch FROM p99),
+            'budgets', ARRAY[extract(epoch FROM min_budget), extract(epoch FROM max_budget)],
+            'bars', ARRAY(SELECT ARRAY[extract(epoch FROM h.low), extract(epoch FROM h.high), h.samples]
+                          FROM freshness.age_histogram(summary) h))
+        FROM reads WHERE ordinality <= most ORDER BY ordinality))
+$$;
+COMMENT ON FUNCTION freshness_internal.report_ages IS 'internal: the report''s reads, those most over budget first';
+CREATE OR REPLACE FUNCTION freshness_internal.report_risks(at timestamptz, urgent regclass[]) RETURNS json
+LANGUAGE plpgsql STABLE COST 1000000 SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+DECLARE
+    tables regclass[] := ARRAY(
+        SELECT g.target FROM freshness.guards g
+        WHERE g.problem IS NULL AND has_any_column_privilege(g.target, 'SELECT') AND NOT freshness_internal.is_distributed(g.target)
+        ORDER BY g.target <> ALL (urgent), g.target::text);
+    enough  timestamptz := clock_timestamp() + interval '0.5 s';
+    entries json[] := '{}';
+    target  regclass;
+BEGIN
+    FOREACH target IN ARRAY tables[:12] LOOP
+        BEGIN
+            entries := entries || json_build_object('name', target::text, 'rows', ARRAY(
+                SELECT json_build_object(
+                    'key', (SELECT left(string_agg(k.key || ' ' || k.value, ', '), 200) FROM jsonb_each_text(r.key) k),
+                    'field_class', r.field_class, 'reads', r.reads, 'p_wrong', r.p_wrong,
+                    'verdict', r.verdict, 'age', extract(epoch FROM r.age), 'budget', extract(epoch FROM r.budget))
+                FROM freshness.at_risk(target, max_rows => 8, at => at) r));
+        EXCEPTION WHEN OTHERS THEN
+            entries := entries || json_build_object('name', target::text, 'problem', SQLERRM);
+        END;
+        EXIT WHEN clock_timestamp() > enough;
+    END LOOP;
+    RETURN json_build_object('total', cardinality(tables), 'entries', entries);
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.report_risks IS 'internal: the riskiest rows of the tables that the caller may read';
+CREATE OR REPLACE FUNCTION freshness_internal.report_forecasts(at timestamptz) RETURNS json
+LANGUAGE plpgsql STABLE COST 1000000
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' SET client_min_messages = error AS $$
+DECLARE
+    enough  timestamptz := clock_timestamp() + interval '0.5 s';
+    entries json[] := '{}';
+    total   bigint := 0;
+    feed    record;
+    name    text;
+BEGIN
+    FOR feed IN
+        SELECT f.target, nullif(f.source, '') AS source, s.allowance_per_day AS allowance, count(*) OVER () AS total
+        FROM (SELECT w.target, w.source, w.source FROM freshness_internal.watched_feeds(at) w
+              UNION
+              SELECT e.target, CASE WHEN g.source_column IS NULL THEN '' ELSE e.source END, e.source
+              FROM freshness.endpoints e JOIN freshness.guards g USING (target)) f (target, source, allowance)
+        JOIN freshness.sources s ON s.source = f.allowance
+        WHERE has_table_privilege(f.target, 'SELECT') AND NOT row_security_active(f.target)
+        ORDER BY s.items DESC, f.target::text, f.source LIMIT 12
+    LOOP
+        total := feed.total;
+        name := freshness_internal.subject(feed.target, feed.source, '');
+        BEGIN
+            entries := entries || json_build_object('name', name, 'allowance', feed.allowance, 'points', ARRAY(
+                SELECT to_json(p) FROM freshness.forecast(
+                    feed.target, ARRAY(SELECT feed.allowance * 2 ^ (step / 4.0)::float8 FROM generate_series(-4, 4) step), feed.source, at => at) p));
+        EXCEPTION WHEN OTHERS THEN
+            entries := entries || json_build_object('name', name, 'allowance', feed.allowance, 'problem', SQLERRM);
+        END;
+        EXIT WHEN clock_timestamp() > enough;
+    END LOOP;
+    RETURN json_build_object('total', total, 'entries', entries);
+END
+$$;
+COMMENT ON FUNCTION freshness_internal.report_forecasts IS 'internal: what half to twice their allowance would buy the feeds that have one';
 CREATE OR REPLACE FUNCTION freshness.report(at timestamptz DEFAULT statement_timestamp(), period interval DEFAULT '7 days') RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL RESTRICTED COST 100000 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE COST 100000 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    most   constant integer := 60;
+    alarms freshness.alarms[];
 BEGIN
     at := freshness_internal.instant(at, statement_timestamp());
     period := freshness_internal.duration(coalesce(period, '7 days'), 'period');
+    alarms := ARRAY(SELECT ROW(a.*)::freshness.alarms FROM freshness.alarms_at(at) a);
     RETURN freshness_internal.draw_report(json_build_object(
         'database', current_database(), 'at', extract(epoch FROM at), 'period', extract(epoch FROM period),
         'mutes', (SELECT count(*) FROM freshness.muted_alarms), 'sources', (SELECT count(*) FROM freshness.sources),
-        'alarms', ARRAY(
+        'alarms', json_build_object('total', cardinality(alarms), 'entries', ARRAY(
             SELECT json_build_object('alarm', alarm, 'severity', severity, 'subject', subject, 'problem', problem, 'owner', owner,
                                      'advice', advice, 'since', CASE WHEN isfinite(since) THEN extract(epoch FROM since) END)
-            FROM freshness.alarms_at(at)),
-        'feeds', ARRAY(
-            SELECT json_build_object('name', freshness_internal.subject(f.target, f.source, ''), 'state', state,
-                                     'last_change', extract(epoch FROM last_change), 'hours', coalesce(hours, '[]'),
-                                     'wrong_over_promised', (
-                SELECT p.wrong_over_promised FROM freshness_internal.feed_promises p
-                WHERE p.target = f.target AND p.source = coalesce(f.source, '')))
-            FROM freshness.feed_health_at(at) WITH ORDINALITY f LEFT JOIN (
-                SELECT target, source, json_agg(json_build_object(
-                           'at', extract(epoch FROM hour), 'seen', changes, 'usual', usual) ORDER BY hour) AS hours
-                FROM freshness.feed_rhythm(at, least(period, '42 days')) GROUP BY 1, 2) r
-            ON (r.target, coalesce(r.source, '')) = (f.target, coalesce(f.source, ''))
-            ORDER BY ordinality),
-        'drift', ARRAY(
-            SELECT json_build_object('name', freshness_internal.subject(target, source, field_class), 'stratum', stratum,
-                                     'samples', in_budget_samples, 'rate', drift_rate, 'low', low, 'high', high,
-                                     'expected', expected, 'exceeds', exceeds)
-            FROM freshness.drift_report_at(at, period) WITH ORDINALITY WHERE drift_rate IS NOT NULL
-            ORDER BY bool_or(exceeds IS TRUE) OVER (PARTITION BY target, source, field_class) DESC, ordinality),
-        'ages', ARRAY(
-            SELECT json_build_object(
-                'name', field_class || ' for ' || decision || coalesce(' from ' || source, ''),
-                'samples', samples, 'violation_rate', violation_rate,
-                'p50', extract(epoch FROM p50), 'p99', extract(epoch FROM p99),
-                'budgets', ARRAY[extract(epoch FROM min_budget), extract(epoch FROM max_budget)],
-                'bars', ARRAY(SELECT ARRAY[extract(epoch FROM h.low), extract(epoch FROM h.high), h.samples]
-                              FROM freshness.age_histogram(summary) h))
-            FROM freshness.age_report_at(at, period)))::text);
+            FROM unnest(alarms[:most]))),
+        'feeds', freshness_internal.report_feeds(at, period, most),
+        'audits', freshness_internal.report_audits(at, period, most),
+        'risks', freshness_internal.report_risks(at, ARRAY(SELECT DISTINCT target FROM unnest(alarms) WHERE target IS NOT NULL)),
+        'forecasts', freshness_internal.report_forecasts(at),
+        'ages', freshness_internal.report_ages(at, period, most))::text);
 END
 $$;
+COMMENT ON FUNCTION freshness.report IS 'one self-contained HTML page: alarms, feeds, audits, the riskiest rows, allowances and ages';
 CREATE OR REPLACE VIEW freshness_internal.logs (log, relation, time_column, usual, shortest) AS VALUES
     ('changes', 'log_block', 'last_at', interval '90 days', interval '1 day'),
     ('rejected_writes', 'rejected_entry', 'at', '30 days', '1 hour'),

@@ -29,16 +29,37 @@ jobs:
                  coalesce(extract(epoch from lag)::float8, 'NaN') as lag_seconds
           from freshness.feed_health
 
-      - name: freshness_drift_ratio
-        help: The share of the last day's audited values that were wrong inside their budget.
-        labels: [target, source, field_class, stratum]
-        values: [drift_rate, low, high, expected]
+      # These two are behind the alarms source_paused and requests_failing.
+      - name: freshness_source
+        help: Whether each source's breaker is open, and for how much longer the source has ordered a pause.
+        labels: [source]
+        values: [is_down, pause_seconds]
         allow_zero_rows: true
         query: |
-          select target::text, coalesce(source, '') as source, field_class, stratum, drift_rate, low, high,
+          select source, (breaker <> 'closed')::int as is_down,
+                 greatest(extract(epoch from paused_until - now()), 0)::float8 as pause_seconds
+          from freshness.sources
+
+      - name: freshness_endpoint
+        help: The keys and listings that each feed's endpoints fetch, and those whose last answer was refused.
+        labels: [target, source]
+        values: [items, failing]
+        allow_zero_rows: true
+        query: |
+          select target::text, source, sum(items)::float8 as items, sum(failing)::float8 as failing
+          from freshness.endpoints group by 1, 2
+
+      - name: freshness_drift_ratio
+        help: The share of the last day's audited values that were wrong, inside their budget and at any age.
+        labels: [target, source, field_class, stratum]
+        values: [drift_rate, low, high, expected, wrong_rate]
+        allow_zero_rows: true
+        query: |
+          select target::text, coalesce(source, '') as source, field_class, stratum, wrong_rate,
+                 coalesce(drift_rate, 'NaN') as drift_rate, coalesce(low, 'NaN') as low, coalesce(high, 'NaN') as high,
                  coalesce(expected, 'NaN') as expected
           from freshness.drift_report_at(period => '1 day')
-          where drift_rate is not null
+          where wrong_rate is not null
 
       - name: freshness_read
         help: The age of the values read in the last hour, and the share that were over budget.

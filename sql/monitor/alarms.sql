@@ -12,6 +12,11 @@ CREATE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES
      'Check that the file is whole and current. If the change is real, promote it with a larger max_change.'),
     ('breaker_open', 'critical', 'source',
      'Check the source''s status and your credentials. The breaker closes by itself when a probe succeeds.'),
+    ('source_paused', 'critical', 'source',
+     'Check whether your quota is spent or shared, and lower the allowance to fit it. If the pause is a mistake, call reset_source.'),
+    ('requests_failing', 'critical', 'pipeline',
+     'Read the error and the body in freshness.failed_requests. Mend the endpoint''s paths or the table''s columns, or ask the source.'),
+    ('broken_endpoint', 'critical', 'database', 'Read the problem in freshness.endpoints, and call set_endpoint again.'),
     ('workers_stopped', 'critical', 'pipeline',
      'Check that the source''s workers are running, can connect, and commit their claims.'),
     ('leases_lapsing', 'critical', 'pipeline',
@@ -92,12 +97,18 @@ LANGUAGE sql STABLE PARALLEL RESTRICTED COST 1000 ROWS 1 SET search_path = pg_ca
 $$;
 COMMENT ON FUNCTION freshness_internal.maintenance_symptoms IS 'internal: the check that maintain runs, and succeeds';
 
+CREATE FUNCTION freshness_internal.other_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM freshness_internal.audit_symptoms(at) UNION ALL SELECT * FROM freshness_internal.read_symptoms(at)
+    UNION ALL SELECT * FROM freshness_internal.snapshot_symptoms(at) UNION ALL SELECT * FROM freshness_internal.queue_symptoms(at)
+    UNION ALL SELECT * FROM freshness_internal.endpoint_symptoms(at) UNION ALL SELECT * FROM freshness_internal.standing_symptoms(at)
+$$;
+COMMENT ON FUNCTION freshness_internal.other_symptoms IS 'internal: the checks but for those on feeds and on maintain';
+
 CREATE FUNCTION freshness_internal.symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 100000 ROWS 5 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT s.alarm, s.guard_id, s.source, s.part, coalesce(e.open_since, s.since), s.problem
-    FROM (SELECT * FROM freshness_internal.feed_symptoms(at) UNION ALL SELECT * FROM freshness_internal.audit_symptoms(at)
-          UNION ALL SELECT * FROM freshness_internal.read_symptoms(at) UNION ALL SELECT * FROM freshness_internal.snapshot_symptoms(at)
-          UNION ALL SELECT * FROM freshness_internal.queue_symptoms(at) UNION ALL SELECT * FROM freshness_internal.standing_symptoms(at)
+    FROM (SELECT * FROM freshness_internal.feed_symptoms(at) UNION ALL SELECT * FROM freshness_internal.other_symptoms(at)
           UNION ALL SELECT * FROM freshness_internal.maintenance_symptoms(at)) s,
     LATERAL freshness_internal.episodes(s.alarm, s.guard_id, s.source, s.part, at) e
     WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT guard_id FROM freshness.guards)

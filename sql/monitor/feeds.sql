@@ -121,37 +121,45 @@ END
 $$;
 COMMENT ON FUNCTION freshness.feed_rhythm IS 'each feed''s changes in each whole hour of a period, beside the usual number';
 
+CREATE FUNCTION freshness_internal.symptoms_of(feed freshness_internal.known_feed, checked_at timestamptz, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
+BEGIN ATOMIC
+    SELECT c.* FROM freshness_internal.feed_history(feed, at, at) h
+    -- The last day's counts matter only if it had no change.
+    LEFT JOIN LATERAL (SELECT * FROM freshness_internal.feed_day(feed, at)
+                       WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
+    LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), checked_at) c
+    UNION ALL
+    -- Only a feed that is past the harmless level, and then past that of the last days, has its history read.
+    SELECT c.* FROM (
+        SELECT p.alarm, e.* FROM (
+            SELECT k.*
+            FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
+                  FROM freshness_internal.slots_of((feed).guard_id, (feed).source, (feed).pending, freshness_internal.slot_of(at) - interval '1 hour', at) s
+                 ) s (writes, dropped, clamped, lagged, lag),
+            LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
+                            ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
+            WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole, '{}', '{}', at) OFFSET 0) p,
+        LATERAL freshness_internal.episodes(p.alarm, (feed).guard_id, (feed).source, '', at) e
+        WHERE freshness_internal.level_is_suspect(p.alarm, p.part, p.whole, ARRAY(
+            SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
+                SELECT sum(s.part) / sum(s.whole) FROM freshness_internal.level_slots(feed, p.alarm, d.first, d.last) s
+                HAVING sum(s.whole) > 0) l (level)), e.episodes, at) OFFSET 0) p,
+    LATERAL (SELECT array_agg(s.slot), array_agg(s.part), array_agg(s.whole)
+             FROM freshness_internal.level_slots(feed, p.alarm, freshness_internal.baseline_start(at, p.open_since), at) s
+            ) h (slots, parts, wholes),
+    LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, p.episodes, at) c;
+END;
+COMMENT ON FUNCTION freshness_internal.symptoms_of IS 'internal: the checks on a feed''s silence, 304s, stale writes, clamps and lag';
+
 CREATE FUNCTION freshness_internal.feed_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
 LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
     SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem
-    FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f, LATERAL (
-        SELECT c.* FROM freshness_internal.feed_history(f, at, at) h
-        -- The last day's counts matter only if it had no change.
-        LEFT JOIN LATERAL (SELECT * FROM freshness_internal.feed_day(f, at)
-                           WHERE (h.last_change > at - interval '24 hours') IS NOT TRUE OFFSET 0) d ON true,
-        LATERAL freshness_internal.check_feed(h, coalesce(d.confirmed, 0), coalesce(d.changed, 0), m.checked_at) c
-        UNION ALL
-        -- Only a feed that is past the harmless level, and then past that of the last days, has its history read.
-        SELECT c.* FROM (
-            SELECT p.alarm, e.* FROM (
-                SELECT k.*
-                FROM (SELECT sum(s.writes), sum(s.dropped), sum(s.clamped), sum(s.lagged), sum(s.lag)
-                      FROM freshness_internal.slots_of(f.guard_id, f.source, f.pending, freshness_internal.slot_of(at) - interval '1 hour', at) s
-                     ) s (writes, dropped, clamped, lagged, lag),
-                LATERAL (VALUES ('stale_writes', s.dropped, s.writes), ('clamps', s.clamped, s.writes),
-                                ('pipeline_lag', s.lag, s.lagged)) k (alarm, part, whole)
-                WHERE freshness_internal.level_is_suspect(k.alarm, k.part, k.whole, '{}', '{}', at) OFFSET 0) p,
-            LATERAL freshness_internal.episodes(p.alarm, f.guard_id, f.source, '', at) e
-            WHERE freshness_internal.level_is_suspect(p.alarm, p.part, p.whole, ARRAY(
-                SELECT l.level FROM freshness_internal.like_hours(at) d, LATERAL (
-                    SELECT sum(s.part) / sum(s.whole) FROM freshness_internal.level_slots(f, p.alarm, d.first, d.last) s
-                    HAVING sum(s.whole) > 0) l (level)), e.episodes, at) OFFSET 0) p,
-        LATERAL (SELECT array_agg(s.slot), array_agg(s.part), array_agg(s.whole)
-                 FROM freshness_internal.level_slots(f, p.alarm, freshness_internal.baseline_start(at, p.open_since), at) s
-                ) h (slots, parts, wholes),
-        LATERAL freshness_internal.check_level(p.alarm, h.slots, h.parts, h.wholes, p.episodes, at) c) c
+    FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f,
+    LATERAL freshness_internal.symptoms_of(f, m.checked_at, at) c
 $$;
-COMMENT ON FUNCTION freshness_internal.feed_symptoms IS 'internal: the checks on silence, 304s, stale writes, clamps and lag';
+COMMENT ON FUNCTION freshness_internal.feed_symptoms IS 'internal: the checks on every feed';
 
 REVOKE ALL ON FUNCTION freshness_internal.judge_feed, freshness_internal.check_feed, freshness_internal.feed_hours,
     freshness_internal.passed_silences FROM PUBLIC;

@@ -18,7 +18,9 @@ WITH thing (alarms, guard_id, source, part) AS (
     FROM (SELECT field_class, decision, source FROM freshness.read_slot WHERE slot > statement_timestamp() - interval '7 days'
           UNION ALL SELECT field_class, decision, source FROM freshness.read_entry) r
     UNION ALL
-    SELECT '{breaker_open,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
+    SELECT '{breaker_open,source_paused,workers_stopped,leases_lapsing,allowance,only_304s}', NULL, freshness_internal.source_key(name), '' FROM freshness.queue_source
+    UNION ALL
+    SELECT '{requests_failing,broken_endpoint}', guard_id, freshness_internal.source_key(source_value), '' FROM freshness.endpoint
     UNION ALL
     SELECT '{open_gap}', NULL, freshness_internal.source_key(stream), '' FROM freshness.stream
     UNION ALL

@@ -1,4 +1,4 @@
--- The checks on the queue's sources. They read its present state, whatever the time asked for.
+-- The checks on the queue's sources and on endpoints. They read its present state, whatever the time asked for.
 
 CREATE FUNCTION freshness_internal.check_source(source record, at timestamptz)
 RETURNS TABLE (alarm text, since timestamptz, problem text)
@@ -19,6 +19,22 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     SELECT c.alarm, NULL::bigint, freshness_internal.source_key(f.source), '', c.since, c.problem
     FROM facts f, LATERAL freshness_internal.check_source(f, at) c
 $$;
-COMMENT ON FUNCTION freshness_internal.queue_symptoms IS 'internal: the checks on breakers, allowances, 304s, workers and leases';
+COMMENT ON FUNCTION freshness_internal.queue_symptoms IS 'internal: the checks on breakers, pauses, allowances, 304s, workers and leases';
 
-REVOKE ALL ON FUNCTION freshness_internal.check_source FROM PUBLIC;
+CREATE FUNCTION freshness_internal.check_endpoint(endpoint record, at timestamptz)
+RETURNS TABLE (alarm text, since timestamptz, problem text)
+AS 'MODULE_PATHNAME', 'check_endpoint_wrapper' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500 ROWS 1;
+COMMENT ON FUNCTION freshness_internal.check_endpoint IS 'internal: what is wrong with a feed''s endpoints, given the row that endpoint_symptoms gathers';
+
+CREATE FUNCTION freshness_internal.endpoint_symptoms(at timestamptz) RETURNS SETOF freshness_internal.symptom
+LANGUAGE sql STABLE PARALLEL RESTRICTED COST 10000 ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+    WITH facts AS MATERIALIZED (
+        SELECT guard_id, freshness_internal.source_key(source_value) AS source, sum(failing)::bigint AS failing,
+               min(failing_since) AS failing_since, max(failures) AS failures, max(last_failure_at) AS last_failure_at,
+               min(problem) AS problem
+        FROM freshness_internal.endpoint_states GROUP BY 1, 2)
+    SELECT c.alarm, f.guard_id, f.source, '', c.since, c.problem FROM facts f, LATERAL freshness_internal.check_endpoint(f, at) c
+$$;
+COMMENT ON FUNCTION freshness_internal.endpoint_symptoms IS 'internal: the checks on endpoints, and on the answers that they refuse';
+
+REVOKE ALL ON FUNCTION freshness_internal.check_source, freshness_internal.check_endpoint FROM PUBLIC;

@@ -95,7 +95,11 @@ DECLARE
 BEGIN
     FOR feed IN
         SELECT f.target, nullif(f.source, '') AS source, s.allowance_per_day AS allowance, count(*) OVER () AS total
-        FROM freshness_internal.watched_feeds(at) f JOIN freshness.sources s ON s.source = f.source
+        FROM (SELECT w.target, w.source, w.source FROM freshness_internal.watched_feeds(at) w
+              UNION
+              SELECT e.target, CASE WHEN g.source_column IS NULL THEN '' ELSE e.source END, e.source
+              FROM freshness.endpoints e JOIN freshness.guards g USING (target)) f (target, source, allowance)
+        JOIN freshness.sources s ON s.source = f.allowance
         WHERE has_table_privilege(f.target, 'SELECT') AND NOT row_security_active(f.target)
         ORDER BY s.items DESC, f.target::text, f.source LIMIT 12
     LOOP

@@ -48,28 +48,66 @@ END
 $$;
 COMMENT ON FUNCTION freshness_internal.list_sources IS 'internal: adds the sources in a newly guarded table to the feeds';
 
-CREATE FUNCTION freshness_internal.note_alarms(at timestamptz) RETURNS bigint
+CREATE FUNCTION freshness_internal.is_of_feed(e freshness.alarm_episode) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN e.guard_id IS NOT NULL AND e.alarm IN ('silence', 'only_304s', 'stale_writes', 'clamps', 'pipeline_lag');
+COMMENT ON FUNCTION freshness_internal.is_of_feed IS 'internal: whether an episode is of an alarm that symptoms_of raises';
+
+-- checked has the open episodes whose checks were made; the others are left as they are.
+CREATE FUNCTION freshness_internal.note_symptoms(found freshness_internal.symptom[], checked bigint[], at timestamptz) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH found AS MATERIALIZED (SELECT * FROM freshness_internal.symptoms(at) WHERE alarm <> 'maintenance'),
-    cleared AS (
-        UPDATE freshness.alarm_episode e SET cleared_at = at
-        WHERE cleared_at = 'infinity' AND raised_at <= at AND (alarm, coalesce(guard_id, 0), source, part) NOT IN (
-            SELECT alarm, coalesce(guard_id, 0), source, part FROM found)),
-    raised AS (
-        INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
-        SELECT alarm, guard_id, source, part, since, at, problem FROM found
-        WHERE (alarm, coalesce(guard_id, 0), source, part) NOT IN (
-            SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at)),
+    UPDATE freshness.alarm_episode e SET cleared_at = at
+    WHERE episode_id = ANY (checked) AND raised_at <= at AND (alarm, coalesce(guard_id, 0), source, part) NOT IN (
+        SELECT alarm, coalesce(guard_id, 0), source, part FROM unnest(found));
+    INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, problem)
+    SELECT alarm, guard_id, source, part, since, at, problem FROM unnest(found)
+    WHERE (alarm, coalesce(guard_id, 0), source, part) NOT IN (
+        SELECT alarm, coalesce(guard_id, 0), source, part FROM freshness.alarm_episode WHERE cleared_at > at);
+    SELECT cardinality(found);
+$$;
+COMMENT ON FUNCTION freshness_internal.note_symptoms IS 'internal: opens an episode for each new alarm, and closes those that are over';
+
+-- A share takes the next feeds in order. The last share makes the other checks too.
+CREATE FUNCTION freshness_internal.note_alarms(at timestamptz, size integer, OUT rows bigint, OUT is_done boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    checked timestamptz := (SELECT m.checked_at FROM freshness_internal.last_checked(at) m);
+    after   freshness.noted_feed;
+    feeds   freshness_internal.known_feed[];
+    last    freshness_internal.known_feed;
+BEGIN
+    DELETE FROM freshness.noted_feed RETURNING * INTO after;
+    feeds := ARRAY(SELECT f FROM freshness_internal.known_feeds(at) f
+                   WHERE ((f.guard_id, f.source) > (after.guard_id, after.source)) IS NOT FALSE
+                   ORDER BY f.guard_id, f.source LIMIT size / 100);
+    is_done := cardinality(feeds) < size / 100;
+    IF NOT is_done THEN
+        last := feeds[cardinality(feeds)];
+        INSERT INTO freshness.noted_feed VALUES (last.guard_id, last.source);
+    END IF;
+
     -- No silence is over within half an hour.
-    passed AS (
+    IF checked < at - interval '30 minutes' THEN
         INSERT INTO freshness.alarm_episode (alarm, guard_id, source, part, since, raised_at, cleared_at, problem)
         SELECT 'silence', f.guard_id, f.source, '', p.*
-        FROM freshness_internal.last_checked(at) m, freshness_internal.known_feeds(at) f,
-        LATERAL freshness_internal.feed_history(f, m.checked_at, at) h, LATERAL freshness_internal.passed_silences(h, m.checked_at) p
-        WHERE m.checked_at < at - interval '30 minutes')
-    SELECT count(*) FROM found
+        FROM unnest(feeds) f, LATERAL freshness_internal.feed_history(f, checked, at) h, LATERAL freshness_internal.passed_silences(h, checked) p;
+    END IF;
+    rows := freshness_internal.note_symptoms(
+        ARRAY(SELECT (c.alarm, f.guard_id, f.source, '', c.since, c.problem)::freshness_internal.symptom
+              FROM unnest(feeds) f, LATERAL freshness_internal.symptoms_of(f, checked, at) c),
+        ARRAY(SELECT e.episode_id FROM freshness.alarm_episode e
+              WHERE e.cleared_at = 'infinity' AND freshness_internal.is_of_feed(e)
+                AND ((e.guard_id, e.source) > (after.guard_id, after.source)) IS NOT FALSE
+                AND ((e.guard_id, e.source) <= (last.guard_id, last.source)) IS NOT FALSE), at);
+    IF is_done THEN
+        rows := rows + freshness_internal.note_symptoms(
+            ARRAY(SELECT s FROM freshness_internal.other_symptoms(at) s
+                  WHERE s.guard_id IS NULL OR s.guard_id IN (SELECT g.guard_id FROM freshness.guards g)),
+            ARRAY(SELECT e.episode_id FROM freshness.alarm_episode e WHERE e.cleared_at = 'infinity' AND NOT freshness_internal.is_of_feed(e)), at);
+    END IF;
+END
 $$;
-COMMENT ON FUNCTION freshness_internal.note_alarms IS 'internal: opens an episode for each new alarm, and closes those that are over';
+COMMENT ON FUNCTION freshness_internal.note_alarms IS 'internal: brings the episodes of alarm_history up to date';
 
 -- The queue comes last: the items that it locks stay locked until the commit.
 CREATE FUNCTION freshness_internal.due_steps(at timestamptz) RETURNS TABLE (turn integer, step text, subject text)
@@ -118,7 +156,7 @@ BEGIN
     WHEN 'list sources' THEN
         SELECT * INTO rows, is_done FROM freshness_internal.list_sources(subject::regclass, size);
     WHEN 'note' THEN
-        rows := freshness_internal.note_alarms(at);
+        SELECT * INTO rows, is_done FROM freshness_internal.note_alarms(at, size);
     WHEN 'prune' THEN
         rows := freshness_internal.prune(subject, at, size);
         is_done := rows < size;
@@ -137,6 +175,6 @@ END
 $$;
 COMMENT ON FUNCTION freshness_internal.run_step IS 'internal: does one share of a step, and says whether that was all';
 
-REVOKE ALL ON FUNCTION freshness_internal.list_sources FROM PUBLIC;
-REVOKE ALL ON FUNCTION freshness_internal.forget_dropped, freshness_internal.sources_in_pages, freshness_internal.note_alarms,
+REVOKE ALL ON FUNCTION freshness_internal.list_sources, freshness_internal.note_alarms FROM PUBLIC;
+REVOKE ALL ON FUNCTION freshness_internal.forget_dropped, freshness_internal.sources_in_pages, freshness_internal.note_symptoms,
     freshness_internal.due_steps, freshness_internal.run_step FROM PUBLIC;

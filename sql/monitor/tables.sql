@@ -178,6 +178,9 @@ CREATE TABLE freshness.listed_guard (
 );
 COMMENT ON TABLE freshness.listed_guard IS 'internal: the guards whose sources maintain has listed';
 
+CREATE TABLE freshness.noted_feed (guard_id bigint, source text COLLATE "C", PRIMARY KEY (guard_id, source));
+COMMENT ON TABLE freshness.noted_feed IS 'internal: the last feed whose alarms maintain noted, while others are still to do';
+
 -- Any role could hold an advisory lock for ever, and autovacuum locks any table that has rows. This one stays empty.
 CREATE TABLE freshness.maintenance_lock (id boolean PRIMARY KEY);
 COMMENT ON TABLE freshness.maintenance_lock IS 'internal: locked while maintain runs';

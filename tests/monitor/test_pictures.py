@@ -158,6 +158,8 @@ def test_the_real_exporter_serves_an_alarm_and_then_drops_it(offers, tmp_path):
             select freshness.grant_duty('monitor', 'freshness_monitor'),
                 freshness.log_read('price', 'quote', null, '1 h', 1)"""
     )
+    offers.run("select freshness.set_source('acme', 1)")
+    offers.run("select freshness.set_endpoint('offer', 'acme', 'https://acme.test/offers/{sku}')")
     shipped = (EXAMPLES / "sql-exporter.yml").read_text()
     config, replaced = re.subn(r"/app\?host=[^&]+", f"/{offers.name}?host={offers.cluster.directory}", shipped)
     assert replaced == 1

@@ -132,3 +132,20 @@ def test_sources_are_listed_from_every_page_of_every_partition(db):
         select freshness.guard('offer', source_column => 'supplier', tombstone => '')""")
     assert db.value("select rows from freshness.maintain() where step = 'list sources'") == 50
     assert db.rows("select from freshness.maintain() where step = 'list sources'") == []
+
+
+def test_alarms_are_noted_and_cleared_for_every_feed_however_the_shares_fall(offers):
+    def load(at, condition):
+        rows = f"""
+            select jsonb_agg(jsonb_build_object(
+                'supplier', n, 'sku', 1, 'price', 1, 'units', {at.day}, 'source_version', {at.day}))
+            from generate_series(1, 70) n where {condition}"""
+        offers.run(f"select count(*) from freshness.ingest('offer', ({rows}), at => %s)", at)
+
+    silent = "select source::int from freshness.alarm_history where cleared_at is null order by 1"
+    for today in range(9):
+        load(day(today), "true")
+    for today, step in ((9, 2), (10, 3)):
+        load(day(today), f"mod(n, {step}) > 0")
+        maintain(offers, day(today, 12))
+        assert offers.column(silent) == list(range(step, 71, step))

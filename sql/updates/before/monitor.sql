@@ -6,7 +6,7 @@ DROP FUNCTION freshness_internal.feed_histories, freshness_internal.feed_states,
 
 -- maintain works in shares, and records how far it got.
 DROP FUNCTION freshness_internal.roll_up_writes, freshness_internal.roll_up_reads, freshness_internal.list_sources,
-    freshness_internal.live_sources, freshness_internal.prune;
+    freshness_internal.live_sources, freshness_internal.note_alarms, freshness_internal.prune;
 DROP INDEX freshness.maintenance_run_time;
 ALTER TABLE freshness.maintenance_run ADD PRIMARY KEY (at), REPLICA IDENTITY DEFAULT, ADD postponed bigint NOT NULL DEFAULT 0,
     ADD first_postponed text, ADD was_led boolean NOT NULL DEFAULT false, ADD noted_alarms boolean NOT NULL DEFAULT true;

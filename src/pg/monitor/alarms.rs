@@ -5,6 +5,7 @@ use pgrx::pg_extern;
 use super::facts::{self, Facts, symptom_rows};
 use crate::model::error::Result;
 use crate::model::monitor::alarms::audits::{self, AuditCounts};
+use crate::model::monitor::alarms::endpoint::{self, Refusals};
 use crate::model::monitor::alarms::levels::Level;
 use crate::model::monitor::alarms::maintenance::{LastRun, Postponed};
 use crate::model::monitor::alarms::queue::{self, Backlog, Outage};
@@ -125,6 +126,9 @@ fn source_symptoms(facts: Facts<'_>, at: Timestamp) -> Result<Vec<Symptom>> {
     } else if has_items {
         found.extend(backlog(facts)?.check(at));
     }
+    if let (Some(since), Some(until)) = (facts.get("paused_since")?, facts.get("paused_until")?) {
+        found.extend(queue::check_pause(since, until, at));
+    }
     if let Some(since) = facts.get("short_since")? {
         found.push(queue::shortfall(since, facts.get("needed_per_day")?, facts.get("allowance_per_day")?, at));
     }
@@ -156,6 +160,22 @@ fn backlog(facts: Facts<'_>) -> Result<Backlog> {
         spent_today: facts.get("spent_today")?,
         claimed_today: facts.get("claimed_today")?,
     })
+}
+
+/// The endpoints of one feed.
+#[pg_extern(sql = false)]
+fn check_endpoint<'a>(call: Call<'a>, endpoint: Composite<'a>, at: Timestamp) -> SqlResult<Rows<'a>> {
+    Ok(symptom_rows(call, endpoint.read(|row| endpoint_symptoms(Facts(row), at))?)?)
+}
+
+fn endpoint_symptoms(facts: Facts<'_>, at: Timestamp) -> Result<Vec<Symptom>> {
+    let mut found = Vec::from_iter(facts.get::<Option<&str>>("problem")?.map(|cause| endpoint::misfit(cause, at)));
+    if let (Some(since), Some(last_at)) = (facts.get("failing_since")?, facts.get("last_failure_at")?) {
+        found.extend(
+            Refusals { items: facts.get("failing")?, failures: facts.get("failures")?, since, last_at }.check(at),
+        );
+    }
+    Ok(found)
 }
 
 /// One stream's gaps.

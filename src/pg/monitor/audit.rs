@@ -16,6 +16,7 @@ use crate::pg::sys::types::Family;
 
 /// NULL for a reading that is older than the copy.
 #[pg_extern(sql = false)]
+#[allow(clippy::too_many_arguments, reason = "they are the SQL function's")]
 fn audit_finding(
     call: Call,
     differs: NotNull<bool>,

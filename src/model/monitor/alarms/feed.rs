@@ -10,6 +10,9 @@ use crate::model::monitor::series::{BaselinePeriods, HOUR, Series, Slot, baselin
 use crate::model::monitor::words::{counted, span};
 use crate::model::time::{Span, Timestamp};
 
+/// A feed that has changed in this many slots, and has just changed again, has missed no load.
+const BUSY_SLOTS: usize = 1_500;
+
 /// What is known of a feed at `at`.
 pub struct FeedHistory {
     pub first_seen: Timestamp,
@@ -46,40 +49,44 @@ pub struct PassedSilence {
 impl FeedHistory {
     /// `checked_at` is when `maintain` last recorded the alarms.
     pub fn health(&self, checked_at: Option<Timestamp>) -> Health {
-        let (now, open_since) = (slot(self.at), self.episodes.open(self.at).map(|open| open.since));
+        let Some(last_change) = self.last_change else {
+            return self.never_started().unwrap_or_else(|| self.by_rhythm(checked_at));
+        };
+        if self.changes.entries().len() > BUSY_SLOTS && last_change > self.at - Span::HOUR {
+            return self.by_rhythm(checked_at);
+        }
+        let cadence = Cadence::of(self.changes.entries(), self.episodes.open(self.at).map(|open| slot(open.since)));
+        if let Some(cadence) = cadence.as_ref().filter(|cadence| cadence.is_slow) {
+            return self.by_slow_cadence(cadence);
+        }
+        let by_rhythm = self.by_rhythm(checked_at);
+        let missed = cadence.filter(|cadence| cadence.is_missed(slot(self.at)) && by_rhythm.silence.is_none());
+        missed.map_or(by_rhythm, |cadence| self.by_cadence(&cadence, self.at))
+    }
+
+    fn by_rhythm(&self, checked_at: Option<Timestamp>) -> Health {
         let test = SilenceTest { changes: &self.changes, baseline: &self.baseline() };
-        let (state, stalls) = test.catch_up(self.last_check(checked_at), now);
-        let by_rhythm = match state {
-            FeedState::Learning => Health::sound("learning", None),
-            FeedState::Quiet(window) => Health::sound("quiet", Some(window)),
-            FeedState::Alive(window) => Health::sound("alive", Some(window)),
-            FeedState::Silent(window) => {
+        match test.catch_up(self.last_check(checked_at), slot(self.at)) {
+            (FeedState::Learning, _) => Health::sound("learning", None),
+            (FeedState::Quiet(window), _) => Health::sound("quiet", Some(window)),
+            (FeedState::Alive(window), _) => Health::sound("alive", Some(window)),
+            (FeedState::Silent(window), stalls) => {
                 let began = stalls.last().filter(|stall| stall.cleared.is_none()).map(|stall| start(stall.since));
+                let began = self.episodes.open(self.at).map(|open| open.since).or(began);
                 // The search for a stall's start goes back only a week, so a longer one is dated from the last change.
-                let since = open_since.or(began).filter(|_| self.dead_since().is_none()).unwrap_or(self.quiet_since());
+                let since = began.filter(|_| self.dead_since().is_none()).unwrap_or(self.quiet_since());
                 Health::silent(Some(window), since, stall_words(window, self.last_change, self.at))
             }
-        };
-        let Some(last_change) = self.last_change else { return self.never_started().unwrap_or(by_rhythm) };
-        if matches!(state, FeedState::Alive(_)) && last_change > self.at - Span::HOUR {
-            return by_rhythm;
-        }
-        match Cadence::of(self.changes.entries(), open_since.map(slot)) {
-            Some(cadence) if cadence.is_slow => self.by_slow_cadence(&cadence),
-            Some(cadence) if cadence.is_missed(now) && by_rhythm.silence.is_none() => {
-                self.by_cadence(&cadence, self.at)
-            }
-            _ => by_rhythm,
         }
     }
 
     /// The silences since `checked_at` that are over. Without these, a stall between two rare runs would leave no trace.
     pub fn passed_silences(&self, checked_at: Timestamp) -> Vec<PassedSilence> {
         let test = SilenceTest { changes: &self.changes, baseline: &self.baseline() };
-        let (_, stalls) = test.follow(self.last_check(Some(checked_at)), slot(self.at));
-        let is_slow = || Cadence::of(self.changes.entries(), None).is_some_and(|cadence| cadence.is_slow);
+        let is_slow = Cadence::of(self.changes.entries(), None).is_some_and(|cadence| cadence.is_slow);
+        let stalls = if is_slow { Vec::new() } else { test.follow(self.last_check(Some(checked_at)), slot(self.at)).1 };
         let mut passed = Vec::from_iter(stalls.into_iter().filter_map(|stall| {
-            let open = start(stall.raised)..start(stall.cleared.filter(|_| !is_slow())?);
+            let open = start(stall.raised)..start(stall.cleared?);
             let problem = stall_words(stall.window, None, open.start);
             Some(PassedSilence { symptom: Symptom { alarm: "silence", since: start(stall.since), problem }, open })
         }));

@@ -1,6 +1,7 @@
 //! When each alarm is raised, since when, and in what words. SQL gathers the facts, and `alarm_kinds` has the advice.
 
 pub mod audits;
+pub mod endpoint;
 pub mod episodes;
 pub mod feed;
 pub mod levels;

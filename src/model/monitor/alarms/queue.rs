@@ -1,11 +1,14 @@
 //! The alarms on a source of the queue. They go by its present state, whatever the time asked for.
 
 use super::{HOURLY_GRACE, LEAST_304S, Symptom, minutes};
-use crate::model::monitor::words::span;
+use crate::model::monitor::words::{span, time};
 use crate::model::time::{Span, Timestamp};
 
 /// No worker is expected to wake more often than this, and one lost batch of leases is over within it.
 const SHORTEST_GRACE: Span = minutes(10);
+
+/// Many sources reset their limits by the hour, so waiting for that is routine.
+const LONGEST_PAUSE: Span = minutes(65);
 
 /// A source's breaker, while it is not closed.
 #[derive(Clone, Debug)]
@@ -29,6 +32,15 @@ impl Outage {
         }
         (self.since <= at).then_some(Symptom { alarm: "breaker_open", since: self.since, problem })
     }
+}
+
+/// A source that has ordered us to wait from `since` to `until`, with nothing served meanwhile.
+pub fn check_pause(since: Timestamp, until: Timestamp, at: Timestamp) -> Option<Symptom> {
+    ((since..until).contains(&at) && until - since > LONGEST_PAUSE).then(|| Symptom {
+        alarm: "source_paused",
+        since,
+        problem: format!("The source has ordered a pause of {}, until {} UTC.", span(until - since), time(until)),
+    })
 }
 
 /// An allowance that has been too small since `since`. The figures are requests a day.
