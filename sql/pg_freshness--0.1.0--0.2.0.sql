@@ -1685,8 +1685,6 @@ COMMENT ON FUNCTION freshness.next_request_in IS 'how long a worker may sleep be
 CREATE OR REPLACE FUNCTION freshness.request_refresh(target regclass, keys jsonb, at timestamptz DEFAULT NULL)
     RETURNS bigint AS 'MODULE_PATHNAME', 'request_refresh_wrapper' LANGUAGE c COST 5000;
 COMMENT ON FUNCTION freshness.request_refresh IS 'has these keys fetched ahead of the rest; returns how many have an endpoint';
-SELECT freshness_internal.reserve('queue', 'FUNCTION freshness.set_endpoint', 'FUNCTION freshness.claim_requests',
-    'FUNCTION freshness.complete_request', 'FUNCTION freshness.complete_requests', 'FUNCTION freshness.next_request_in');
 CREATE OR REPLACE FUNCTION freshness_internal.unswept_endpoints(at timestamptz) RETURNS SETOF integer
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 10
 BEGIN ATOMIC

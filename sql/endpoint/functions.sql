@@ -1,3 +1,5 @@
+-- Anyone may call the public functions here. Each checks its caller: see src/pg/endpoint/duty.rs.
+
 -- Declaring endpoints.
 
 CREATE FUNCTION freshness.set_endpoint(
@@ -95,10 +97,6 @@ COMMENT ON FUNCTION freshness.next_request_in IS 'how long a worker may sleep be
 CREATE FUNCTION freshness.request_refresh(target regclass, keys jsonb, at timestamptz DEFAULT NULL)
     RETURNS bigint AS 'MODULE_PATHNAME', 'request_refresh_wrapper' LANGUAGE c COST 5000;
 COMMENT ON FUNCTION freshness.request_refresh IS 'has these keys fetched ahead of the rest; returns how many have an endpoint';
-
--- An endpoint spends its source's allowance and is sent its secrets, so owning a table is not enough to set one.
-SELECT freshness_internal.reserve('queue', 'FUNCTION freshness.set_endpoint', 'FUNCTION freshness.claim_requests',
-    'FUNCTION freshness.complete_request', 'FUNCTION freshness.complete_requests', 'FUNCTION freshness.next_request_in');
 
 -- Upkeep.
 

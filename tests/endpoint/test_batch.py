@@ -1,5 +1,7 @@
 """Many keys in one request."""
 
+import random
+
 HOUR, DAY = 3_600, 86_400
 URL = "https://acme.test/offers?skus={sku}"
 
@@ -75,6 +77,11 @@ def test_a_url_stays_short_enough_to_send(mirror):
 
 
 def test_a_daily_quota_lasts_the_day(mirror):
+    random.seed(1)
     mirror.table(30, requests_per_day=48).endpoint(URL, batch=100)
-    times = [at for at in range(0, DAY, 300) if mirror.poll(at, lambda request: prices(request, lambda sku: at + 1))]
+    times = [
+        at
+        for at in range(0, DAY, 300)
+        if mirror.poll(at, lambda request: prices(request, lambda sku: random.randrange(10**6)))
+    ]
     assert 30 <= len(times) <= 48 and times[-1] > DAY - 2 * HOUR

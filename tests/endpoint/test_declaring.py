@@ -1,6 +1,7 @@
 """Setting and dropping endpoints, who may, and what becomes of them when their tables change."""
 
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -95,6 +96,14 @@ def test_setting_takes_ownership_and_the_duty(mirror, role):
     mirror.db.run(f"reset role; select freshness.grant_duty('queue', '{owner}'); set role {owner}; {SET % URL}")
 
 
+@pytest.mark.parametrize(
+    "call", ["claim_requests(1)", "complete_request(1, 200)", "complete_requests('{1}', '{200}')", "next_request_in()"]
+)
+def test_working_takes_the_duty(mirror, role, call):
+    mirror.table().db.run(f"set role {role('monitor', 'all')}")
+    assert "grant_duty" in mirror.db.fails("42501", f"select freshness.{call}").message_hint
+
+
 def test_answers_are_written_as_the_owner_whatever_the_worker_has_set(mirror, role):
     mirror.table(1)
     owner, worker = role("queue"), role("queue")
@@ -103,7 +112,8 @@ def test_answers_are_written_as_the_owner_whatever_the_worker_has_set(mirror, ro
         create table trail (who name);
         create function trace() returns trigger language plpgsql as
             $$ begin insert into trail values (current_user); return new; end $$;
-        create constraint trigger trace after update on offer initially deferred for each row execute function trace()""")
+        create constraint trigger trace after update on offer initially deferred
+            for each row execute function trace()""")
     mirror.endpoint().db.run(f"set role {worker}; create temp table trail (who name); grant all on trail to public")
     assert mirror.answer(0, body=ROW | {"sku": "k0"}) == {"updated": 1}
     mirror.db.fails("42501", "table offer")
@@ -122,7 +132,7 @@ def test_a_reader_may_refresh_only_rows_that_it_can_see(mirror, role):
     mirror.table(2).endpoint().poll(0)
     stranger, reader = role(), role(grants="select")
     refresh = """select freshness.request_refresh('offer', '{"sku": "%s"}')"""
-    mirror.db.run(f"alter table offer enable row level security; create policy own on offer using (sku = 'k0')")
+    mirror.db.run("alter table offer enable row level security; create policy own on offer using (sku = 'k0')")
     mirror.db.run(f"set role {stranger}")
     mirror.db.fails("42501", refresh % "k0")
     mirror.db.run(f"set role {reader}; {refresh % 'k0'}")
@@ -140,3 +150,30 @@ def test_keys_and_bodies_are_shown_only_to_those_who_could_read_them(mirror, rol
         views = ["endpoints", "failed_requests"] + ["queue"] * (name != "none")
         counts[name] = [mirror.db.value(f"select count(*) from freshness.{view}") for view in views]
     assert counts == {"none": [0, 0], "monitor": [1, 0, 0], "reader": [1, 1, 1]}
+
+
+def test_an_endpoint_and_its_open_tickets_survive_a_dump(mirror, empty_db):
+    mirror.table(2).endpoint().db.run("create table doomed (like offer including all)")
+    mirror.db.run("select freshness.guard('doomed', version => 'observed_at')")
+    mirror.call("set_endpoint", "doomed", "acme", "https://acme.test/all", at=10)
+    (request,) = mirror.claim(0, 1)
+    mirror.db.run("drop table doomed; insert into offer values ('new', 1, 1, '2026-01-01')")
+    empty_db.psql(mirror.db.cluster.tool("pg_dump", "-d", mirror.db.dsn))
+    mirror.db = empty_db
+    assert mirror.complete(request, 1, body=ROW) == {"updated": 1}
+    mirror.db.run("insert into offer values ('newer', 1, 1, '2026-01-01')")
+    mirror.call("maintain", at=20)
+    assert sorted(mirror.keys(20)) == ["k1", "new", "newer"] and mirror.status("items") == 4
+
+
+def test_a_character_that_the_database_cannot_hold_fails_its_request_alone(mirror):
+    name = f"latin_{uuid.uuid4().hex}"
+    mirror.db.run(f"create database {name} encoding latin1 locale 'C' template template0")
+    with closing(mirror.db.cluster.connect(name)) as mirror.db:
+        mirror.db.run("create extension pg_freshness")
+        tickets = [request.ticket for request in mirror.table(2).endpoint().claim(0)]
+        bodies = [f'{{"cents": 1, "units": 1, "name": "{text}"}}'.encode() for text in "é€"]
+        assert [row[1] for row in mirror.call("complete_requests", tickets, [200] * 2, None, bodies)] == [
+            "updated",
+            "failed",
+        ]

@@ -12,17 +12,18 @@ def number(request):
     return int(request.keys[0]["sku"][1:])
 
 
-def verdict(mirror, at):
-    return mirror.db.value(
-        "select freshness.evaluate_row(o, 'price', 'reservation', at => %s)::text from offer o where sku = 'k99'",
-        mirror.time(at),
-    )
-
-
 @pytest.mark.parametrize("most", [1, 200])
 @pytest.mark.parametrize(
     "answer",
-    [(404, None), (410, None), (400, None), (403, None), (301, None), (301, None, {"location": "/login"})],
+    [
+        (404, None),
+        (410, None),
+        (400, None),
+        (403, None),
+        (301, None),
+        (301, None, {"location": "/login"}),
+        (200, "<html>"),
+    ],
 )
 def test_a_source_that_refuses_everything_is_down_and_loses_next_to_nothing(mirror, answer, most):
     mirror.table(200).endpoint().poll(0)

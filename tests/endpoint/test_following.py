@@ -107,6 +107,15 @@ def test_a_row_that_is_read_over_budget_comes_first(mirror):
     assert mirror.keys(2 * DAY, 1) == ["k31"]
 
 
+def test_a_disputed_row_that_is_read_is_polled_at_once(mirror):
+    mirror.table(3, guard="version => 'v'", columns=", v int not null default 0").endpoint()
+    mirror.poll(0, lambda request: (200, ROW | {"v": 1}))
+    mirror.ingest(10, look=False, sku="k1", cents=7, units=5, v=1)
+    assert mirror.keys(10) == []
+    read(mirror, 10, "k1")
+    assert mirror.keys(10) == ["k1"]
+
+
 def test_reads_are_demand(mirror):
     mirror.table(2).endpoint().poll(0)
     read(mirror, 1, "k1", 40)

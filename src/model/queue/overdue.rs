@@ -36,14 +36,16 @@ pub fn admit(rules: &Rules, until: &mut Timestamp, at: Timestamp) -> bool {
 impl QueueItem<'_> {
     /// Makes it due now, unless it is leased, failing, absent or was polled within `min_interval`.
     pub fn bring_forward(&mut self, settings: &SourceSettings, now: Timestamp) {
-        if self.polled_at.is_some() && self.may_hurry(settings, now, now) {
+        if self.polled_at.is_some() && self.hurried_at(settings, now, false).is_some_and(|due_at| due_at <= now) {
             self.due_at = self.due_at.min(now);
         }
     }
 
-    /// Whether a read at `read_at` may bring its poll forward.
-    pub fn may_hurry(&self, settings: &SourceSettings, read_at: Timestamp, now: Timestamp) -> bool {
-        let has_rested = |polled_at| polled_at + settings.min_interval <= now && polled_at < read_at;
-        self.polled_at.is_none_or(has_rested) && self.is_on_schedule() && self.absent_until.is_none()
+    /// The soonest that a read at `read_at` may have it polled; `None` if it is leased, failing, absent or polled since.
+    /// One poll settles a dispute, so that need not wait for `min_interval`.
+    pub fn hurried_at(&self, settings: &SourceSettings, read_at: Timestamp, is_disputed: bool) -> Option<Timestamp> {
+        let rested_at = self.polled_at.filter(|_| !is_disputed).map(|polled_at| polled_at + settings.min_interval);
+        (self.polled_at <= Some(read_at) && self.is_on_schedule() && self.absent_until.is_none())
+            .then_some(rested_at.unwrap_or(Timestamp::NEG_INFINITY))
     }
 }

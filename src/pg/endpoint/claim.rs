@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use pgrx::pg_extern;
 
+use super::duty;
 use super::follow::follow_notes;
 use super::route::{self, Terms};
 use super::wake::Reach;
@@ -37,6 +38,7 @@ fn claim_requests<'a>(
     at: Option<Timestamp>,
     origins: Option<Elements<&str>>,
 ) -> SqlResult<Rows<'a>> {
+    duty::require("claim_requests", "claim")?;
     let (most, lease) = (max_requests.0, lease::check_terms("max_requests", max_requests.0, lease)?);
     let (source, mut reach) = (source.map(|name| Source::named(&name)).transpose()?, Reach::new(origins)?);
     follow_notes(NOTES_AT_ONCE, write_time(at)?)?;

@@ -2,6 +2,7 @@
 
 use super::definition::Endpoint;
 use super::follow::let_go;
+use super::mapping::stores_utf8;
 use super::request::{Finding, Held, Request};
 use super::target::Target;
 use crate::model::endpoint::body;
@@ -11,7 +12,6 @@ use crate::model::queue::http::StatusKind;
 use crate::model::queue::item::{Answer, QueueItem};
 use crate::model::time::{Span, Timestamp};
 use crate::pg::queue::settle::Settlement;
-use crate::pg::sys::backend::setting;
 use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::spi::Query;
 
@@ -80,8 +80,8 @@ fn weigh_harm(target: &Target<'_>, requests: &mut [Request<'_>]) -> Result<()> {
 /// Keeps a failed request to be read.
 fn record(endpoint: &Endpoint, request: &Request<'_>, at: Timestamp) {
     let (status, outcome) = (request.response.answer.status, request.outcome());
-    let is_utf8 = setting(c"server_encoding").as_deref() == Some("UTF8");
-    let body = request.response.body.map(body::excerpt).map(|text| if is_utf8 { text } else { body::to_ascii(&text) });
+    let body =
+        request.response.body.map(body::excerpt).map(|text| if stores_utf8() { text } else { body::to_ascii(&text) });
     let problem = match (&request.problem, status) {
         (Some(problem), _) => problem.clone(),
         (None, Some(status)) => format!("the status was {status}"),

@@ -10,8 +10,8 @@ use pgrx::pg_extern;
 use super::definition::Endpoint;
 use super::request::{Finding, Held, Request, Response};
 use super::target::Target;
-use super::{closing, keyed, listing};
-use crate::model::error::{Kind, Result, required};
+use super::{closing, duty, keyed, listing};
+use crate::model::error::{Kind, Result};
 use crate::model::queue::blame::Precedent;
 use crate::model::queue::http::StatusKind;
 use crate::model::queue::item::Answer;
@@ -42,6 +42,7 @@ fn complete_request<'a>(
     body: Option<Text<'a>>,
     at: Option<Timestamp>,
 ) -> SqlResult<Rows<'a>> {
+    duty::require("complete_request", "complete")?;
     let at = write_time(at)?;
     if status == Some(0) {
         // Many clients report a failure to connect so.
@@ -64,6 +65,7 @@ fn complete_requests<'a>(
     bodies: Option<Elements<Option<&'a [u8]>>>,
     at: Option<Timestamp>,
 ) -> SqlResult<Rows<'a>> {
+    duty::require("complete_requests", "complete")?;
     let (at, mut rows) = (write_time(at)?, Rows::new(call));
     // NULL is what `array_agg` makes of an empty claim.
     let Some(Elements(tickets)) = tickets else { return Ok(rows) };
@@ -71,7 +73,7 @@ fn complete_requests<'a>(
         let error = Kind::LimitExceeded.error(format!("cannot complete {} tickets at once", tickets.len()));
         raise(error.hint(format!("Pass at most {MOST_ANSWERS}.")));
     }
-    let statuses = beside(&tickets, "statuses", Some(required(statuses, "statuses")?))?;
+    let statuses = beside(&tickets, "statuses", statuses)?;
     let (headers, bodies) = (beside(&tickets, "headers", headers)?, beside(&tickets, "bodies", bodies)?);
     let read = |place: usize| Response::read(place, tickets[place], statuses[place], headers[place], bodies[place], at);
     for (ticket, counts) in tickets.iter().zip(settle((0..tickets.len()).map(read).collect::<Result<_>>()?, at)?) {

@@ -3,6 +3,7 @@
 use pgrx::pg_extern;
 
 use super::definition::{Endpoint, covers};
+use super::duty;
 use super::follow::follow_at_once;
 use super::keys;
 use super::notes::{News, Note};
@@ -61,6 +62,8 @@ fn set_endpoint(
     max_change: Option<f64>,
     at: Option<Timestamp>,
 ) -> SqlResult<()> {
+    // An endpoint spends its source's allowance and is sent its secrets, so owning a table is not enough.
+    duty::require("set_endpoint", "set_source")?;
     let (memory, table, at) = (call.memory(), Table::open(target.0)?, write_time(at)?);
     require_owner(&table)?;
     let guard = lookup::required(&table)?;

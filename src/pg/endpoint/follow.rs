@@ -95,7 +95,7 @@ fn follow(
         let gone = notes.iter().rposition(|note| note.news == News::Gone);
         // What came before the row went is of no account, and a read alone brings no row.
         notes.drain(..gone.map_or(0, |place| place + 1));
-        let is_there = notes.iter().any(|note| !matches!(note.news, News::Overdue(_)));
+        let is_there = notes.iter().any(|note| !matches!(note.news, News::Overdue { .. }));
         match locked {
             Locked::Yes(row) if gone.is_some() && !is_there => let_go(&items, row, at)?,
             Locked::Yes(row) if !notes.is_empty() => known.push((row, notes)),
@@ -185,10 +185,11 @@ fn heed(
 ) -> Option<Event> {
     match news {
         News::Requested(asked_at) => item.want(asked_at, at),
-        News::Overdue(read_at)
-            if item.may_hurry(&rules.settings, read_at, at) && overdue::admit(rules, hurried_until, at) =>
-        {
-            item.want(read_at, at);
+        News::Overdue { read_at, is_disputed } => {
+            let due_at = item.hurried_at(&rules.settings, read_at, is_disputed);
+            if let Some(due_at) = due_at.filter(|_| overdue::admit(rules, hurried_until, at)) {
+                (item.wanted_at, item.due_at) = (Some(read_at.min(at)), item.due_at.min(due_at.max(read_at.min(at))));
+            }
         }
         News::Came(Some(as_of)) => return item.count_look(rules, as_of, true),
         News::Seen { as_of: Some(as_of), changed } => return item.count_look(rules, as_of, changed),

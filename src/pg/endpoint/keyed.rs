@@ -141,7 +141,7 @@ fn read_rows<'m, 'a: 'm>(
         return Ok(Vec::new());
     }
     let body = mapping.parse(memory, request.response.content()?)?;
-    let (rows, mut found) = (mapping.rows(memory, body), Vec::new());
+    let (rows, mut found) = (mapping.rows(memory, body)?, Vec::new());
     let places: HashMap<&str, usize> = request.held.iter().map(|held| held.item.key).zip(0..).collect();
     for (number, &row) in (1..).zip(&rows) {
         let members = mapping.members(memory, number, row)?;

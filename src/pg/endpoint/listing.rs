@@ -127,11 +127,7 @@ fn read_page<'m>(
 ) -> Result<(Json<'m>, Option<String>)> {
     let (endpoint, mut mapping) = (target.endpoint, Mapping::new(memory, target));
     let body = mapping.parse(memory, request.response.content()?)?;
-    let (found, mut rows) = (mapping.rows(memory, body), Vec::new());
-    // An error that came with a 200 must not pass for the last page.
-    if found.is_empty() && !mapping.has_place_for_rows(memory, body) {
-        return Err(Kind::InvalidParameter.error(format!("the body has nothing at {}", endpoint.rows)));
-    }
+    let (found, mut rows) = (mapping.rows(memory, body)?, Vec::new());
     for (number, row) in (1..).zip(found) {
         rows.push(Json::object(memory, mapping.members(memory, number, row)?));
     }

@@ -46,7 +46,7 @@ impl<'a> Mapping<'a> {
             columns,
             key_fields: keys::own_columns(guard).map(Field::new).collect(),
             parser: Input::new(Type::bare(Json::type_oid())),
-            is_utf8: setting(c"server_encoding").as_deref() == Some("UTF8"),
+            is_utf8: stores_utf8(),
         }
     }
 
@@ -57,7 +57,7 @@ impl<'a> Mapping<'a> {
     }
 
     /// The rows in a body. An array that the path finds stands for its elements, and a null for no row.
-    pub fn rows<'m>(&self, memory: Memory<'m>, body: Json<'m>) -> Vec<Json<'m>> {
+    pub fn rows<'m>(&self, memory: Memory<'m>, body: Json<'m>) -> Result<Vec<Json<'m>>> {
         let mut rows = Vec::new();
         for found in self.rows.map_or_else(|| vec![body], |path| path.find(memory, body)) {
             match found {
@@ -66,11 +66,15 @@ impl<'a> Mapping<'a> {
             }
         }
         rows.retain(|row| !matches!(row, Json::Null));
-        rows
+        // An error that came with a 200 must not pass for an empty page.
+        if rows.is_empty() && !self.has_place_for_rows(memory, body) {
+            return Err(Kind::InvalidParameter.error(format!("the body has nothing at {}", self.target.endpoint.rows)));
+        }
+        Ok(rows)
     }
 
     /// Whether a body with no rows at least has the list that would hold them.
-    pub fn has_place_for_rows(&self, memory: Memory<'_>, body: Json<'_>) -> bool {
+    fn has_place_for_rows(&self, memory: Memory<'_>, body: Json<'_>) -> bool {
         let path = &self.target.endpoint.rows;
         let end =
             ["[*]", "?(", ".*", ".keyvalue()"].iter().filter_map(|step| path.find(step)).min().unwrap_or(path.len());
@@ -125,6 +129,11 @@ impl<'a> Mapping<'a> {
         let key = keys::read_key(memory, &mut self.key_fields, number as i64, |place| given[place])?;
         keys::item_key(&self.target.guard, &key).map(Some)
     }
+}
+
+/// Whether the database can hold any character.
+pub fn stores_utf8() -> bool {
+    matches!(setting(c"server_encoding").as_deref(), Some("UTF8" | "SQL_ASCII"))
 }
 
 /// What a column's path found, as one value. Several fit only an array or JSON.

@@ -9,6 +9,7 @@ mod closing;
 mod complete;
 mod declare;
 mod definition;
+mod duty;
 mod follow;
 mod keyed;
 pub mod keys;

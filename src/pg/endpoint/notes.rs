@@ -15,7 +15,7 @@ pub enum News {
     /// `request_refresh` was called for it then.
     Requested(Timestamp),
     /// It was read then, over its budget or disputed.
-    Overdue(Timestamp),
+    Overdue { read_at: Timestamp, is_disputed: bool },
     /// It is a new live row, as of then.
     Came(Option<Timestamp>),
     /// Another path has written it.
@@ -35,7 +35,7 @@ impl Note {
     pub fn file(&self, class_id: i32) -> Result<()> {
         let (news, at) = match self.news {
             News::Requested(at) => ("requested", Some(at)),
-            News::Overdue(at) => ("overdue", Some(at)),
+            News::Overdue { read_at, is_disputed } => (if is_disputed { "disputed" } else { "overdue" }, Some(read_at)),
             News::Came(as_of) => ("came", as_of),
             News::Seen { as_of, changed } => (if changed { "changed" } else { "seen" }, as_of),
             News::Gone => ("gone", None),
@@ -45,7 +45,7 @@ impl Note {
             ("at", &at),
             ("key_hash", &self.key_hash),
             ("class_id", &class_id),
-            ("is_write", &!matches!(self.news, News::Requested(_) | News::Overdue(_))),
+            ("is_write", &!matches!(self.news, News::Requested(_) | News::Overdue { .. })),
             ("news", &news),
             ("key", &self.key.as_str()),
         ]);
@@ -57,7 +57,9 @@ impl Note {
         let at = row.get::<Option<Timestamp>>("at")?.filter(|at| at.checked("at").is_ok());
         let news = match (row.get("news")?, at) {
             ("requested", Some(at)) => News::Requested(at),
-            ("overdue", Some(at)) => News::Overdue(at),
+            (news @ ("overdue" | "disputed"), Some(read_at)) => {
+                News::Overdue { read_at, is_disputed: news == "disputed" }
+            }
             ("came", _) => News::Came(at),
             ("gone", _) => News::Gone,
             (news, _) => News::Seen { as_of: at, changed: news == "changed" },
@@ -73,7 +75,7 @@ pub fn note_read(
     source_value: &str,
     field_class: &str,
     reads: f64,
-    is_overdue: bool,
+    (is_overdue, is_disputed): (bool, bool),
     at: Timestamp,
 ) -> Result<()> {
     let endpoints = Endpoint::of_rows(guard_id, Some(source_value))?;
@@ -95,5 +97,6 @@ pub fn note_read(
         ("counts", &counts),
         ("id", &unique_id()),
     ]);
-    if is_overdue { Note { key, key_hash: None, news: News::Overdue(at) }.file(endpoint.class_id) } else { Ok(()) }
+    let news = News::Overdue { read_at: at, is_disputed };
+    if is_overdue { Note { key, key_hash: None, news }.file(endpoint.class_id) } else { Ok(()) }
 }

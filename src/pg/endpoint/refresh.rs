@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use pgrx::pg_extern;
 
 use super::definition::Endpoint;
+use super::duty;
 use super::keys::{self, Partial};
 use super::notes::{News, Note};
 use crate::model::endpoint::key::LISTING;
@@ -23,9 +24,7 @@ use crate::pg::sys::role::as_maintenance;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 
-const RIGHTS: &str = "
-    SELECT pg_catalog.has_table_privilege($1, 'insert'),
-           pg_catalog.has_function_privilege('freshness.claim_requests'::pg_catalog.regproc, 'execute')";
+const MAY_INSERT: &str = "SELECT pg_catalog.has_table_privilege($1, 'insert')";
 
 /// Wakes the workers when the transaction commits.
 pub fn notify() {
@@ -77,10 +76,9 @@ impl<'t> Asker<'t> {
     fn new(table: &'t Table, guard: &'t Guard) -> Result<Self> {
         let loose_source = guard.source.iter().filter(|source| !guard.key.iter().any(|column| column.is(source)));
         let fields: Vec<Field> = guard.key.iter().chain(loose_source).map(Field::new).collect();
-        let rights = Query::volatile(RIGHTS).bind(table.oid()).first(|row| Ok((row.get(0)?, row.get(1)?)))?;
-        let (may_insert, is_worker): (bool, bool) = rights.unwrap_or_default();
+        let may_insert = Query::stable(MAY_INSERT).bind(table.oid()).first(|row| row.get(0))? == Some(true);
         let may_read = fields.iter().all(|field| table.may_select(&field.column.name));
-        if !may_read && !is_worker {
+        if !may_read && !duty::may_call("claim")? {
             let error = Kind::InsufficientPrivilege.error(format!("permission denied for table {}", table.name()));
             return Err(error.hint("To ask for a refresh, a role needs SELECT on the table's key, or the queue duty."));
         }

@@ -97,7 +97,9 @@ fn follow_tables(at: Timestamp, most: i32) -> SqlResult<i64> {
         let Some(endpoint) = Endpoint::of_class(class_id)? else { continue };
         let Ok(Some(target)) = Target::try_open(&endpoint) else { continue };
         let file = |notes: Vec<Note>| notes.iter().try_for_each(|note| note.file(class_id));
-        let (read, next) = sweep(&target, endpoint.swept_key.as_deref(), most - done, file)?;
+        // One table that its owner cannot read must not stop the others. Its answers fail too, which raises an alarm.
+        let swept = target.attempt(|| sweep(&target, endpoint.swept_key.as_deref(), most - done, file));
+        let (read, next) = swept.unwrap_or_default();
         let is_logged = target.guard.settings.log_changes;
         endpoint.try_update(&[("is_logged", &is_logged), ("swept_at", &at), ("swept_key", &next)])?;
         done += read.max(1);

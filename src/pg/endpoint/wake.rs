@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use pgrx::pg_extern;
 
+use super::duty;
 use crate::model::endpoint::url::split_origin;
 use crate::model::error::{Result, invalid};
 use crate::model::time::{Span, Timestamp};
@@ -84,6 +85,7 @@ fn next_request_in(
     origins: Option<Elements<&str>>,
     due_by: Option<Timestamp>,
 ) -> SqlResult<Option<Span>> {
+    duty::require("next_request_in", "claim")?;
     let (at, mut reach, table) = (write_time(at)?, Reach::new(origins)?, Table::own("endpoint_wake")?);
     let classes = source.map(|name| reach.classes_of(&Source::named(&name)?)).transpose()?;
     if Table::own("endpoint_note")?.cursor("endpoint_note_pkey", 0)?.first(&[], |_| Ok(()))?.is_some() {

@@ -171,7 +171,15 @@ fn note_demand(read: &Read<'_>, stored: &StoredKey<'_>, has_queue: bool) -> Resu
     let is_overdue = !matches!(condition, Condition::Fresh | Condition::Tombstoned);
     // A read in the future would never decay.
     let at = read.at.min(wall_time());
-    notes::note_read(stored.guard_id, stored.key, source.unwrap_or(EMPTY), field_class, reads, is_overdue, at)?;
+    notes::note_read(
+        stored.guard_id,
+        stored.key,
+        source.unwrap_or(EMPTY),
+        field_class,
+        reads,
+        (is_overdue, read.seen.disputed),
+        at,
+    )?;
     Heap::open("demand_entry")?.insert(&[
         ("guard_id", &stored.guard_id),
         ("key_hash", &stored.hash),

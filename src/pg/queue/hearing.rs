@@ -58,7 +58,8 @@ impl Heard {
 
     /// Whether it could be the source's fault.
     fn is_fault(&self) -> bool {
-        !self.outcome.source_is_up() || self.outcome.is_refusal() && self.precedent != Precedent::Expected
+        let is_fruitless = self.outcome.is_refusal() || self.outcome == StatusKind::Unusable;
+        !self.outcome.source_is_up() || is_fruitless && self.precedent != Precedent::Expected
     }
 }
 
@@ -120,6 +121,7 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
     if let Some(until) = heard.pause {
         gate.pause.extend(until, at);
     }
+    let has_many = classes.iter().any(|class| class.id == heard.class_id && class.items > tripping.min_calls);
     let mut unclassed = Default::default();
     let credit =
         classes.iter_mut().find(|class| class.id == heard.class_id).map_or(&mut unclassed, |class| &mut class.credit);
@@ -138,6 +140,11 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
     let is_believed = outcome != StatusKind::Absent || credit.believes_absence();
     if outcome.is_refusal() {
         gate.streak.add(precedent, heard.items);
+    } else if outcome == StatusKind::Unusable {
+        // A login page for every key is an outage. Among a few items, it is more likely a few bad rows.
+        if has_many {
+            gate.streak.add(precedent, heard.items);
+        }
     } else if !is_probe && (outcome != StatusKind::Throttled || heard.pause.is_none_or(|until| until <= at)) {
         // A supplier that says when to come back is busy, not down.
         gate.breaker.record(tripping, at, 0, 1);
