@@ -66,19 +66,15 @@ def test_it_claims_only_what_it_can_send_at_once(mirror):
 
 
 def test_a_claim_that_comes_late_goes_back_unsent(mirror):
-    prices = mirror.prices()
-    mirror.once()
-    worker, db = mirror.start(), mirror.db.connect()
-    worker.wait_for("ready")
-    prices.cents = {sku: cents + 1 for sku, cents in prices.cents.items()}
+    prices, holder = mirror.prices(), mirror.db.connect()
     claim = "select from pg_stat_activity where wait_event_type = 'Lock' and now() - query_start > '1.1 s'"
-    with mirror.db.connection.transaction():
-        mirror.db.run("lock freshness.queue_gate, freshness.queue_agenda")
-        mirror.refresh(*prices.cents)
-        wait_until(lambda: db.rows(claim))
+    with holder.connection.transaction():
+        holder.run("lock freshness.queue_agenda")
+        worker = mirror.start()
+        wait_until(lambda: mirror.db.rows(claim))
     worker.wait_for("4 of its requests go back unsent")
     mirror.converges(prices)
-    assert len(prices.requests) == 10 and mirror.problems() == []
+    assert len(prices.requests) == 5 and mirror.problems() == []
 
 
 def test_an_origin_that_hangs_leaves_room_for_the_others(mirror):

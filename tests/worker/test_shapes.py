@@ -147,9 +147,9 @@ def test_a_key_stays_one_path_segment(mirror):
 def test_a_key_of_dots_is_not_taken_for_another_resource(mirror):
     prices = mirror.prices()
     prices.fault = lambda request: None if "sku-" in request.path else Reply(200, {"price": {"amount": 1}})
-    mirror.refresh(".", "..")
+    mirror.db.run("insert into offer select 'acme', unnest('{.,..}'::text[]), 7, now() - interval '2 days'")
     mirror.once()
-    assert mirror.cents() == prices.cents and len(prices.requests) == 5
+    assert mirror.cents() == prices.cents | {".": 7, "..": 7} and len(prices.requests) == 5
 
 
 @pytest.mark.parametrize("shape", SHAPES)

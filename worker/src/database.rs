@@ -126,17 +126,14 @@ impl Database {
             .collect()
     }
 
-    /// Why the last request for this URL failed.
-    pub async fn problem(&mut self, request: &Request) -> Result<Option<String>> {
-        let sql = "select problem from freshness.failed_requests where source = $1 and url = $2 limit 1";
-        let rows = self.query(sql, &[(&request.source, Type::TEXT), (&request.url, Type::TEXT)]).await?;
-        Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
-    }
-
-    /// Runs `maintain`, and returns the problems of its steps.
-    pub async fn maintain(&mut self) -> Result<Vec<String>> {
-        let sql = "select pg_catalog.concat_ws(': ', step, subject, problem) from freshness.maintain() where problem is not null";
-        self.query(sql, &[]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    /// Runs `maintain`. Returns the problems of its steps, and whether it left work for another call.
+    pub async fn maintain(&mut self) -> Result<(Vec<String>, bool)> {
+        let sql = "select coalesce(pg_catalog.array_agg(pg_catalog.concat_ws(': ', step, subject, problem))
+                                   filter (where problem is not null), '{}'),
+                          count(*) filter (where step = 'postpone') > 0
+                   from freshness.maintain()";
+        let row = self.query(sql, &[]).await?.swap_remove(0);
+        Ok((row.try_get(0)?, row.try_get(1)?))
     }
 
     async fn query(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {

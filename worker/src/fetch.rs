@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, UTF_8, mem};
 use log::warn;
 use mime::Mime;
 use reqwest::Response;
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde_json::{Map, Value};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -60,7 +60,9 @@ async fn exchange(origin: &Arc<Origin>, url: Url, validators: &Map<String, Value
     let mut request = origin.get(url);
     // Any other header, such as Host, could send the origin's secrets astray.
     for (name, value) in validators.iter().filter(|(name, _)| name.to_ascii_lowercase().starts_with("if-")) {
-        request = request.header(name, value.as_str().unwrap_or_default());
+        if let Some(value) = value.as_str().and_then(from_latin_1) {
+            request = request.header(name, value);
+        }
     }
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let (status, encoding) = (response.status(), encoding(response.headers()));
@@ -97,11 +99,19 @@ async fn read(response: &mut Response) -> reqwest::Result<Option<Vec<u8>>> {
 fn wanted(headers: &HeaderMap, origin: &Origin) -> Map<String, Value> {
     let is_wanted = |name: &str| WANTED.contains(&name) || WANTED_PREFIXES.iter().any(|start| name.starts_with(start));
     let entry = |name: &str| {
-        let values: Vec<_> =
-            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        let values: Vec<_> = headers.get_all(name).iter().map(|value| header_text(name, value)).collect();
         (origin.redactor.redact(name).into_owned(), origin.redactor.redact(&values.join(", ")).into())
     };
     headers.keys().map(|name| name.as_str()).filter(|name| is_wanted(name)).map(entry).collect()
+}
+
+/// An ETag may hold any byte, and must go back as it came. Latin-1 has a character for each.
+fn header_text<'a>(name: &str, value: &'a HeaderValue) -> Cow<'a, str> {
+    if name == "etag" { mem::decode_latin1(value.as_bytes()) } else { String::from_utf8_lossy(value.as_bytes()) }
+}
+
+fn from_latin_1(text: &str) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(&mem::is_str_latin1(text).then(|| mem::encode_latin1_lossy(text))?).ok()
 }
 
 fn encoding(headers: &HeaderMap) -> &'static Encoding {
@@ -113,10 +123,14 @@ fn encoding(headers: &HeaderMap) -> &'static Encoding {
 
 /// JSON is UTF-8, and servers often label it wrongly. So the label counts only for a body that cannot be UTF-8.
 fn text(bytes: Vec<u8>, label: &'static Encoding, origin: &Origin) -> String {
-    let text = match String::from_utf8(bytes) {
+    let mut text = match String::from_utf8(bytes) {
         Ok(text) => text,
         Err(error) => label.decode(error.as_bytes()).0.into_owned(),
     };
+    // The database would drop them, and so join up a secret that they had split.
+    if text.contains('\0') {
+        text.retain(|character| character != '\0');
+    }
     match origin.redactor.redact(&text) {
         Cow::Borrowed(_) => text,
         Cow::Owned(masked) => {
@@ -126,9 +140,9 @@ fn text(bytes: Vec<u8>, label: &'static Encoding, origin: &Origin) -> String {
     }
 }
 
-/// The first and the last of an error's causes: what failed, and why. Those between name only the layers of the client.
+/// What failed, and the fullest of its causes. The others name only the layers of the client.
 fn describe(error: &anyhow::Error) -> String {
-    match error.chain().skip(1).last() {
+    match error.chain().skip(1).map(ToString::to_string).max_by_key(String::len) {
         Some(cause) => format!("{error}: {cause}"),
         None => error.to_string(),
     }

@@ -5,9 +5,10 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use log::{Level, LevelFilter, debug, info, log_enabled};
+use log::{Level, LevelFilter, debug, info, log_enabled, warn};
 
 use crate::database::Outcome;
+use crate::fetch::Answer;
 use crate::record::Exchange;
 
 /// The failures of one source that get a line of their own between two summaries.
@@ -38,11 +39,10 @@ struct Tally {
 }
 
 impl Journal {
-    /// Counts a recorded batch, and returns the failures in it that should be logged.
-    pub fn note<'a>(&self, batch: &'a [Exchange], outcomes: &[Outcome]) -> Vec<&'a Exchange> {
+    /// Counts a recorded batch, and logs its failures.
+    pub fn note(&self, batch: &[Exchange], outcomes: &[Outcome]) {
         let mut tally = self.0.lock().expect("no holder of the lock panics");
         tally.requests += batch.iter().filter(|exchange| exchange.answer.was_sent()).count();
-        let mut failed = Vec::new();
         for outcome in outcomes {
             *tally.outcomes.entry(outcome.name.clone()).or_default() += outcome.count;
             if matches!(outcome.name.as_str(), "failed" | "refused")
@@ -51,7 +51,8 @@ impl Journal {
                 let failures = tally.failures.entry(exchange.request.source.clone()).or_default();
                 *failures += 1;
                 if *failures <= FAILURES_SHOWN || log_enabled!(Level::Debug) {
-                    failed.push(exchange);
+                    let Exchange { request, answer, .. } = exchange;
+                    warn!("{}: GET {} failed: {}", request.source, request.url, reason(answer));
                 }
             }
         }
@@ -62,7 +63,6 @@ impl Journal {
                 debug!("{}: GET {}: {status}: {}", request.source, request.url, list(own.map(|o| (&o.name, &o.count))));
             }
         }
-        failed
     }
 
     /// Logs what has happened since the last call, if anything has.
@@ -72,6 +72,15 @@ impl Journal {
             let plural = if tally.requests == 1 { "" } else { "s" };
             info!("{} request{plural}: {}", tally.requests, list(tally.outcomes.iter()));
         }
+    }
+}
+
+/// Why the database could not use a body may give away a row, so it tells only those who may read the table.
+fn reason(answer: &Answer) -> String {
+    match answer.status {
+        None => answer.body.clone().unwrap_or_default(),
+        Some(status @ 200..400) => format!("status {status}, of no use; freshness.failed_requests says why"),
+        Some(status) => format!("status {status}"),
     }
 }
 

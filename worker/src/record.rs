@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use log::{error, warn};
+use log::error;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
@@ -100,20 +100,7 @@ impl Recorder {
             }
         };
         self.retry.succeeded();
-        for exchange in self.journal.note(batch, &outcomes) {
-            let Exchange { request, answer, .. } = exchange;
-            let problem = match answer.status {
-                None => answer.body.clone(),
-                Some(200..300) => self.database.problem(request).await.unwrap_or_default(),
-                Some(status) => Some(format!("status {status}")),
-            };
-            warn!(
-                "{}: GET {} failed: {}",
-                request.source,
-                request.url,
-                problem.as_deref().unwrap_or("see freshness.failed_requests")
-            );
-        }
+        self.journal.note(batch, &outcomes);
         Ok(())
     }
 }

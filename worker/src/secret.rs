@@ -99,8 +99,8 @@ impl Secrets {
         // Of two that start at one place, the first listed is masked.
         self.0.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         self.0.dedup();
-        // The database drops NULs, which would join up a secret that they had split.
-        let nuls = r"(?:\x00|\\u0000)*";
+        // The database drops escaped NULs, which would join up a secret that they had split.
+        let nuls = r"(?:\\u0000)*";
         let escaped = self.0.iter().map(|secret| secret.bytes().map(spellings).collect::<Vec<_>>().join(nuls));
         let encoded = self.0.iter().flat_map(|secret| in_base64(secret)).map(|text| regex::escape(&text));
         let pattern = escaped.chain(encoded).collect::<Vec<_>>().join("|");

@@ -4,37 +4,31 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use log::{debug, warn};
 use tokio::time::sleep;
 use url::Url;
 
 use crate::config::Config;
-use crate::connect::sqlstate;
 use crate::database::Database;
 use crate::journal::Journal;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+/// The wait after a call of `maintain` that left work.
+const UNFINISHED_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Runs `maintain`, on a connection of its own.
-pub async fn maintain(config: &Config) -> Result<()> {
-    match Database::new(config).maintain().await {
-        Ok(problems) => {
-            problems.iter().for_each(|problem| warn!("maintain: {problem}"));
-            debug!("maintain is done");
-        }
-        Err(error) if sqlstate(&error) == Some("55P03") => debug!("maintain is being run by someone else"),
-        Err(error) => return Err(error.context("could not run maintain")),
-    }
-    Ok(())
+/// Runs `maintain`, on a connection of its own. Returns whether it left work.
+pub async fn maintain(config: &Config) -> Result<bool> {
+    let (problems, is_unfinished) = Database::new(config).maintain().await.context("could not run maintain")?;
+    problems.iter().for_each(|problem| warn!("maintain: {problem}"));
+    debug!("maintain {}", if is_unfinished { "has more to do" } else { "is done" });
+    Ok(is_unfinished)
 }
 
 pub async fn keep_maintaining(config: Arc<Config>, interval: Duration) {
     loop {
-        if let Err(error) = maintain(&config).await {
-            warn!("{error:#}");
-        }
-        sleep(interval).await;
+        let is_unfinished = maintain(&config).await.inspect_err(|error| warn!("{error:#}")).unwrap_or(false);
+        sleep(if is_unfinished { interval.min(UNFINISHED_INTERVAL) } else { interval }).await;
     }
 }
 
