@@ -76,7 +76,7 @@ clean:
 	rm -rf target
 
 demo: setup build
-	@$(SERVER) pgrx-test-config/cluster run examples/demo/run $(TRACE)
+	@$(SERVER) pgrx-test-config/cluster run examples/demo/run --live $(TRACE)
 
 psql: setup build
 	@$(SERVER) pgrx-test-config/cluster run examples/demo/run --interactive $(TRACE)

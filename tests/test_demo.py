@@ -1,6 +1,7 @@
-"""The demo runs, on its own feed and on a trace."""
+"""The demo runs, on its own feed, on a trace, and with a live supplier."""
 
 import gzip
+import re
 import subprocess
 
 from tests.cluster import ROOT
@@ -18,6 +19,13 @@ def test_the_tyre_feed(empty_db, tmp_path):
     for shown in "stale", "revived", "two tables: 0", "serve", "revalidate_first", "7 minutes ago", "learnt", "drift":
         assert shown in done.stdout
     assert "<svg" in (tmp_path / "report.html").read_text()
+
+
+def test_the_live_supplier(empty_db, tmp_path):
+    done = demo(empty_db, tmp_path, "--live")
+    assert done.returncode == 0, done.stderr
+    story = ["200 rows", "reservation: revalidate_first", "reservation: serve", "open after status 503", "is back"]
+    assert re.search(".*".join(story), done.stdout, re.S), done.stdout
 
 
 def test_a_trace(empty_db, tmp_path):
