@@ -28,7 +28,9 @@ def test_a_rule_is_replaced_and_removed(offer):
     offer.run("select freshness.set_harm('offer', 'units', 'Reservation', 'FALL', 4)")
     offer.run("select freshness.set_harm('offer', 'cents', 'quote', 'rise', margin => 0.02)")
     assert offer.rows(HARMS) == [("cents", "quote", "rise", None, 0.02), ("units", "reservation", "fall", "4", 0)]
-    offer.run("""select freshness.set_harm('offer', "column" => 'units', decision => 'reservation', threshold => 0.1)""")
+    offer.run(
+        """select freshness.set_harm('offer', "column" => 'units', decision => 'reservation', threshold => 0.1)"""
+    )
     offer.run("select freshness.set_harm('offer', 'cents', 'quote')")
     assert offer.rows(HARMS) == [("units", "reservation", "any", "0.1", 0)]
     offer.run("select freshness.unguard('offer')")
