@@ -539,6 +539,9 @@ CREATE OR REPLACE FUNCTION freshness.guard_statement() RETURNS trigger
 AS 'MODULE_PATHNAME', 'guard_statement_wrapper' LANGUAGE c;
 CREATE OR REPLACE FUNCTION freshness_internal.at_row(number bigint) RETURNS boolean
 AS 'MODULE_PATHNAME', 'at_row_wrapper' LANGUAGE c STRICT;
+CREATE OR REPLACE FUNCTION freshness_internal.join_source(target oid, source "any") RETURNS boolean
+AS 'MODULE_PATHNAME', 'join_source_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.join_source IS 'internal: has an UPDATE or a DELETE wait for its source''s snapshot before it locks a row';
 CREATE OR REPLACE FUNCTION freshness_internal.with_partitions(target regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 3
 BEGIN ATOMIC
@@ -871,10 +874,11 @@ AS 'MODULE_PATHNAME', 'key_history_wrapper' LANGUAGE c STABLE PARALLEL RESTRICTE
 COMMENT ON FUNCTION freshness_internal.key_history IS 'internal: all of a key''s values and rejected writes that the current user may read';
 CREATE OR REPLACE FUNCTION freshness.row_history(target regclass, key jsonb, during tstzrange DEFAULT NULL)
 RETURNS TABLE (field_class text, value jsonb, since timestamptz, until timestamptz, outcome text, version text, source text,
-               source_as_of timestamptz, last_as_of timestamptz, look boolean)
+               source_as_of timestamptz, last_as_of timestamptz, look boolean, is_current boolean)
 LANGUAGE sql STABLE PARALLEL RESTRICTED ROWS 20
 BEGIN ATOMIC
-    SELECT h.field_class, h.value, h.since, h.until, h.outcome, h.version, h.source, h.source_as_of, h.last_as_of, h.look
+    SELECT h.field_class, h.value, h.since, nullif(h.until, 'infinity'), h.outcome, h.version, h.source, h.source_as_of,
+           h.last_as_of, h.look, h.until IS NOT DISTINCT FROM 'infinity'
     FROM freshness_internal.key_history(target, key) WITH ORDINALITY h
     WHERE during IS NULL OR during && tstzrange(h.since, h.until, CASE WHEN h.since = h.until THEN '[]' ELSE '[)' END)
     ORDER BY h.since NULLS FIRST, h.ordinality;

@@ -16,6 +16,10 @@ CREATE FUNCTION freshness_internal.at_row(number bigint) RETURNS boolean
 AS 'MODULE_PATHNAME', 'at_row_wrapper' LANGUAGE c STRICT;
 COMMENT ON FUNCTION freshness_internal.at_row IS 'internal: tells the triggers which row of a batch comes next';
 
+CREATE FUNCTION freshness_internal.join_source(target oid, source "any") RETURNS boolean
+AS 'MODULE_PATHNAME', 'join_source_wrapper' LANGUAGE c;
+COMMENT ON FUNCTION freshness_internal.join_source IS 'internal: has an UPDATE or a DELETE wait for its source''s snapshot before it locks a row';
+
 -- Triggers fire in name order, so the one that decides is named to come last. Partitions inherit the row triggers.
 CREATE VIEW freshness_internal.guard_trigger_kinds (name, function, events, for_each) AS VALUES
     ('zz_freshness_guard'::name, 'guard_row', 'BEFORE INSERT OR UPDATE OR DELETE', 'ROW'),

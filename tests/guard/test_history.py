@@ -10,7 +10,7 @@ NOW = "now"
 
 def prices(db, during=None):
     """Each span of the price, and each rejected write: value, since, until, outcome and version."""
-    sql = """select value -> 'price', since, nullif(until, 'infinity'), until = 'infinity', outcome, version
+    sql = """select value -> 'price', since, until, is_current, outcome, version
              from freshness.row_history('offer', %s, %s) where field_class is distinct from 'availability'"""
     return [
         (value, since, NOW if holds else until, *rest)
@@ -42,6 +42,12 @@ def test_values_have_their_spans_and_rejected_writes_their_times(lived):
     assert prices(lived, f"(,{t(0)})") == prices(lived, "empty") == []
 
 
+def test_spans_do_not_overlap_when_a_higher_version_was_observed_earlier(offers):
+    for version, minute in (1, 1), (2, 5), (3, 3), (4, 4):
+        ingest(offers, put(version, version), at=minute)
+    assert [row[:3] for row in prices(offers)] == [(1, t(1), t(5)), (2, t(5), t(5)), (3, t(5), t(5)), (4, t(5), NOW)]
+
+
 def test_only_recorded_ages_are_given(lived):
     confirm(lived, 4, 50)
     confirm(lived, 4, 60)
@@ -63,11 +69,12 @@ def test_a_start_that_is_not_in_the_log_is_null(db):
 def test_a_value_that_came_past_the_guard_is_not_dated_back(offers):
     ingest(offers, put(1, 10), at=0)
     repair(offers, "update offer set price = 11")
-    ((value, since, *rest),) = prices(offers)
+    replaced, (value, since, *rest) = prices(offers)
+    assert replaced == (None, t(0), since, "inserted", "1")
     assert (value, *rest) == (11, NOW, "repaired", "1") and since > t(1000)
     assert offers.rows("table freshness.change_log") == []
     offers.run("set session_replication_role = replica; update offer set price = 12; reset all")
-    assert prices(offers) == [(12, None, NOW, None, "1"), (11, since, None, "repaired", "1")]
+    assert prices(offers) == [(12, None, NOW, None, "1"), replaced, (11, since, None, "repaired", "1")]
     repair(offers, "delete from offer")
     assert prices(offers) == []
 

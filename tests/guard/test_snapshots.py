@@ -144,7 +144,7 @@ def test_a_transaction_may_write_and_promote_any_number_of_sources(offers):
     stage(offers, [put(2)])
     offers.run("""begin; insert into offer select g, 'k', 1, 1, null, 1, null, now() from generate_series(1, 20000) g;
                   select freshness.promote_snapshot('offer', 'staging', now(), g::text) from generate_series(1, 3) g""")
-    assert offers.value("select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()") < 300
+    assert offers.value("select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()") < 64
     assert offers.value("select count(*) from offer where source_version = 2") == 3
 
 

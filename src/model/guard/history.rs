@@ -40,6 +40,8 @@ pub struct Held<W> {
 pub fn spans<W>(steps: Vec<Step<W>>, now: State, as_of: Option<Timestamp>) -> Vec<Held<W>> {
     let (mut spans, mut open) = (Vec::new(), None);
     for Step { at, old, new, previous_as_of, write } in steps {
+        // A higher version may have been observed earlier, but cannot have been held before the one that it replaced.
+        let at = open.as_ref().and_then(|open: &Held<W>| open.origin.as_ref()).map_or(at, |origin| origin.0.max(at));
         let is_sighting = new == State::Unknown;
         // Before a first sighting the key had no row.
         close(&mut spans, open.take(), if is_sighting { State::Deleted } else { old }, at, previous_as_of);
@@ -59,9 +61,9 @@ fn close<W>(spans: &mut Vec<Held<W>>, open: Option<Held<W>>, found: State, until
         }
         let lasted = found == open.state || found == State::Unknown;
         if lasted {
-            (open.until, open.last_as_of) = (open.origin.as_ref().map(|origin| origin.0.max(until)), last_as_of);
+            (open.until, open.last_as_of) = (Some(until), last_as_of);
         }
-        spans.extend((open.state != State::Unknown).then_some(open));
+        spans.extend((open.state != State::Unknown || lasted).then_some(open));
         if lasted {
             return;
         }

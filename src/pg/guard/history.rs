@@ -142,7 +142,11 @@ fn step<'w>(memory: Memory<'_>, guard: &Guard, write: &'w LoggedWrite, change: &
         Ok(write.value_json(memory, change, cells)?.map_or(State::Deleted, |json| State::Value(json.text())))
     };
     let was_never_sent = guard.patches.is_some() && previous_as_of.is_none();
-    let old = if entry.is_repair || was_never_sent { State::Unknown } else { state(&change.old)? };
+    let old = match () {
+        () if was_never_sent => State::Deleted,
+        () if entry.is_repair => State::Unknown,
+        () => state(&change.old)?,
+    };
     let new = if change.outcome == Outcome::Inserted { State::Unknown } else { state(&change.new)? };
     let name = if entry.is_repair { "repaired" } else { change.outcome.name() };
     Ok(Step { at: entry.observed_at, old, new, previous_as_of, write: (entry, name) })

@@ -158,6 +158,11 @@ pub fn current(guard: i64) -> Option<Rc<Intent>> {
     (depth == trigger::depth()).then_some(intent)
 }
 
+/// Whether any of the extension's own statements is under way.
+pub fn is_declared() -> bool {
+    DECLARED.with_borrow(|declared| !declared.is_empty())
+}
+
 /// Whether the guard's own UPDATE is under way, at any depth.
 pub fn in_own_update() -> bool {
     DECLARED.with_borrow(|declared| declared.iter().any(|one| matches!(*one.intent, Intent::OwnUpdate { .. })))

@@ -50,7 +50,7 @@ mod replace;
 mod rowless;
 mod sequence;
 pub mod snapshot;
-mod source_lock;
+pub mod source_lock;
 mod staging;
 mod stored;
 pub mod tombstones;

@@ -23,6 +23,7 @@ use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::datum::{Oid, Value};
 use crate::pg::sys::error::{self, SqlResult};
+use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::Container;
 use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::role::{as_extension_owner, as_table_owner};
@@ -49,8 +50,9 @@ type Feed<'f> = &'f dyn Fn(&mut Reader<'_>, &mut Sorted<'_>) -> Result<i64>;
 /// Gives each of a snapshot's rows, as a JSON object, to the function that it is passed.
 pub type Objects<'f> = &'f dyn Fn(&mut dyn FnMut(Container<'_>) -> Result<()>) -> Result<()>;
 
-/// A plain UPDATE locks rows in its own order. If it deadlocks with a snapshot, the snapshot begins again.
+/// A MERGE may lock rows before their source. If it deadlocks with a snapshot, the snapshot begins again.
 const MOST_TRIES: usize = 3;
+const DEADLOCK: &str = "Retry the transaction. If two write to one source at a time, promote before any other write.";
 
 /// The snapshot's row count and effect, and why it is refused, if it is.
 struct Trial {
@@ -156,6 +158,8 @@ impl<'a> Snapshot<'a> {
     }
 
     fn promote(&self, feed: Feed<'_>) -> Result<Trial> {
+        // Where nothing can be written, this fails with the usual error before any work is done.
+        Heap::open("snapshot_entry")?;
         let run = |order| {
             let (mut sorted, mut trial) = self.gather(feed, true)?;
             if trial.effect.is_size_doubtful(trial.rows, self.max_change) {
@@ -172,6 +176,7 @@ impl<'a> Snapshot<'a> {
         let trial = loop {
             match transaction::attempt(|| in_working_order(self.table, self.guard, run), keep) {
                 Err(error) if error.is("40P01") && tries < MOST_TRIES => tries += 1,
+                Err(error) if error.is("40P01") => error.hint(DEADLOCK).rethrow(),
                 result => break result.unwrap_or_else(|error| error.rethrow())?,
             }
         };

@@ -201,8 +201,8 @@ impl Writer {
 
     /// Keeps snapshots of a row's source out until the transaction ends.
     ///
-    /// An UPDATE or a DELETE has locked its row before any trigger fires, and a snapshot under way may need that row.
-    /// So those do not `wait`, unless their outcome turns on the snapshot.
+    /// An UPDATE or a DELETE has usually done so already. If not, as in a MERGE, it holds a row that a snapshot under
+    /// way may need, so it does not `wait` unless its outcome turns on the snapshot.
     #[inline]
     pub fn join_source<'a>(&self, row: &impl Columns<'a>, wait: bool) -> Result<()> {
         if self.snapshot().is_none() {

@@ -1,8 +1,8 @@
-//! Keeps tombstones from passing for rows in a statement that inserts only what a guarded table lacks.
+//! What a write to a guarded table needs before its triggers can fire, added to it before it is planned.
 //!
-//! A MERGE, or an INSERT with NOT EXISTS, would find a deleted key there and do nothing, and no trigger would fire to
-//! notice. So before such a statement is planned it gets the condition that its author had no need of without a guard.
-//! One that reads the tombstone column is left as it is.
+//! A MERGE, or an INSERT with NOT EXISTS, would take a tombstone for a row and do nothing. So it gets the condition that
+//! its author had no need of without a guard, unless it reads the tombstone column. An UPDATE or a DELETE gets a call
+//! that takes each row's source's lock ahead of the row's own.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -12,12 +12,13 @@ use pgrx::pg_sys::BoolExprType::{AND_EXPR, OR_EXPR};
 use pgrx::pg_sys::BoolTestType::{self, IS_NOT_TRUE, IS_TRUE};
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, ParamListInfo, PlannedStmt, Query, RangeTblEntry};
 
+use super::call::FROM_TABLE;
 use super::composite::nodes;
 use super::datum::Oid;
-use super::memory;
 use super::plan::{is_matched, may_skip_a_match};
 use super::table::Table;
-use crate::pg::guard::tombstones;
+use super::{memory, text};
+use crate::pg::guard::{source_lock, tombstones};
 
 unsafe extern "C-unwind" {
     fn standard_planner(
@@ -47,7 +48,7 @@ unsafe extern "C-unwind" fn plan(
 ) -> *mut PlannedStmt {
     // SAFETY: an error may jump over this frame, which owns nothing. The planner may scribble on its query.
     unsafe {
-        if matches!((*query).commandType, CmdType::CMD_INSERT | CmdType::CMD_MERGE) || (*query).hasModifyingCTE {
+        if (*query).resultRelation > 0 || (*query).hasModifyingCTE {
             visit(query.cast(), std::ptr::null_mut());
         }
         PREVIOUS.get().copied().flatten().unwrap_or(standard_planner)(query, text, options, values)
@@ -56,16 +57,17 @@ unsafe extern "C-unwind" fn plan(
 
 /// Walks a tree. `inserted` is null, or the entry of the table that the INSERT round it writes.
 #[pg_guard]
-extern "C-unwind" fn visit(node: *mut Node, mut inserted: *mut c_void) -> bool {
+extern "C-unwind" fn visit(node: *mut Node, inserted: *mut c_void) -> bool {
     // SAFETY: the walkers pass null or a node, which is cast as its tag says.
     unsafe {
         if node.is_null() || (*node).type_ != NodeTag::T_Query {
             return !node.is_null() && pg_sys::expression_tree_walker(node, Some(visit), inserted);
         }
-        let query = &mut *node.cast::<Query>();
+        let (query, mut inserted) = (&mut *node.cast::<Query>(), inserted);
         match query.commandType {
             CmdType::CMD_INSERT => inserted = entry(query, query.resultRelation).cast(),
             CmdType::CMD_MERGE => mend_merge(query),
+            CmdType::CMD_UPDATE | CmdType::CMD_DELETE => add_source_lock(query),
             // The highest version or key so far may well be a tombstone's.
             CmdType::CMD_SELECT if !inserted.is_null() && !query.hasAggs && query.sortClause.is_null() => {
                 mend_join(query, query.jointree.cast(), (*inserted.cast::<RangeTblEntry>()).relid);
@@ -73,6 +75,35 @@ extern "C-unwind" fn visit(node: *mut Node, mut inserted: *mut c_void) -> bool {
             _ => {}
         }
         pg_sys::query_tree_walker(query, Some(visit), inserted, 0)
+    }
+}
+
+/// Adds the call as a junk column, which is computed for just the rows that are to be written.
+unsafe fn add_source_lock(query: &mut Query) {
+    // SAFETY: the caller passes an UPDATE or a DELETE. The variable has its column's type, and the function takes any.
+    unsafe {
+        let Ok(table) = Table::open((*entry(query, query.resultRelation)).relid) else { return };
+        let Some(column) = source_lock::source_column(&table) else { return };
+        let name =
+            list(["freshness_internal", "join_source"].map(|part| pg_sys::makeString(text::c_string(part)).cast()));
+        // A database that has yet to be updated lacks it.
+        let function = pg_sys::LookupFuncName(name, 2, [pg_sys::OIDOID, pg_sys::ANYOID].as_ptr(), true);
+        if function == Oid::INVALID {
+            return;
+        }
+        let target = pg_sys::makeConst(pg_sys::OIDOID, -1, Oid::INVALID, 4, table.oid().into(), false, true).cast();
+        let source = column.map_or_else(|| constant(false), |column| variable(&table, query.resultRelation, column));
+        let call = pg_sys::makeFuncExpr(
+            function,
+            pg_sys::BOOLOID,
+            list([target, source]),
+            Oid::INVALID,
+            Oid::INVALID,
+            FROM_TABLE,
+        );
+        let last = nodes(query.targetList).map(|entry| (*entry.cast::<pg_sys::TargetEntry>()).resno).max().unwrap_or(0);
+        let junk = pg_sys::makeTargetEntry(call.cast(), last + 1, text::c_string("source_lock"), true);
+        query.targetList = pg_sys::lappend(query.targetList, junk.cast());
     }
 }
 
@@ -155,10 +186,8 @@ unsafe fn live_test(query: &Query, index: c_int) -> Option<*mut Node> {
         if is_read(0) || is_read(column as c_int + 1) {
             return None;
         }
-        let attribute = table.shape().attribute(column);
-        let arg =
-            pg_sys::makeVar(index, column as i16 + 1, attribute.atttypid, attribute.atttypmod, Oid::INVALID, 0).cast();
-        if attribute.atttypid == pg_sys::BOOLOID {
+        let arg = variable(&table, index, column);
+        if table.shape().type_oid(column) == pg_sys::BOOLOID {
             return Some(test(arg, IS_NOT_TRUE));
         }
         let (xpr, nulltesttype) = (pg_sys::Expr { type_: NodeTag::T_NullTest }, pg_sys::NullTestType::IS_NULL);
@@ -176,12 +205,21 @@ fn constant(value: bool) -> *mut Node {
     unsafe { pg_sys::makeBoolConst(value, false) }
 }
 
+/// A column of the table that has this place in the range table.
+fn variable(table: &Table, index: c_int, column: usize) -> *mut Node {
+    let pg_sys::FormData_pg_attribute { atttypid, atttypmod, attcollation, .. } = *table.shape().attribute(column);
+    // SAFETY: it only allocates.
+    unsafe { pg_sys::makeVar(index, column as i16 + 1, atttypid, atttypmod, attcollation, 0).cast() }
+}
+
 fn both(operator: pg_sys::BoolExprType::Type, left: *mut Node, right: *mut Node) -> *mut Node {
-    // SAFETY: they only allocate, and keep the pointers.
-    unsafe {
-        let sides = pg_sys::lappend(pg_sys::lappend(std::ptr::null_mut(), left.cast()), right.cast());
-        pg_sys::makeBoolExpr(operator, sides, -1).cast()
-    }
+    // SAFETY: it only allocates, and keeps the pointer.
+    unsafe { pg_sys::makeBoolExpr(operator, list([left, right]), -1).cast() }
+}
+
+fn list(members: [*mut Node; 2]) -> *mut pg_sys::List {
+    // SAFETY: it only allocates, and keeps the pointers.
+    members.into_iter().fold(std::ptr::null_mut(), |list, member| unsafe { pg_sys::lappend(list, member.cast()) })
 }
 
 /// Moves a node into the current memory context.
