@@ -84,7 +84,7 @@ def test_the_report_is_one_self_contained_page(incident):
     page = Page(html)
     strata = incident.value("select count(drift_rate) from freshness.drift_report_at(yesterday(11))")
     pictures = [html.count(f'aria-label="{name}') for name in ("Changes an hour", "Drift rate", "Reads by age")]
-    assert pictures == [2, strata, 5]
+    assert pictures == [2, strata, 5] and "present allowance" in page.text
     assert not page.attributes & {"src", "href"} and not re.search(r"url\(|NaN|\binf\b", html)
     assert incident.value("select problem from freshness.alarms_at(yesterday(11)) limit 1") in page.text
 

@@ -51,8 +51,8 @@ fn only_long_and_open_episodes_are_left_out_of_the_baseline() {
 fn a_feed_that_never_started_is_silent_without_a_baseline() {
     let state = |end, at| feed(50.0, end, hour(at)).health(None).state;
     assert_eq!([state(0, 24), state(0, 25)], ["learning", "silent"]);
-    assert_ne!(state(12, 95), "silent", "a weekend's rest after the first day");
-    assert_eq!(since(feed(50.0, 12, hour(96)).health(None).silence), Some(hour(11)));
+    assert_ne!(state(8, 91), "silent", "a weekend's rest after the first day");
+    assert_eq!(since(feed(50.0, 8, hour(92)).health(None).silence), Some(hour(7)));
     assert_eq!([state(1, 24 * 100), state(1, 24 * 101)], ["learning", "silent"], "one load may be a quarter's");
 }
 

@@ -145,6 +145,15 @@ fn a_small_feed_that_ticks_in_office_hours_rests_at_night_and_is_missed_by_day()
 }
 
 #[test]
+fn a_feed_that_has_never_paused_is_missed_within_an_hour_even_on_its_first_day() {
+    for hours in [12, 30, 20 * 24] {
+        let changes = sized(&Vec::from_iter(0..hours * HOUR), 3.0);
+        let silent = |slots| problem(&changes, hours * HOUR - 1 + slots).is_some();
+        assert_eq!([silent(2), silent(HOUR)], [false, true], "{hours}");
+    }
+}
+
+#[test]
 fn changes_at_random_times_seldom_alarm() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[8; 32]);
     for mean in [2, HOUR * 3, DAY, WEEK] {

@@ -9,6 +9,7 @@ use crate::model::monitor::words::duration;
 /// The shortest periods that count as a day and as a week.
 pub const DAILY: Slot = 20 * HOUR;
 pub const WEEKLY: Slot = 6 * DAY;
+const WORKING_DAY: Slot = 10 * HOUR;
 /// A twelfth of a year.
 const MONTH: Slot = 2_922;
 /// The least lateness that is an alarm, from each period up: a weekend and a holiday, a holiday, or a change of clocks.
@@ -83,7 +84,7 @@ impl<'a> Timetable<'a> {
         let is_round =
             self.months().is_some() || [WEEK, 2 * WEEK].iter().any(|round| (self.period - round).abs() <= DAY);
         let last = *self.starts.last()?;
-        let is_unknown = self.period < DAILY && self.predict(Rule::AsBefore, last).is_none();
+        let is_unknown = self.period < DAILY && self.predict(Rule::AsBefore, last).is_none() && !self.is_unbroken();
         if is_unknown || self.learnt_from == 2 && !is_round {
             return None;
         }
@@ -98,9 +99,21 @@ impl<'a> Timetable<'a> {
 
     /// A busy stream fills most slots too, and then has a lull. So a fast feed must be all but perfect.
     fn keeps_time(&self, fit: &Fit) -> bool {
-        let on_time = fit.errors.iter().filter(|&&error| error <= (self.period + 3) / 6).count();
+        let on_time = fit.errors.iter().filter(|&&error| error <= self.tolerance()).count();
         let needed = if self.period < DAILY { 0.97 } else { 0.5 };
         on_time as f64 > needed * fit.errors.len() as f64
+    }
+
+    /// How far off a load may be, and still be on time.
+    fn tolerance(&self) -> Slot {
+        (self.period + 3) / 6
+    }
+
+    /// Whether a fast feed has run for longer than a working day, and never once paused. It is taken to keep no hours.
+    fn is_unbroken(&self) -> bool {
+        let starts = &self.starts[..self.learnt_from];
+        (self.period < DAILY && starts.len() > 8 && starts[starts.len() - 1] - starts[0] >= WORKING_DAY)
+            && starts.windows(2).all(|pair| (pair[1] - pair[0] - self.period).abs() <= self.tolerance())
     }
 
     fn months(&self) -> Option<u32> {
@@ -155,7 +168,7 @@ impl<'a> Timetable<'a> {
             // After a change of the clocks, the night's pause starts an hour early.
             at = at.max(self.predict(fit.rule, last + SLACK)? - SLACK);
         }
-        if self.period < WEEKLY && self.as_before(last, WEEK).is_none() {
+        if self.period < WEEKLY && self.as_before(last, WEEK).is_none() && !self.is_unbroken() {
             // Nothing is known yet of the feed's weekends.
             while (at - WEEKEND.start).rem_euclid(WEEK) < WEEKEND.end - WEEKEND.start {
                 at += DAY;
@@ -172,6 +185,8 @@ impl<'a> Timetable<'a> {
         let are_few = 3 * errors.iter().filter(|error| is_odd(error)).count() <= errors.len() + 1;
         let worst = errors.iter().filter(|error| !(are_few && is_odd(error))).max().copied().unwrap_or(0);
         let least = LEAST_GRACES.iter().find(|grace| self.period >= grace.0).map_or(0, |grace| grace.1);
+        // A change of the clocks does not move a feed that never pauses.
+        let least = if self.is_unbroken() { least.min(self.period + 1) } else { least };
         let untried = (self.period / (2 * trials + 2)).min(WEEK);
         (worst + worst / 4 + 2 * worst / errors.len().max(1) as Slot).max(least).max(untried)
     }
