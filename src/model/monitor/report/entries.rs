@@ -129,6 +129,9 @@ impl Stratum {
     }
 }
 
+const NO_RISKS: &str = "<p>No risk is known. It has no live row, or its field classes have no rate yet: wait for \
+                        <code>freshness.maintain</code> to learn one, or call <code>freshness.set_field_class</code>.</p>";
+
 /// A table's riskiest rows, or why they could not be read.
 #[derive(Deserialize)]
 pub struct RiskyTable {
@@ -153,7 +156,7 @@ impl RiskyTable {
     pub fn to_html(&self) -> String {
         let body = match &self.problem {
             Some(problem) => format!("<p>Not read: {}.</p>", Escaped(problem)),
-            None if self.rows.is_empty() => "<p>It has no live row.</p>".to_owned(),
+            None if self.rows.is_empty() => NO_RISKS.to_owned(),
             None => format!(
                 r#"<table><tr><th>Key<th class="wide">Field class<th class="number">Reads a day<th class="number">Risk
 <th class="number">Age<th class="number wide">Budget<th class="wide">Verdict
