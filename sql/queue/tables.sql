@@ -63,7 +63,8 @@ CREATE TABLE freshness.queue_gate (
     last_request       bigint,  -- the last of them that RateLimit headers allow before quota_until
     quota_until        timestamptz,
     refused_requests   integer NOT NULL DEFAULT 0,  -- since anything was served
-    refused_items      integer NOT NULL DEFAULT 0
+    refused_items      integer NOT NULL DEFAULT 0,
+    refused_since      timestamptz
 ) USING heap WITH (fillfactor = 10);
 COMMENT ON TABLE freshness.queue_gate IS 'internal: each source''s token bucket, daily quota and breaker';
 
@@ -74,9 +75,10 @@ CREATE TABLE freshness.queue_class (
     field_class text COLLATE "C" NOT NULL,
     items       bigint NOT NULL DEFAULT 0,
     of_endpoint boolean NOT NULL DEFAULT false,
-    absences    integer NOT NULL DEFAULT 0,  -- the items found gone since one was served
+    refusals    integer NOT NULL DEFAULT 0,  -- since anything was served
+    refused_since timestamptz,
     faulted_at  timestamptz,  -- the last fault that may have been the source's
-    served_at   timestamptz,  -- when a request that was served had been sent; kept up until it passes faulted_at
+    served_at   timestamptz,  -- when content last left the origin; kept up until it passes faulted_at
     batched_at  timestamptz,
     UNIQUE (source_id, field_class)
 ) USING heap WITH (fillfactor = 30);

@@ -26,7 +26,10 @@ def test_a_batch_costs_one_token(mirror):
 
 def test_a_key_that_the_answer_lacks_is_counted_and_one_not_asked_for_is_ignored(mirror):
     mirror.table(3).endpoint(URL, batch=10)
-    body = [{"sku": sku, "cents": 7, "units": 1} for sku in ["k0", "k1", "intruder"]] + [None]
+    body = [{"sku": sku, "cents": 7, "units": 1} for sku in ["k0", "k1", "intruder"]] + [
+        None,
+        {"sku": "k2", "error": "?"},
+    ]
     assert mirror.answer(0, body=body) == {"updated": 2, "missing": 1}
     assert mirror.live() == 3 and mirror.row("observed_at", "k2") == -HOUR
 
@@ -43,6 +46,13 @@ def test_a_key_that_spoils_its_batch_is_found_and_kept_apart(mirror):
     assert mirror.db.column("select sku from offer where cents <> 1") == ["k37"]
     assert mirror.status("breaker") == "closed" and len(mirror.problems()) == 1
     assert sorted(len(request.keys) for request in mirror.claim(2 * DAY)) == [1, 63]
+
+
+def test_a_key_that_makes_the_source_fail_does_not_starve_its_batch(mirror):
+    mirror.table(32).endpoint(URL, batch=32)
+    for at in range(0, 600, 10):
+        mirror.poll(at, lambda request: (500, None) if "k5" in skus(request) else prices(request, lambda sku: 1))
+    assert mirror.db.column("select sku from offer where cents <> 1") == ["k5"]
 
 
 def test_a_batch_that_found_the_source_down_is_retried_whole(mirror):

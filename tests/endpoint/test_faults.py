@@ -49,6 +49,36 @@ def test_a_few_bad_items_side_by_side_never_open_the_breaker(mirror, status):
     assert mirror.live() == (185 if status == 404 else 200)
 
 
+def test_copies_from_a_cache_do_not_vouch_for_an_origin_that_refuses_everything(mirror):
+    mirror.table(100).endpoint().poll(0)
+    for at in range(DAY, DAY + 1200, 60):
+        cached = (200, ROW, {"age": at - DAY + 300})
+        mirror.poll(at, lambda request, cached=cached: (404, None) if number(request) % 10 else cached)
+    assert mirror.live() >= 97 and mirror.status("breaker") != "closed"
+
+
+def test_a_healthy_key_is_asked_for_to_settle_a_doubt(mirror):
+    mirror.table(50, min_interval="2 hours").endpoint().poll(0)
+    mirror.refresh(100, *[f"k{number}" for number in range(6)])
+    for at in range(100, 110):
+        mirror.poll(at, lambda request: (404, None) if number(request) < 6 else (200, ROW))
+    assert mirror.live() == 44 and mirror.status("spent_today") <= 66
+
+
+def test_forbidden_neighbours_that_are_claimed_one_by_one_leave_the_breaker_closed(mirror):
+    mirror.table(100).endpoint()
+    for _ in range(60):
+        mirror.poll(0, lambda request: (403, None) if request.keys[0]["sku"] < "k3" else (200, ROW), most=1)
+        assert mirror.status("breaker") == "closed"
+
+
+def test_rows_that_an_outage_deleted_come_back_however_long_it_lasts(mirror):
+    mirror.table(5, max_interval="10 minutes").endpoint()
+    for at in range(0, 2 * HOUR, 120):
+        mirror.poll(at, lambda request, at=at: (404, None) if at < HOUR else (200, ROW))
+    assert mirror.live() == 5
+
+
 def test_many_keys_that_really_went_are_deleted_in_the_end(mirror):
     mirror.table(100, max_interval="1 hour").endpoint()
     for at in range(0, 6 * HOUR, 600):
@@ -77,6 +107,7 @@ def test_keys_that_never_existed_are_no_outage(mirror):
         {"X-RateLimit-Remaining": "3", "X-RateLimit-Reset": "1767571300"},
         {"x-rate-limit-remaining": 3, "x-rate-limit-reset": 1767571300000},
         {"RateLimit-Remaining": "3", "RateLimit-Reset": "100"},
+        {"X-RateLimit-Remaining": "900, 3", "X-RateLimit-Reset": "5000, 100", "Age": "1"},
         {"RateLimit": "limit=50, remaining=3, reset=100"},
         {"RateLimit": '"day";r=900;t=8000, "a,b";r=3;t=100'},
         {"x-ratelimit-remaining": "3", "x-ratelimit-reset": "1577836900", "date": "Wed, 01 Jan 2020 00:00:00 GMT"},
@@ -103,6 +134,12 @@ def test_a_throttling_403_pauses_and_blames_no_one(mirror, headers):
     assert mirror.poll(0, lambda request: (403, None, headers)) == {"deferred": 30}
     assert (mirror.status("breaker"), mirror.status("paused_until"), mirror.item("failures")) == ("closed", 90, 0)
     assert mirror.claim(89) == [] and len(mirror.claim(90)) == 30
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-ratelimit-remaining": "-1"}])
+def test_a_429_waits_for_its_reset(mirror, headers):
+    mirror.table(1).endpoint().answer(0, 429, x_ratelimit_reset="30", **headers)
+    assert mirror.status("paused_until") == 30
 
 
 def test_retry_after_may_be_a_date_by_a_clock_that_is_wrong(mirror):

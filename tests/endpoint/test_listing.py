@@ -71,10 +71,22 @@ def test_pages_that_go_round_are_noticed(mirror):
 
 def test_a_listing_that_would_delete_too_much_is_refused(mirror):
     mirror.table(100).endpoint(URL)
-    assert mirror.answer(0, body=page(range(50)), etag='"a"') == {"refused": 1}
+    assert mirror.answer(0, body=page(range(50), 7), etag='"a"') == {"updated": 50, "refused": 1}
     assert mirror.live() == 100 and "max_change" in mirror.problems()[0]
     mirror.endpoint(URL, max_change=1, at=10)
     assert mirror.answer(10, body=page(range(50))) == {"updated": 50, "deleted": 50}
+
+
+def test_a_listing_may_grow(mirror):
+    mirror.table(9).endpoint(URL)
+    assert mirror.answer(0, body=page(range(100)))["inserted"] == 91
+
+
+def test_a_listing_that_is_refused_three_times_is_an_outage(mirror):
+    mirror.table(20).endpoint(URL)
+    for at in (0, 600, HOUR):
+        assert mirror.status("breaker") == "closed" and mirror.answer(at, 404) == {"failed": 1}
+    assert mirror.status("breaker") == "open" and mirror.live() == 20
 
 
 def test_a_304_confirms_a_listing_of_one_page(mirror):

@@ -79,10 +79,15 @@ def test_a_202_is_asked_for_again_when_it_says(mirror):
 
 @pytest.mark.parametrize("table", [{}, COUNTED])
 def test_a_404_deletes_and_is_asked_for_ever_more_rarely_until_it_is_let_go(mirror, table):
-    mirror.table(1, **table).endpoint()
-    assert mirror.answer(0, 404) == {"deleted": 1} and mirror.live() == 0
-    hours = [hour for hour in range(1, 120) if mirror.poll(hour * HOUR, lambda request: (404, None))]
-    assert hours[:3] == [1, 3, 7] and len(hours) <= 6 and mirror.status("items") == 0
+    mirror.table(2, **table).endpoint()
+    hours = []
+    for hour in range(80):
+        for request in mirror.claim(hour * HOUR):
+            is_gone = request.keys == [{"sku": "k0"}]
+            mirror.complete(request, hour * HOUR, 404 if is_gone else 200, ROW)
+            hours += [hour] * is_gone
+        assert mirror.row("tombstoned")
+    assert hours[:4] == [0, 1, 3, 7] and len(hours) <= 7 and mirror.status("items") == 1
 
 
 def test_a_key_that_comes_back_is_revived(mirror):
@@ -113,7 +118,7 @@ def test_a_404_deletes_under_any_kind_of_tombstone(mirror, tombstone, column, li
         ("[" * 100_000, "stack depth"),
         ("", "no body"),
         ("x" * (2**25 + 1), "over the limit"),
-        ('{"error": "try later"}', "none of the table's columns"),
+        ('{"error": "try later"}', "none of the table's feed columns"),
         ('{"cents": "dear", "units": 1}', 'column "cents"'),
         ('{"cents": -1, "units": 1}', "check constraint"),
         ('{"sku": "other", "cents": 1, "units": 1}', "no row for the key"),
@@ -130,6 +135,14 @@ def test_a_bad_answer_fails_alone_and_is_kept(mirror, body, problem):
     ((url, kept, text),) = mirror.db.rows("select url, body, problem from freshness.failed_requests")
     assert (url, kept) == ("https://acme.test/offers/k2", body[:16384]) and problem in text
     assert mirror.keys(2) == ["k2"]
+
+
+@pytest.mark.parametrize(("absent", "columns"), [("default", ""), ("keep", ", class_versions jsonb")])
+def test_an_error_that_names_its_key_is_not_a_row(mirror, absent, columns):
+    mirror.table(1, guard=f"version => 'observed_at', absent => '{absent}'", columns=columns).endpoint()
+    assert mirror.answer(0, body={"sku": "k0", "error": "try later"}) == {"failed": 1}
+    assert mirror.row("cents, observed_at") == (100, -HOUR)
+    assert mirror.answer(5, body={"sku": "k0", "name": "tyre"}) == {"updated" if absent == "default" else "failed": 1}
 
 
 def test_odd_characters_do_not_stop_a_feed(mirror):

@@ -40,6 +40,12 @@ pub fn speaks_of_a_rate_limit(body: &[u8]) -> bool {
     ["rate limit", "ratelimitexceeded"].iter().any(|words| text.contains(words))
 }
 
+/// Whether a member's name is one under which APIs report an error.
+pub fn names_an_error(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.contains("error") || matches!(name.as_str(), "err" | "message" | "detail" | "fault")
+}
+
 fn mend_escapes(mut rest: &str) -> String {
     let unit = |text: &str| {
         let digits = text.strip_prefix("\\u")?.get(..4).filter(|digits| !digits.starts_with('+'))?;

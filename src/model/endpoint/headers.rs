@@ -9,6 +9,8 @@ use crate::model::time::{Span, Timestamp};
 const GREATEST_AGE: f64 = 2_147_483_648.0;
 /// How long a quota is taken to last if its end is not given.
 const USUAL_WINDOW: Span = Span::MINUTE;
+/// A response that is older than this says nothing of the quota.
+const QUOTA_LIFE: Span = Span::seconds(5);
 /// The names of what remains and of when it resets: in the early drafts, at GitHub, and elsewhere.
 const QUOTA_HEADERS: [(&str, &str); 3] = [
     ("ratelimit-remaining", "ratelimit-reset"),
@@ -48,9 +50,17 @@ impl<'a> Headers<'a> {
     pub fn remaining(&self, at: Timestamp) -> Option<(i64, Timestamp)> {
         let quota = |left: Option<&str>, reset: Option<&str>| {
             let until = reset.and_then(|reset| http::wait_until(reset, at, self.server_time(at)));
-            Some((http::number(left?)? as i64, until.unwrap_or(at + USUAL_WINDOW)))
+            Some((
+                left?.trim().parse::<f64>().ok().filter(|left| left.is_finite())?.max(0.0) as i64,
+                until.unwrap_or(at + USUAL_WINDOW),
+            ))
         };
-        let apart = QUOTA_HEADERS.iter().filter_map(|(left, reset)| quota(Some(self.get(left)?), self.get(reset)));
+        let apart = QUOTA_HEADERS.iter().flat_map(|(left, reset)| {
+            // Each may list several limits, but a date has a comma of its own.
+            let (left, reset) = (self.get(left).unwrap_or(""), self.get(reset).unwrap_or(""));
+            let resets = reset.splitn(left.split(',').count(), ',').map(Some).chain(std::iter::repeat(None));
+            left.split(',').zip(resets).filter_map(|(left, reset)| quota(Some(left), reset))
+        });
         // `"name";r=5;t=30, …` in the present draft, and `limit=9, remaining=5, reset=30` before it.
         let together = self.all("ratelimit").flat_map(|header| {
             let policies = split_outside_quotes(header, ',')
@@ -58,7 +68,13 @@ impl<'a> Headers<'a> {
             policies.chain([(parameter(header, ',', "remaining"), parameter(header, ',', "reset"))])
         });
         let all = apart.chain(together.filter_map(|(left, reset)| quota(left, reset)));
-        all.min_by_key(|&(left, until)| (left, std::cmp::Reverse(until))).filter(|_| self.age() == Span::ZERO)
+        all.min_by_key(|&(left, until)| (left, std::cmp::Reverse(until))).filter(|_| self.age() < QUOTA_LIFE)
+    }
+
+    /// When its limit resets, for a 429 that does not say what remains.
+    pub fn reset_at(&self, at: Timestamp) -> Option<Timestamp> {
+        let reset = QUOTA_HEADERS.iter().find_map(|(left, reset)| self.get(reset).filter(|_| self.get(left).is_none()));
+        http::wait_until(reset?, at, self.server_time(at))
     }
 
     /// The target of the link whose relation is `next`.
@@ -84,7 +100,7 @@ impl<'a> Headers<'a> {
     }
 
     /// Caches in a row may each add one. The greatest is the safe one.
-    fn age(&self) -> Span {
+    pub fn age(&self) -> Span {
         let ages = self.all("age").flat_map(|ages| ages.split(',')).filter_map(http::number);
         Span::from_seconds(ages.fold(0.0, f64::max).min(GREATEST_AGE))
     }

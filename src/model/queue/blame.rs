@@ -6,10 +6,10 @@
 use super::settings::Tripping;
 use crate::model::time::Timestamp;
 
-/// This many items in a row may be found gone before any more are doubted.
+/// This many items in a row may be refused before any more are doubted.
 const BELIEVED_IN_A_ROW: i32 = 3;
 /// Refusals are the source's once they reach this share of its items, or this many of them.
-const WIDESPREAD_SHARE: f64 = 0.1;
+const WIDESPREAD_SHARE: f64 = 0.15;
 const WIDESPREAD_ITEMS: i64 = 50;
 
 /// What was known of an item when it failed or was refused.
@@ -23,21 +23,41 @@ pub enum Precedent {
     Since(Timestamp),
 }
 
-/// The refusals that a source has given since it last served anything.
+/// The refusals that a source or a class has given since it last served anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Streak {
     pub requests: i32,
     /// Each counts once, however often it is retried.
     pub items: i32,
+    /// When the first of them was sent.
+    pub since: Option<Timestamp>,
 }
 
 impl Streak {
-    /// Counts a refused request for this many items.
-    pub fn add(&mut self, precedent: Precedent, items: i32) {
-        self.requests = self.requests.saturating_add(1);
+    /// Adds a refusal. Its items count only the first time.
+    pub fn add(&mut self, refusal: Self, precedent: Precedent) {
+        self.requests = self.requests.saturating_add(refusal.requests);
+        self.since = self.since.or(refusal.since);
         if precedent == Precedent::None {
-            self.items = self.items.saturating_add(items);
+            self.items = self.items.saturating_add(refusal.items);
         }
+    }
+
+    /// Whether content that left the origin at `served_at` shows it to be over. A cache's older copy does not.
+    pub fn is_ended_by(self, served_at: Timestamp) -> bool {
+        self.since <= Some(served_at)
+    }
+
+    /// Counts such content.
+    pub fn serve(&mut self, served_at: Timestamp) {
+        if self.is_ended_by(served_at) {
+            *self = Self::default();
+        }
+    }
+
+    /// Whether it is too long for its last refusal to be taken at its word.
+    pub fn is_doubtful(self) -> bool {
+        self.requests > BELIEVED_IN_A_ROW
     }
 
     /// Whether it is too long to be the fault of a few of the source's `items`.
@@ -51,19 +71,19 @@ impl Streak {
 /// How far one class's answers can be believed. Its path may be broken while the source's other paths work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Credit {
-    /// The items found gone since one was served.
-    pub absences: i32,
+    /// Its items are not counted.
+    pub streak: Streak,
     pub faulted_at: Option<Timestamp>,
-    /// When a request that was served had been sent. It is kept up only until it passes `faulted_at`.
+    /// When content last left the origin. It is kept up only until it passes `faulted_at`.
     pub served_at: Option<Timestamp>,
 }
 
 impl Credit {
-    /// Counts a request that was sent at `asked_at`, and served.
-    pub fn serve(&mut self, asked_at: Timestamp) {
-        self.absences = 0;
+    /// Counts content that left the origin at `served_at`.
+    pub fn serve(&mut self, served_at: Timestamp) {
+        self.streak.serve(served_at);
         if self.faulted_at.is_some() && self.served_at <= self.faulted_at {
-            self.served_at = self.served_at.max(Some(asked_at));
+            self.served_at = self.served_at.max(Some(served_at));
         }
     }
 
@@ -78,12 +98,6 @@ impl Credit {
             }
         }
     }
-
-    /// Counts an absence that is not known to be the item's own, and says whether to believe it all the same.
-    pub fn believes_absence(&mut self) -> bool {
-        self.absences = self.absences.saturating_add(1);
-        self.absences <= BELIEVED_IN_A_ROW
-    }
 }
 
 #[cfg(test)]
@@ -95,10 +109,11 @@ mod tests {
     fn retries_of_a_few_items_are_no_outage() {
         let tripping = Tripping { threshold: 0.5, window: Span::MINUTE, min_calls: 10, cooldown: Span::MINUTE };
         let mut streak = Streak::default();
-        (0..20).for_each(|_| streak.add(Precedent::None, 1));
-        (0..500).for_each(|_| streak.add(Precedent::Since(Timestamp(0)), 1));
+        let one = Streak { requests: 1, items: 1, since: Some(Timestamp(0)) };
+        (0..30).for_each(|_| streak.add(one, Precedent::None));
+        (0..500).for_each(|_| streak.add(one, Precedent::Since(Timestamp(0))));
         assert!(!streak.is_outage(&tripping, 200) && streak.is_outage(&tripping, 20));
-        streak.add(Precedent::None, 1);
+        streak.add(one, Precedent::None);
         assert!(streak.is_outage(&tripping, 200) && !streak.is_outage(&tripping, 1_000_000));
     }
 

@@ -17,6 +17,8 @@ use crate::pg::sys::spi::Query;
 
 /// The items that are bound to another's request go by themselves this long after it should have taken them.
 const LEFT_BEHIND: Span = Span::seconds(120);
+/// One key may make a source answer 500, and a large batch may time out.
+const FAILURES_BEFORE_CUT: i32 = 2;
 /// A key that has no row is given up after failing for this long.
 const PATIENCE: Span = Span::seconds(7 * 86_400);
 
@@ -147,7 +149,8 @@ impl Closer<'_, '_> {
                 is_spent = item.absent_since.is_some_and(|since| at - since >= rules.settings.max_interval);
                 item.complete(rules, &answer)
             })?;
-            if is_spent && finding == Finding::Gone || self.is_hopeless(&item) {
+            // While nothing is served, its absence may be the source's fault.
+            if is_spent && finding == Finding::Gone && !self.settlement.is_troubled(&item) || self.is_hopeless(&item) {
                 let_go(self.settlement.items, row, at)?;
             } else {
                 let progress = kept.as_deref().filter(|_| matches!(finding, Finding::Live { .. } | Finding::Outdated));
@@ -157,10 +160,14 @@ impl Closer<'_, '_> {
         Ok(())
     }
 
-    /// Sets the next try. A batch that was refused or spoilt is cut in two, until the key at fault stands alone.
+    /// Sets the next try. A batch that was refused or spoilt, or keeps failing, is cut in two, until the key at fault stands alone.
     fn fail(&mut self, request: &mut Request<'_>) -> Result<()> {
         let (at, answer, mut held) = (self.at, request.response.answer, std::mem::take(&mut request.held));
-        let is_cut = self.endpoint.is_batch() && !answer.outcome.is_transient();
+        let lead = &held[0].item;
+        let keeps_failing = answer.outcome == StatusKind::Failed
+            && lead.failures >= FAILURES_BEFORE_CUT
+            && !self.settlement.is_down(lead);
+        let is_cut = self.endpoint.is_batch() && (keeps_failing || !answer.outcome.is_transient());
         let (size, is_shared) = (if is_cut { held.len().div_ceil(2) } else { held.len() }, held.len() > 1);
         while !held.is_empty() {
             let part: Vec<Held<'_>> = held.drain(..size.min(held.len())).collect();

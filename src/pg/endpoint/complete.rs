@@ -10,7 +10,7 @@ use pgrx::pg_extern;
 use super::definition::Endpoint;
 use super::request::{Finding, Held, Request, Response};
 use super::target::Target;
-use super::{closing, duty, keyed, listing};
+use super::{canary, closing, duty, keyed, listing};
 use crate::model::error::{Kind, Result};
 use crate::model::queue::blame::Precedent;
 use crate::model::queue::http::StatusKind;
@@ -29,6 +29,8 @@ use crate::pg::sys::rows::Rows;
 use crate::pg::sys::spi::Query;
 
 const MOST_ANSWERS: usize = 100_000;
+/// A listing stands for all its rows and is retried slowly, so its refusal counts as this many.
+const LISTING_WEIGHT: i32 = 4;
 
 /// Each outcome of an answer, and its count.
 type Counts = Vec<(&'static str, i64)>;
@@ -125,6 +127,10 @@ fn settle(responses: Vec<Response<'_>>, at: Timestamp) -> Result<Vec<Counts>> {
                 delete(memory, target, &mut requests, &doubted, at)?;
             }
             closing::close(&mut settlement, endpoint, target.as_ref().ok(), &mut requests, at)?;
+            let mut in_doubt = requests.iter().map(|request| &request.response.answer);
+            if let Some(answer) = in_doubt.rfind(|answer| doubted.binary_search(&answer.ticket).is_ok()) {
+                canary::send(&items, endpoint, answer)?;
+            }
             requests.into_iter().for_each(|request| counts[request.response.place] = request.counts);
         }
         settlement.finish()
@@ -185,7 +191,11 @@ fn hear(settlement: &mut Settlement<'_>, endpoint: &Endpoint, request: &Request<
     let mut heard = Heard::of(*place, answer, lead, precedent);
     // The first redirect has counted them.
     let is_counted = request.was_redirected && !endpoint.redirects_work;
-    heard.items = if is_counted { 0 } else { request.held.len() as i32 };
+    heard.refusal.items = if is_counted { 0 } else { request.held.len() as i32 };
+    if endpoint.is_listing() && !request.is_redirect() {
+        heard.refusal.requests = LISTING_WEIGHT;
+    }
+    heard.served_at = request.asked_at - request.response.headers.age();
     settlement.hear(endpoint.source_id, heard)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::mapping::{Mapping, Members, look};
+use super::mapping::{Mapping, Members, look, no_values};
 use super::pages::Pages;
 use super::request::Request;
 use super::target::Target;
@@ -143,14 +143,23 @@ fn read_rows<'m, 'a: 'm>(
     let body = mapping.parse(memory, request.response.content()?)?;
     let (rows, mut found) = (mapping.rows(memory, body)?, Vec::new());
     let places: HashMap<&str, usize> = request.held.iter().map(|held| held.item.key).zip(0..).collect();
+    let mut bare = 0;
     for (number, &row) in (1..).zip(&rows) {
         let members = mapping.members(memory, number, row)?;
+        if !mapping.has_values(row, &members) {
+            bare += 1;
+            continue;
+        }
         let place = match mapping.key(memory, number, &members)? {
             Some(key) => places.get(key.as_str()).copied(),
             None if rows.len() == 1 && !is_batch => Some(0),
             None => return Err(Kind::NullValue.error(format!("row {number} does not say which key it is for"))),
         };
         found.extend(place.map(|place| (place, members)));
+    }
+    // One such row is its key's trouble. If all are, the mapping is wrong.
+    if bare > 0 && bare == rows.len() {
+        return Err(no_values(1));
     }
     if found.is_empty() && !is_batch {
         return Err(Kind::InvalidParameter.error("the body has no row for the key that was asked for"));

@@ -1,6 +1,6 @@
 //! Listings. Pages are kept until the last has come, and then they are promoted together, as one snapshot.
 
-use super::mapping::{Mapping, look};
+use super::mapping::{Mapping, look, no_values};
 use super::pages::{self, Pages};
 use super::request::{Finding, Request};
 use super::target::Target;
@@ -9,6 +9,7 @@ use crate::model::endpoint::progress::Progress;
 use crate::model::endpoint::url;
 use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::OutcomeCounts;
+use crate::model::guard::settings::Absent;
 use crate::model::queue::http::StatusKind;
 use crate::model::time::Timestamp;
 use crate::pg::guard::ingest::write_looks;
@@ -22,7 +23,8 @@ enum Turned {
     Staged(usize),
     /// With its outcomes, and whether any value changed.
     Promoted(OutcomeCounts, bool),
-    Refused(String),
+    /// Nothing was deleted, for this cause. The rows that came had these outcomes.
+    Refused(OutcomeCounts, String),
 }
 
 /// Takes in one page that has content, or a 304 for a listing of one page.
@@ -52,10 +54,12 @@ pub fn write(memory: Memory<'_>, target: &Target<'_>, request: &mut Request<'_>,
                 target.endpoint.try_update(&[("pages", &(progress.pages as i32))])?;
             }
         }
-        Turned::Refused(cause) => {
+        Turned::Refused(outcomes, cause) => {
+            outcomes.entries().for_each(|(outcome, count)| request.count(outcome.name(), count));
             request.count("refused", 1);
             request.spoil(format!("the listing was refused: {cause}"));
-            // The same listing would come again.
+            // The same listing would come again, and what was kept for a 304 is now out of date.
+            request.held[0].item.forget_validators();
             request.response.answer.outcome = StatusKind::Rejected;
             request.is_own_fault = true;
         }
@@ -128,8 +132,18 @@ fn read_page<'m>(
     let (endpoint, mut mapping) = (target.endpoint, Mapping::new(memory, target));
     let body = mapping.parse(memory, request.response.content()?)?;
     let (found, mut rows) = (mapping.rows(memory, body)?, Vec::new());
+    let mut has_any = found.is_empty();
     for (number, row) in (1..).zip(found) {
-        rows.push(Json::object(memory, mapping.members(memory, number, row)?));
+        let members = mapping.members(memory, number, row)?;
+        // Under patches such a row still keeps its key alive, and changes nothing.
+        if !mapping.has_values(row, &members) && target.guard.settings.absent != Absent::Keep {
+            return Err(no_values(number));
+        }
+        has_any |= mapping.has_values(row, &members);
+        rows.push(Json::object(memory, members));
+    }
+    if !has_any {
+        return Err(no_values(1));
     }
     let cursor = endpoint.next_page.as_deref().map(|path| JsonPath::parse(memory, path));
     let cursor =
@@ -156,18 +170,22 @@ fn promote(
 ) -> Result<Turned> {
     let Target { endpoint, table, guard, .. } = target;
     let promoted = |counts| Turned::Promoted(counts, !take_changes().is_empty());
-    if guard.horizon(&endpoint.source_value)? > Some(as_of) {
+    let as_looks = || -> Result<OutcomeCounts> {
         let mut counts = OutcomeCounts::default();
         each_page(&mut |memory, rows| {
             write_looks(memory, table, guard, rows, at)?.into_iter().flatten().for_each(|outcome| counts.add(outcome));
             Ok(())
         })?;
-        return Ok(promoted(counts));
+        Ok(counts)
+    };
+    if guard.horizon(&endpoint.source_value)? > Some(as_of) {
+        return as_looks().map(promoted);
     }
     let source = guard.source.as_ref().map(|_| endpoint.source_value.as_str());
     let rows = |take: &mut dyn FnMut(Container<'_>) -> Result<()>| {
         each_page(&mut |_, rows| rows.iter().try_for_each(|&row| take(row)))
     };
     let result = promote_objects(memory, table, guard, as_of, source, endpoint.max_change, at, &rows)?;
-    Ok(result.map_or_else(Turned::Refused, promoted))
+    // A doubt about deletes is no reason to let the other rows go stale.
+    result.map(promoted).or_else(|cause| Ok(Turned::Refused(as_looks()?, cause)))
 }

@@ -3,7 +3,7 @@
 use super::keys;
 use super::target::Target;
 use crate::model::endpoint::body;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::settings::Absent;
 use crate::model::time::Timestamp;
 use crate::pg::guard::field::{Field, Given, Objects};
@@ -99,15 +99,21 @@ impl<'a> Mapping<'a> {
             };
             members.extend(value.map(|value| (column.name.as_str(), value)));
         }
-        // An error that came with a 200 must not pass for a row in which all is zero, or in which nothing changed.
-        let guard = &self.target.guard;
-        let has = |column: &Column| members.iter().any(|(name, _)| *name == column.name);
-        let is_all_defaults = guard.settings.absent == Absent::Default
-            && matches!(row, Json::Object(row) if row.members().next().is_none());
-        if !is_all_defaults && !self.target.feed_columns().chain(&guard.tombstone).chain(&guard.key).any(has) {
-            return Err(Kind::InvalidParameter.error(format!("row {number} has none of the table's columns")));
-        }
         Ok(members)
+    }
+
+    /// Whether a row says anything of its values. An error that came with a 200 must not pass for a row in which all is
+    /// zero, or in which nothing changed.
+    pub fn has_values(&self, row: Json<'_>, members: &Members<'_>) -> bool {
+        let (guard, has) = (&self.target.guard, |column: &Column| members.iter().any(|(name, _)| *name == column.name));
+        if self.target.feed_columns().any(has) {
+            return true;
+        }
+        let Json::Object(row) = row else { return self.target.feed_columns().next().is_none() };
+        let is_known = guard.key.iter().any(has) || row.members().next().is_none();
+        let may_be_bare = guard.settings.absent == Absent::Default || self.target.feed_columns().next().is_none();
+        guard.tombstone.iter().any(has)
+            || may_be_bare && is_known && !row.members().any(|(name, _)| body::names_an_error(name))
     }
 
     /// Whether a row does not say that it has been deleted.
@@ -174,4 +180,8 @@ pub fn look<'m, 'j>(
         members.extend(key.members());
     }
     Ok(Json::object(memory, members).objects("row")?[0])
+}
+
+pub fn no_values(number: usize) -> Error {
+    Kind::InvalidParameter.error(format!("row {number} has none of the table's feed columns"))
 }

@@ -4,6 +4,7 @@
 //! `complete` takes their answers, which `keyed` and `listing` write to the table as its owner.
 
 mod batch;
+mod canary;
 mod claim;
 mod closing;
 mod complete;

@@ -37,7 +37,8 @@ impl<'a> Response<'a> {
         at: Timestamp,
     ) -> Result<Self> {
         let headers = read_headers(headers)?;
-        let (retry_at, remaining) = (headers.retry_at(at), headers.remaining(at));
+        let retry_at = headers.retry_at(at).or_else(|| headers.reset_at(at).filter(|_| status == Some(429)));
+        let remaining = headers.remaining(at);
         let asks_to_wait = retry_at.is_some()
             || remaining.is_some_and(|(left, _)| left == 0)
             || status == Some(403) && body.is_some_and(body::speaks_of_a_rate_limit);

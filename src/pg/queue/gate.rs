@@ -115,6 +115,7 @@ impl Gate {
                 ("quota_until", &gate.quota.map(|quota| quota.until)),
                 ("refused_requests", &gate.streak.requests),
                 ("refused_items", &gate.streak.items),
+                ("refused_since", &gate.streak.since),
             ]);
             Ok(result)
         })
@@ -161,8 +162,8 @@ impl Gate {
         }
         self.lapses = self.lapses.filter(|_| report.answers == 0);
         self.quota = Quota::merge(self.quota, report.quota);
-        if report.served_at.is_some() {
-            self.streak = Streak::default();
+        if let Some(served_at) = report.served_at {
+            self.streak.serve(served_at);
             self.pause.since = self.pause.since.filter(|_| self.pause.until > Some(report.at));
         }
     }
@@ -197,7 +198,11 @@ impl Gate {
             pause: Pause { until: row.get("paused_until")?, since: row.get("paused_since")? },
             requests: row.get("requests")?,
             quota: read_quota(&mut row)?,
-            streak: Streak { requests: row.get("refused_requests")?, items: row.get("refused_items")? },
+            streak: Streak {
+                requests: row.get("refused_requests")?,
+                items: row.get("refused_items")?,
+                since: row.get("refused_since")?,
+            },
         })
     }
 
@@ -209,7 +214,7 @@ impl Gate {
             tracked_at = tracked_at.max((report.items > 0).then_some(report.at));
             if let Some(class) = classes.iter_mut().find(|class| class.id == *class_id) {
                 class.items += report.items;
-                report.served_at.into_iter().for_each(|asked_at| class.credit.serve(asked_at));
+                report.served_at.into_iter().for_each(|served_at| class.credit.serve(served_at));
             }
         }
 

@@ -23,14 +23,15 @@ pub struct Heard {
     status: Option<i32>,
     pub outcome: StatusKind,
     precedent: Precedent,
-    /// How many items it was for.
-    pub items: i32,
+    /// What it adds to a streak, if it was refused.
+    pub refusal: Streak,
     /// Whether it went without its validators only to check on them.
     was_check: bool,
     /// Until when the source asked to be left alone.
     pause: Option<Timestamp>,
     quota: Option<Quota>,
-    asked_at: Timestamp,
+    /// When its content left the origin: before it was sent, if a cache answered.
+    pub served_at: Timestamp,
     at: Timestamp,
 }
 
@@ -38,6 +39,7 @@ impl Heard {
     /// For an item that is still leased.
     pub fn of(place: usize, answer: &Answer<'_>, item: &QueueItem<'_>, precedent: Precedent) -> Self {
         let Answer { ticket, status, outcome, at, .. } = *answer;
+        let asked_at = item.claimed_at.unwrap_or(at);
         let exhausted = answer.remaining.filter(|&(left, until)| left == 0 && until > at).map(|(_, until)| until);
         Self {
             place,
@@ -46,12 +48,12 @@ impl Heard {
             status,
             outcome,
             precedent,
-            items: 1,
+            refusal: Streak { requests: 1, items: 1, since: Some(asked_at) },
             was_check: item.has_validator() && !item.sent_validator,
             // Retry-After has the last word.
             pause: answer.retry_at.filter(|_| !outcome.source_is_up()).or(exhausted),
             quota: answer.quota(item),
-            asked_at: item.claimed_at.unwrap_or(at),
+            served_at: asked_at,
             at,
         }
     }
@@ -63,7 +65,7 @@ impl Heard {
     }
 }
 
-/// Returns the tickets whose 404 is not to be believed.
+/// Returns the tickets of the refusals that are in doubt.
 pub fn tell_gate(source: &Source, probe_ticket: Option<i64>, mut heard: Vec<Heard>) -> Result<Vec<i64>> {
     heard.sort_by_key(|heard| (heard.at, heard.place));
     let mut reports = BTreeMap::<i32, GateReport>::new();
@@ -74,7 +76,7 @@ pub fn tell_gate(source: &Source, probe_ticket: Option<i64>, mut heard: Vec<Hear
         report.answers += i64::from(heard.outcome.source_is_up() && !heard.is_fault());
         report.not_modified += i64::from(heard.outcome == StatusKind::NotModified);
         report.modified |= heard.outcome == StatusKind::Content && !heard.was_check;
-        report.served_at = report.served_at.max(heard.outcome.is_served().then_some(heard.asked_at));
+        report.served_at = report.served_at.max(heard.outcome.is_served().then_some(heard.served_at));
         report.quota = Quota::merge(report.quota, heard.quota);
     }
     let is_urgent = |heard: &&Heard| heard.is_fault() || heard.pause.is_some() || probe_ticket == Some(heard.ticket);
@@ -89,12 +91,10 @@ pub fn tell_gate(source: &Source, probe_ticket: Option<i64>, mut heard: Vec<Hear
         reports.values().for_each(|report| gate.absorb(source, report));
         let doubted = heard.iter().filter(|heard| !apply(gate, source, classes, heard)).map(|heard| heard.ticket);
         let doubted = doubted.collect();
-        let is_serving = reports.values().any(|report| report.served_at.is_some());
-        if let Some(last) = heard.last().filter(|_| !is_serving && gate.is_refusing(source, classes)) {
+        // In whatever order they came, content in the same call shows that the source is not refusing everything.
+        reports.values().filter_map(|report| report.served_at).for_each(|served_at| gate.streak.serve(served_at));
+        if let Some(last) = heard.last().filter(|_| gate.is_refusing(source, classes)) {
             gate.breaker.open(&source.settings.tripping, last.at);
-        }
-        if is_serving {
-            gate.streak = Streak::default();
         }
         if !was_closed {
             classes
@@ -106,13 +106,14 @@ pub fn tell_gate(source: &Source, probe_ticket: Option<i64>, mut heard: Vec<Hear
     })
 }
 
-/// Applies one answer to the gate and to its class's credit. Returns false if it is a 404 that is not to be believed.
+/// Applies one answer to the gate and to its class's credit. Returns false if it is a refusal that is in doubt.
 fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard) -> bool {
     let (tripping, Heard { outcome, precedent, at, .. }) = (&source.settings.tripping, *heard);
     let is_probe = gate.breaker.probe_ticket == Some(heard.ticket);
     if is_probe {
         // Refusals opened it, so only content can close it.
-        let is_back = if gate.is_refusing(source, classes) { outcome.is_served() } else { outcome.source_is_up() };
+        let is_served = outcome.is_served() && gate.streak.is_ended_by(heard.served_at);
+        let is_back = if gate.is_refusing(source, classes) { is_served } else { outcome.source_is_up() };
         gate.breaker.end_probe(tripping, at, is_back);
         if is_back {
             gate.streak = Streak::default();
@@ -126,7 +127,7 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
     let credit =
         classes.iter_mut().find(|class| class.id == heard.class_id).map_or(&mut unclassed, |class| &mut class.credit);
     if outcome.is_served() {
-        credit.serve(heard.asked_at);
+        credit.serve(heard.served_at);
     }
     if !heard.is_fault() {
         return true;
@@ -137,13 +138,15 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
     } else if credit.blames_item(precedent, at) {
         return true;
     }
-    let is_believed = outcome != StatusKind::Absent || credit.believes_absence();
+    let mut is_believed = true;
     if outcome.is_refusal() {
-        gate.streak.add(precedent, heard.items);
+        credit.streak.add(Streak { items: 0, ..heard.refusal }, precedent);
+        is_believed = !credit.streak.is_doubtful();
+        gate.streak.add(heard.refusal, precedent);
     } else if outcome == StatusKind::Unusable {
         // A login page for every key is an outage. Among a few items, it is more likely a few bad rows.
         if has_many {
-            gate.streak.add(precedent, heard.items);
+            gate.streak.add(heard.refusal, precedent);
         }
     } else if !is_probe && (outcome != StatusKind::Throttled || heard.pause.is_none_or(|until| until <= at)) {
         // A supplier that says when to come back is busy, not down.

@@ -18,7 +18,7 @@ pub struct GateReport {
     pub not_modified: i64,
     /// Whether content came that was not just a check on a validator.
     pub modified: bool,
-    /// When the last request that was served had been sent.
+    /// When the newest content had left the origin.
     pub served_at: Option<Timestamp>,
     pub quota: Option<Quota>,
 }

@@ -13,6 +13,7 @@ use super::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::{Kind, Result};
 use crate::model::queue::blame::Precedent;
+use crate::model::queue::breaker::Breaker;
 use crate::model::queue::item::{Answer, QueueItem, ticket_id, turns_behind};
 use crate::model::queue::log::Events;
 use crate::model::queue::rules::Rules;
@@ -35,7 +36,8 @@ struct SourceBatch {
     source: Source,
     classes: Vec<Class>,
     by_class: BTreeMap<i32, ClassBatch>,
-    probe_ticket: Option<i64>,
+    /// As the call found it.
+    breaker: Breaker,
     heard: Vec<Heard>,
 }
 
@@ -106,7 +108,7 @@ impl<'i> Settlement<'i> {
         let Ok(source_id) = i32::try_from(ticket_id(answer.ticket.saturating_neg())) else { return Ok(false) };
         let Some(batch) = self.source(source_id)? else { return Ok(false) };
         let is_new = batch.heard.iter().all(|heard| heard.ticket != answer.ticket);
-        let is_out = batch.probe_ticket == Some(answer.ticket) && is_new;
+        let is_out = batch.breaker.probe_ticket == Some(answer.ticket) && is_new;
         batch.heard.extend(is_out.then(|| Heard::of(place, answer, &QueueItem::default(), Precedent::None)));
         Ok(is_out)
     }
@@ -134,6 +136,17 @@ impl<'i> Settlement<'i> {
         Ok(true)
     }
 
+    /// Whether an item's source was down when the call began.
+    pub fn is_down(&self, item: &QueueItem<'_>) -> bool {
+        self.sources.get(&item.source_id).is_some_and(|batch| !batch.breaker.is_closed())
+    }
+
+    /// Whether it was, or the item's class had refused since it last served.
+    pub fn is_troubled(&self, item: &QueueItem<'_>) -> bool {
+        let mut classes = self.sources.get(&item.source_id).into_iter().flat_map(|batch| &batch.classes);
+        self.is_down(item) || classes.any(|class| class.id == item.class_id && class.credit.streak.requests > 0)
+    }
+
     /// Saves an item whose lease [`Self::change`] has ended.
     pub fn save(&self, row: Row<'_>, item: QueueItem<'_>) -> Result<()> {
         self.items.agenda.place(&item)?;
@@ -141,11 +154,15 @@ impl<'i> Settlement<'i> {
         Ok(())
     }
 
-    /// Tells each source's gate what was heard, and returns the tickets whose 404 is not to be believed.
+    /// Tells each source's gate what was heard, and returns the tickets of the refusals that are in doubt.
     pub fn tell_gates(&mut self) -> Result<Vec<i64>> {
         let mut doubted = Vec::new();
         for batch in self.sources.values_mut() {
-            doubted.extend(hearing::tell_gate(&batch.source, batch.probe_ticket, std::mem::take(&mut batch.heard))?);
+            doubted.extend(hearing::tell_gate(
+                &batch.source,
+                batch.breaker.probe_ticket,
+                std::mem::take(&mut batch.heard),
+            )?);
         }
         doubted.sort_unstable();
         Ok(doubted)
@@ -202,9 +219,9 @@ impl<'i> Settlement<'i> {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(entry) => {
                 let Some(source) = Source::with_id(source_id)? else { return Ok(None) };
-                let probe_ticket = Gate::peek(source_id)?.and_then(|gate| gate.breaker.probe_ticket);
+                let breaker = Gate::peek(source_id)?.map_or(Breaker::CLOSED, |gate| gate.breaker);
                 let (classes, by_class) = (source.classes()?, BTreeMap::new());
-                Some(entry.insert(SourceBatch { source, classes, by_class, probe_ticket, heard: Vec::new() }))
+                Some(entry.insert(SourceBatch { source, classes, by_class, breaker, heard: Vec::new() }))
             }
         })
     }

@@ -3,7 +3,7 @@
 use pgrx::pg_extern;
 
 use crate::model::error::{Error, Kind, Result, invalid};
-use crate::model::queue::blame::Credit;
+use crate::model::queue::blame::{Credit, Streak};
 use crate::model::queue::bucket::check_cost;
 use crate::model::queue::rules::Rules;
 use crate::model::queue::settings::{Allowance, SourceSettings, Tripping};
@@ -111,7 +111,8 @@ impl Class {
             if let Some(locked) = table.lock_hot(memory, "queue_class_pkey", &self.id)? {
                 locked.update(&[
                     ("items", &self.items),
-                    ("absences", &self.credit.absences),
+                    ("refusals", &self.credit.streak.requests),
+                    ("refused_since", &self.credit.streak.since),
                     ("faulted_at", &self.credit.faulted_at),
                     ("served_at", &self.credit.served_at),
                     ("batched_at", &self.batched_at),
@@ -163,7 +164,7 @@ impl Source {
         let (id, name, items): (_, String, _) = (row.get("class_id")?, row.get("field_class")?, row.get("items")?);
         let of_endpoint = row.get("of_endpoint")?;
         let credit = Credit {
-            absences: row.get("absences")?,
+            streak: Streak { requests: row.get("refusals")?, items: 0, since: row.get("refused_since")? },
             faulted_at: row.get("faulted_at")?,
             served_at: row.get("served_at")?,
         };
