@@ -34,6 +34,20 @@ def test_a_key_that_the_answer_lacks_is_counted_and_one_not_asked_for_is_ignored
     assert mirror.live() == 3 and mirror.row("observed_at", "k2") == -HOUR
 
 
+def test_an_error_in_place_of_the_rows_is_a_failure(mirror):
+    mirror.table(3).endpoint(URL, batch=10, rows="$.data[*]")
+    assert mirror.answer(0, body={"error": "token expired"}) == {"failed": 3} and "nothing at" in mirror.problems()[0]
+
+
+def test_a_delete_while_a_batch_is_out_loses_neither_the_answer_nor_a_revived_row(mirror):
+    (request,) = mirror.table(3).endpoint(URL, batch=10).claim(10)
+    mirror.ingest(5, sku="k0", tombstoned=True)
+    mirror.ingest(15, sku="k1", tombstoned=True)
+    assert mirror.claim(16) == [] and mirror.call("next_request_in", at=16)[0][0]
+    assert mirror.complete(request, 17, *prices(request)) == {"revived": 1, "stale": 1, "updated": 1}
+    assert sorted(mirror.keys(DAY)) == ["k0", "k2"]
+
+
 def test_a_404_for_a_batch_deletes_nothing(mirror):
     mirror.table(1).endpoint(URL, batch=10)
     assert mirror.answer(0, 404) == {"failed": 1} and mirror.live() == 1

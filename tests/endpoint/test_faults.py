@@ -27,9 +27,9 @@ def number(request):
 )
 def test_a_source_that_refuses_everything_is_down_and_loses_next_to_nothing(mirror, answer, most):
     mirror.table(200).endpoint().poll(0)
-    for at in range(DAY, DAY + 60):
+    for at in range(DAY, DAY + 70):
         mirror.poll(at, lambda request: answer, most)
-    for at in range(DAY + 60, DAY + 3 * HOUR, 300):
+    for at in range(DAY + 70, DAY + 3 * HOUR, 300):
         assert mirror.status("breaker") != "closed"
         assert sum(mirror.poll(at, lambda request: answer, most).values()) <= 1
     assert mirror.live() >= 197 and mirror.status("last_failure_status") == answer[0]

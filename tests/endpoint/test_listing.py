@@ -92,7 +92,7 @@ def test_a_listing_that_is_refused_three_times_is_an_outage(mirror):
 def test_a_304_confirms_a_listing_of_one_page(mirror):
     mirror.table(3).endpoint(URL)
     mirror.answer(0, body=page(range(3)), etag='"a"')
-    assert mirror.answer(DAY, 304) == {"updated": 3} and mirror.row("observed_at") == DAY
+    assert mirror.answer(DAY, 304) == {"confirmed": 3} and mirror.row("observed_at") == DAY
 
 
 def test_a_cached_listing_neither_overwrites_nor_deletes(mirror):

@@ -121,7 +121,7 @@ def test_a_404_deletes_under_any_kind_of_tombstone(mirror, tombstone, column, li
         ('{"error": "try later"}', "none of the table's feed columns"),
         ('{"cents": "dear", "units": 1}', 'column "cents"'),
         ('{"cents": -1, "units": 1}', "check constraint"),
-        ('{"sku": "other", "cents": 1, "units": 1}', "no row for the key"),
+        ('{"sku": "other", "cents": 1, "units": 1}', 'for key "other"'),
         ('[{"cents": 1, "units": 1}, {"cents": 2, "units": 1}]', "which key"),
     ],
     ids=lambda text: text[:20],
@@ -143,6 +143,15 @@ def test_an_error_that_names_its_key_is_not_a_row(mirror, absent, columns):
     assert mirror.answer(0, body={"sku": "k0", "error": "try later"}) == {"failed": 1}
     assert mirror.row("cents, observed_at") == (100, -HOUR)
     assert mirror.answer(5, body={"sku": "k0", "name": "tyre"}) == {"updated" if absent == "default" else "failed": 1}
+
+
+def test_a_path_that_runs_into_a_null_or_an_empty_array_has_a_value(mirror):
+    mirror.table(1, columns=", tags text[] default '{old}'")
+    mirror.db.run("select freshness.guard('offer', version => 'observed_at')")
+    mirror.endpoint(columns='{"cents": "$.price.amount", "tags": "$.tags[*].name"}')
+    assert mirror.answer(0, body={"price": None, "error": "try later"}) == {"failed": 1}
+    assert mirror.answer(5, body={"sku": {"id": 7}, "price": None, "tags": [], "units": 2}) == {"updated": 1}
+    assert mirror.row("cents, units, tags") == (None, 2, [])
 
 
 def test_odd_characters_do_not_stop_a_feed(mirror):

@@ -4,5 +4,6 @@ pub mod batch;
 pub mod body;
 pub mod headers;
 pub mod key;
+pub mod path;
 pub mod progress;
 pub mod url;

@@ -86,23 +86,31 @@ fn follow(
     let mut follower =
         Follower { endpoint, settlement: Settlement::new(&items), hurried_until: endpoint.hurried_until, at };
     let (mut known, mut new, mut by_key) = (Vec::new(), Vec::new(), items.by_key()?);
+    let mut going = Vec::new();
     for notes in keys {
         let key = [endpoint.class_id.into(), Value::text(memory, &notes[0].0.key)];
         let locked = by_key.lock(memory, &key, false, |_| Ok(true))?;
-        let taken =
-            notes.into_iter().take_while(|(_, row)| !matches!(locked, Locked::Busy) && row.is_none_or(&mut *take));
+        let must_wait = match locked {
+            // Its request may be for other keys too.
+            Locked::Yes(row) if notes.iter().any(|(note, _)| note.news == News::Gone) => {
+                !row.value("claimed_at").is_null() && row.get::<Timestamp>("due_at")? > at
+            }
+            _ => matches!(locked, Locked::Busy),
+        };
+        let taken = notes.into_iter().take_while(|(_, row)| !must_wait && row.is_none_or(&mut *take));
         let mut notes: Vec<Note> = taken.map(|(note, _)| note).collect();
         let gone = notes.iter().rposition(|note| note.news == News::Gone);
         // What came before the row went is of no account, and a read alone brings no row.
         notes.drain(..gone.map_or(0, |place| place + 1));
         let is_there = notes.iter().any(|note| !matches!(note.news, News::Overdue { .. }));
         match locked {
-            Locked::Yes(row) if gone.is_some() && !is_there => let_go(&items, row, at)?,
+            Locked::Yes(row) if gone.is_some() && !is_there => going.push(row),
             Locked::Yes(row) if !notes.is_empty() => known.push((row, notes)),
             Locked::No if is_there && endpoint.can_ask_for(&notes[0].key) => new.push(notes),
             _ => {}
         }
     }
+    let_go_unless_live(&items, endpoint, &going, at)?;
     if !new.is_empty() {
         follower.track(&new)?;
         let mut by_key = items.by_key()?;
@@ -121,6 +129,17 @@ fn follow(
         endpoint.try_update(&[("hurried_until", &follower.hurried_until)])?;
     }
     follower.settlement.finish()
+}
+
+/// The endpoint's own answer may have revived a row since it went, and that leaves no note.
+fn let_go_unless_live(items: &Items, endpoint: &Endpoint, going: &[Row<'_>], at: Timestamp) -> Result<()> {
+    if going.is_empty() {
+        return Ok(());
+    }
+    let keys = going.iter().map(|row| row.get("key")).collect::<Result<Vec<&str>>>()?;
+    let find = |target: Target<'_>| target.attempt(|| target.live_rows(keys.into_iter(), |_| Ok(()))).ok();
+    let mut live = Target::try_open(endpoint).ok().flatten().and_then(find).unwrap_or_default().into_iter();
+    going.iter().filter(|_| live.next().flatten().is_none()).try_for_each(|&row| let_go(items, row, at))
 }
 
 /// Takes a locked item off the queue, with all that is kept of its answers.

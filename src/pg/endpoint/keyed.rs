@@ -151,6 +151,12 @@ fn read_rows<'m, 'a: 'm>(
             continue;
         }
         let place = match mapping.key(memory, number, &members)? {
+            Some(key) if rows.len() == 1 && !is_batch && !places.contains_key(key.as_str()) => {
+                let message = format!(
+                    "the body is for key \"{key:.200}\": if that member is not the key, map the key in columns"
+                );
+                return Err(Kind::InvalidParameter.error(message));
+            }
             Some(key) => places.get(key.as_str()).copied(),
             None if rows.len() == 1 && !is_batch => Some(0),
             None => return Err(Kind::NullValue.error(format!("row {number} does not say which key it is for"))),

@@ -48,7 +48,7 @@ pub fn write(memory: Memory<'_>, target: &Target<'_>, request: &mut Request<'_>,
             request.count("staged", rows as i64);
         }
         Turned::Promoted(outcomes, changed) => {
-            outcomes.entries().for_each(|(outcome, count)| request.count(outcome.name(), count));
+            outcomes.entries().for_each(|(outcome, count)| request.count_written(Some(outcome), changed, count));
             request.held[0].finding = Finding::Live { changed };
             if progress.pages as i32 != target.endpoint.pages {
                 target.endpoint.try_update(&[("pages", &(progress.pages as i32))])?;
@@ -148,6 +148,9 @@ fn read_page<'m>(
     let cursor = endpoint.next_page.as_deref().map(|path| JsonPath::parse(memory, path));
     let cursor =
         cursor.and_then(|path| path.find(memory, body).pop()).filter(|cursor| !matches!(cursor, Json::Bool(false)));
+    if matches!(cursor, Some(Json::Object(_) | Json::Array(_))) {
+        return Err(Kind::InvalidParameter.error("next_page finds an object or an array, not a URL or a cursor"));
+    }
     let cursor = cursor.and_then(Json::unquoted).filter(|cursor| !cursor.is_empty());
     let link = cursor.map(|cursor| match &endpoint.page_parameter {
         Some(name) => url::with_parameter(url, name, &cursor),

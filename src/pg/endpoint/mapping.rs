@@ -2,7 +2,7 @@
 
 use super::keys;
 use super::target::Target;
-use crate::model::endpoint::body;
+use crate::model::endpoint::{body, path};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::guard::settings::Absent;
 use crate::model::time::Timestamp;
@@ -17,12 +17,36 @@ use crate::pg::sys::types::{Family, Input, Type};
 /// A row of an answer, under the names of the table's columns.
 pub type Members<'a> = Vec<(&'a str, Json<'a>)>;
 
+/// A column's path, and those that lead up to it.
+struct ColumnPath<'a> {
+    whole: JsonPath<'a>,
+    ancestors: Vec<JsonPath<'a>>,
+}
+
+impl<'a> ColumnPath<'a> {
+    fn parse(memory: Memory<'a>, text: &str) -> Self {
+        let ancestors = path::ancestors(text).into_iter().map(|text| JsonPath::parse(memory, text));
+        Self { whole: JsonPath::parse(memory, text), ancestors: ancestors.collect() }
+    }
+
+    /// The value of a path that found nothing because it ran into a null or an empty array: the source did speak.
+    fn dead_end<'m>(&self, memory: Memory<'m>, column: &Column, row: Json<'_>) -> Option<Json<'m>> {
+        match self.ancestors.iter().find_map(|path| path.find(memory, row).pop())? {
+            Json::Null => Some(Json::Null),
+            empty @ Json::Array(array) if array.members().next().is_none() => {
+                Some(if column.kind.family() == Family::Container { empty } else { Json::Null })
+            }
+            _ => None,
+        }
+    }
+}
+
 pub struct Mapping<'a> {
     target: &'a Target<'a>,
     /// `None` for the whole body.
     rows: Option<JsonPath<'a>>,
     /// Each column that an answer may bring, the key's first, and its path unless it goes by name.
-    columns: Vec<(&'a Column, Option<JsonPath<'a>>)>,
+    columns: Vec<(&'a Column, Option<ColumnPath<'a>>)>,
     by_name: Objects<'a>,
     key_fields: Vec<Field>,
     parser: Input,
@@ -35,7 +59,7 @@ impl<'a> Mapping<'a> {
         let path_of = |column: &Column| endpoint.columns.iter().find(|(name, _)| *name == column.name);
         // It is when we looked, so a member that merely has its name does not set it.
         let observed_at = Some(&guard.observed_at).filter(|column| path_of(column).is_some());
-        let with_path = |column| (column, path_of(column).map(|(_, path)| JsonPath::parse(memory, path)));
+        let with_path = |column| (column, path_of(column).map(|(_, path)| ColumnPath::parse(memory, path)));
         let columns: Vec<_> = target.given_columns().chain(observed_at).map(with_path).collect();
         let named: Vec<Field> =
             columns.iter().filter(|(_, path)| path.is_none()).map(|(column, _)| Field::new(column)).collect();
@@ -92,12 +116,27 @@ impl<'a> Mapping<'a> {
         check_for_interrupts();
         let mut named = if let Json::Object(row) = row { self.by_name.read(row)? } else { Vec::new() }.into_iter();
         let mut members = Vec::with_capacity(self.columns.len() + 3);
-        for &(column, path) in &self.columns {
-            let value = match path {
-                Some(path) => one_value(memory, number, column, path.find(memory, row))?,
-                None => named.next().and_then(|given| if let Given::Json(value) = given { Some(value) } else { None }),
+        let (guard, mut dead_ends) = (&self.target.guard, Vec::new());
+        for &(column, ref path) in &self.columns {
+            let value = match (path, path.is_none().then(|| named.next()).flatten()) {
+                (Some(path), _) => one_value(memory, number, column, path.whole.find(memory, row))?,
+                // Such as a repository's `owner`, which is not the name in its URL.
+                (_, Some(Given::Json(Json::Object(_) | Json::Array(_))))
+                    if guard.key.iter().any(|key| key.is(column)) =>
+                {
+                    None
+                }
+                (_, Some(Given::Json(value))) => Some(value),
+                _ => None,
             };
             members.extend(value.map(|value| (column.name.as_str(), value)));
+            if let Some(path) = path.as_ref().filter(|_| value.is_none() && guard.settings.absent != Absent::Default) {
+                dead_ends.extend(path.dead_end(memory, column, row).map(|value| (column.name.as_str(), value)));
+            }
+        }
+        // An error often comes with a null in place of its data.
+        if !dead_ends.is_empty() && (self.has_values(row, &members) || !reports_error(row)) {
+            members.extend(dead_ends);
         }
         Ok(members)
     }
@@ -112,8 +151,7 @@ impl<'a> Mapping<'a> {
         let Json::Object(row) = row else { return self.target.feed_columns().next().is_none() };
         let is_known = guard.key.iter().any(has) || row.members().next().is_none();
         let may_be_bare = guard.settings.absent == Absent::Default || self.target.feed_columns().next().is_none();
-        guard.tombstone.iter().any(has)
-            || may_be_bare && is_known && !row.members().any(|(name, _)| body::names_an_error(name))
+        guard.tombstone.iter().any(has) || may_be_bare && is_known && !reports_error(Json::Object(row))
     }
 
     /// Whether a row does not say that it has been deleted.
@@ -184,4 +222,9 @@ pub fn look<'m, 'j>(
 
 pub fn no_values(number: usize) -> Error {
     Kind::InvalidParameter.error(format!("row {number} has none of the table's feed columns"))
+}
+
+fn reports_error(row: Json<'_>) -> bool {
+    let is_error = |(name, value)| body::names_an_error(name) && !matches!(value, Json::Null | Json::Bool(false));
+    matches!(row, Json::Object(row) if row.members().any(is_error))
 }

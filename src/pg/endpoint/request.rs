@@ -195,7 +195,16 @@ impl<'a> Request<'a> {
     /// Notes what the guard made of the row or the tombstone for one of its items.
     pub fn note_written(&mut self, held: usize, outcome: Option<Outcome>, is_live: bool, changed: bool) {
         self.held[held].finding = Finding::of(outcome, is_live, changed);
-        self.count(outcome.map_or("skipped", Outcome::name), 1);
+        self.count_written(outcome, changed, 1);
+    }
+
+    /// Counts rows. To the guard, a 304's new `observed_at` may be a new version.
+    pub fn count_written(&mut self, outcome: Option<Outcome>, changed: bool, count: i64) {
+        let is_confirmed = outcome == Some(Outcome::Updated) && !changed && self.outcome() == StatusKind::NotModified;
+        self.count(
+            if is_confirmed { Some(Outcome::Confirmed) } else { outcome }.map_or("skipped", Outcome::name),
+            count,
+        );
     }
 
     /// Fails it, though the source did answer.

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use pgrx::pg_extern;
 
 use super::duty;
+use super::notes::{News, Note};
 use crate::model::endpoint::url::split_origin;
 use crate::model::error::{Result, invalid};
 use crate::model::time::{Span, Timestamp};
@@ -20,6 +21,8 @@ use crate::pg::sys::heap::Heap;
 use crate::pg::sys::memory::{self, Scratch};
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::table::Table;
+
+const NOTES_SEEN: usize = 200;
 
 /// The endpoints that a worker may serve.
 pub struct Reach {
@@ -88,7 +91,11 @@ fn next_request_in(
     duty::require("next_request_in", "claim")?;
     let (at, mut reach, table) = (write_time(at)?, Reach::new(origins)?, Table::own("endpoint_wake")?);
     let classes = source.map(|name| reach.classes_of(&Source::named(&name)?)).transpose()?;
-    if Table::own("endpoint_note")?.cursor("endpoint_note_pkey", 0)?.first(&[], |_| Ok(()))?.is_some() {
+    // That a row has gone makes no request, and that note may be waiting for a lease to end.
+    let is_work = |row: Row<'_>| Ok(Note::read(row)?.news != News::Gone);
+    let first_notes =
+        Table::own("endpoint_note")?.cursor("endpoint_note_pkey", 0)?.map_some(NOTES_SEEN, &[], is_work)?;
+    if first_notes.contains(&true) || first_notes.len() == NOTES_SEEN {
         return Ok(Some(Span::ZERO));
     }
     let time = |entry: Row<'_>| -> Result<Option<Timestamp>> {
