@@ -130,9 +130,7 @@ fn head(
         }
         let Some(item) = items::entered(memory, &mut by_id, id, due_at)? else { return Ok(Fate::Gone) };
         keys += 1;
-        // An ordinary poll waits a little for its batch to fill.
-        let can_wait = keys < endpoint.batch && item.is_on_schedule() && item.polled_at.is_some();
-        let ready_at = if can_wait { partial_at(&source.settings.allowance, due_at, batched_at) } else { due_at };
+        let ready_at = if keys < endpoint.batch { partial_at(&source.settings, &item, batched_at) } else { due_at };
         let ready_at = head.map_or(ready_at, |head| head.ready_at.min(ready_at));
         head = Some(Head { ready_at, is_pressing: item.is_pressing() });
         Ok(if ready_at > due_at { Fate::Left } else { Fate::Stop })
