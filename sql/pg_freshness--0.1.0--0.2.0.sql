@@ -102,9 +102,9 @@ WHERE oid = 'freshness.drift_report_at(timestamptz, interval)'::pg_catalog.regpr
 -- What endpoints and the rules on faults keep.
 ALTER TABLE freshness.queue_gate ADD paused_since timestamptz, ADD requests bigint NOT NULL DEFAULT 0,
     ADD last_request bigint, ADD quota_until timestamptz, ADD refused_requests integer NOT NULL DEFAULT 0,
-    ADD refused_items integer NOT NULL DEFAULT 0;
-ALTER TABLE freshness.queue_class ADD of_endpoint boolean NOT NULL DEFAULT false, ADD absences integer NOT NULL DEFAULT 0,
-    ADD faulted_at timestamptz, ADD served_at timestamptz, ADD batched_at timestamptz;
+    ADD refused_items integer NOT NULL DEFAULT 0, ADD refused_since timestamptz;
+ALTER TABLE freshness.queue_class ADD of_endpoint boolean NOT NULL DEFAULT false, ADD refusals integer NOT NULL DEFAULT 0,
+    ADD refused_since timestamptz, ADD faulted_at timestamptz, ADD served_at timestamptz, ADD batched_at timestamptz;
 ALTER TABLE freshness.queue_item ADD of_endpoint boolean NOT NULL DEFAULT false,
     ADD request_number bigint NOT NULL DEFAULT 0, ADD absent_since timestamptz, ADD wanted_at timestamptz,
     ADD key_hash bigint, ADD progress bytea;

@@ -51,7 +51,7 @@ pub fn serve(terms: &Terms<'_>, source: &Source, class_ids: &[i32], most: i32, r
             wake::clear(terms.wakes, endpoint.class_id)?;
             match Target::try_open(endpoint) {
                 Ok(Some(target)) => targets.push(target),
-                Ok(None) => agenda::wake(endpoint.class_id, at + WHILE_LOCKED, None)?,
+                Ok(None) => agenda::wake(endpoint.class_id, at + WHILE_LOCKED, Some(Timestamp::NEG_INFINITY))?,
                 Err(_) => agenda::wake(endpoint.class_id, at + WHILE_BROKEN, None)?,
             }
         }
