@@ -177,6 +177,23 @@ def test_an_answer_that_the_database_cannot_take_stops_no_other(mirror):
     assert mirror.cents() == prices.cents
 
 
+def test_rows_that_an_application_has_locked_hold_up_no_other(mirror):
+    prices, holder = mirror.prices(mock=Prices(20)), mirror.db.connect()
+    mirror.once()
+    locked = {sku: prices.cents[sku] for sku in ("sku-1", "sku-2", "sku-3", "sku-4")}
+    with holder.connection.transaction():
+        holder.run("select from offer where sku = any (%s) for update", list(locked))
+        mirror.start("--concurrency=8", "--timeout=1h")
+        for _ in range(2):
+            prices.cents = {
+                sku: cents + (sku not in locked or cents == locked[sku]) for sku, cents in prices.cents.items()
+            }
+            mirror.refresh(*prices.cents)
+            wait_until(lambda: mirror.cents() == prices.cents | locked)
+    mirror.converges(prices)
+    assert mirror.problems() == []
+
+
 def test_a_stricter_default_isolation_does_no_harm(mirror):
     prices = mirror.prices(mock=Prices(200), rate=1000)
     mirror.db.run(f"alter database {mirror.db.name} set default_transaction_isolation = 'serializable'")

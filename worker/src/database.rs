@@ -108,8 +108,12 @@ impl Database {
         Ok(seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)))
     }
 
-    pub async fn complete(&mut self, answers: &[(i64, &Answer)]) -> Result<Vec<Outcome>> {
-        let sql = "select ticket, outcome, count from freshness.complete_requests($1, $2, $3, $4)";
+    /// Fails with 55P03 if it has to wait longer than `patience` for a lock.
+    pub async fn complete(&mut self, answers: &[(i64, &Answer)], patience: Duration) -> Result<Vec<Outcome>> {
+        // As part of an argument, the setting is made before the call, and lasts for its transaction alone.
+        let sql = "select ticket, outcome, count from freshness.complete_requests(
+                       case when pg_catalog.set_config('lock_timeout', $5, true) is not null then $1 end, $2, $3, $4)";
+        let patience = patience.as_millis().to_string();
         let tickets: Vec<_> = answers.iter().map(|(ticket, _)| ticket).collect();
         let statuses: Vec<_> = answers.iter().map(|(_, answer)| answer.status).collect();
         let headers: Vec<_> = answers.iter().map(|(_, answer)| &answer.headers).collect();
@@ -119,6 +123,7 @@ impl Database {
             (&statuses, Type::INT4_ARRAY),
             (&headers, Type::JSONB_ARRAY),
             (&bodies, Type::BYTEA_ARRAY),
+            (&patience, Type::TEXT),
         ];
         let rows = self.query(sql, parameters).await?;
         rows.iter()

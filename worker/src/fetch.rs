@@ -59,7 +59,7 @@ pub async fn fetch(origin: &Arc<Origin>, url: Url, validators: &Map<String, Valu
 async fn exchange(origin: &Arc<Origin>, url: Url, validators: &Map<String, Value>) -> Result<Answer> {
     let mut request = origin.get(url);
     // Any other header, such as Host, could send the origin's secrets astray.
-    for (name, value) in validators.iter().filter(|(name, _)| name.to_ascii_lowercase().starts_with("if-")) {
+    for (name, value) in validators.iter().filter(|(name, _)| is_about_caching(name)) {
         if let Some(value) = value.as_str().and_then(from_latin_1) {
             request = request.header(name, value);
         }
@@ -82,6 +82,11 @@ async fn exchange(origin: &Arc<Origin>, url: Url, validators: &Map<String, Value
         Err(error) => return Err(error.without_url().into()),
     };
     Ok(Answer { status: Some(status.as_u16().into()), headers: Some(headers.into()), body })
+}
+
+fn is_about_caching(header: &str) -> bool {
+    let header = header.to_ascii_lowercase();
+    header.starts_with("if-") || header == "cache-control"
 }
 
 /// The decompressed body, or None as soon as it passes the limit.

@@ -132,9 +132,15 @@ async fn work(
 
     let (sender, receiver) = mpsc::unbounded_channel();
     let receiver = Arc::new(Mutex::new(receiver));
-    let recorder = || Recorder::new(&config, journal.clone()).run(receiver.clone());
+    let (blocked, set_aside) = mpsc::unbounded_channel();
+    let recorder = || Recorder::new(&config, journal.clone());
     let dispatcher = Dispatcher::new(config.clone(), database, wake, sender, started);
-    let (dispatched, first, second) = tokio::join!(dispatcher.run(stopping), recorder(), recorder());
+    let (dispatched, first, second, third) = tokio::join!(
+        dispatcher.run(stopping),
+        recorder().run(receiver.clone(), blocked.clone()),
+        recorder().run(receiver, blocked),
+        recorder().run_blocked(set_aside),
+    );
     journal.summarise();
-    dispatched.and(first).and(second)
+    dispatched.and(first).and(second).and(third)
 }
