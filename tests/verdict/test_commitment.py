@@ -70,6 +70,11 @@ def test_the_error_lets_an_application_revalidate_and_retry(db):
     db.run(BOOK, "stale")
 
 
+def test_the_error_gives_a_short_budget_in_fractions(db):
+    db.run("select freshness.set_budget('availability', 'reservation', '12 ms')")
+    assert db.fails("23R01", BOOK, "stale").message_primary.endswith("budget 0.012 seconds)")
+
+
 def test_a_booking_outlives_its_offer_and_may_have_none(db):
     db.run(BOOK, "fresh")
     db.run(BOOK, None)

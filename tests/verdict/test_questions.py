@@ -79,8 +79,9 @@ def test_with_no_reads_live_rows_are_ranked_by_risk(db):
     assert "gone" not in db.column(RANKED.format(""))
     assert db.column(RANKED.format(", max_rows => 2")) == ["torn", "oldest"]
     assert db.column(RANKED.format(", max_rows => 0")) == []
-    assert db.column("select distinct field_class from freshness.at_risk('t') order by 1") == ["availability", "price"]
-    differing = """select count(*) from freshness.at_risk('t', 'quote') r join t on key = freshness.row_key(t),
+    last = db.rows("select field_class, p_wrong, wrong_reads from freshness.at_risk('t') offset 12")
+    assert last == [("remark", None, None)] * 6
+    differing = """select count(*) from freshness.at_risk('t', 'quote', 12) r join t on key = freshness.row_key(t),
                    freshness.assess_row(t, field_class, 'quote') a
                    where (r.verdict, r.reason, r.as_of, r.age, r.budget, source)
                          is distinct from (a.verdict, a.reason, a.as_of, a.age, a.budget, shop)

@@ -40,7 +40,7 @@ impl Assessment {
     /// Its detail is JSON, for the application that revalidates and retries. `offer` is the offer's key, as a JSON
     /// object, if the user may read that row; if not, nothing about the row is given away.
     pub fn refusal(&self, table: &str, field_class: &str, decision: &str, offer: Option<&str>) -> Error {
-        let budget = Label::duration(self.budget);
+        let budget = words(self.budget);
         let mut message = format!("cannot commit to this row of \"{table}\": ");
         let mut detail = format!(
             r#"{{"fieldClass": {}, "decision": {}, "budgetSeconds": {}"#,
@@ -49,7 +49,7 @@ impl Assessment {
             self.budget.as_seconds()
         );
         if let Some((offer, reason)) = offer.zip(self.condition.reason()) {
-            let age = self.age.map_or("unknown".to_owned(), |age| Label::duration(age).to_string());
+            let age = self.age.map_or("unknown".to_owned(), words);
             message += &format!("{reason} (age {age}, budget {budget})");
             let seconds = serde_json::Value::from(self.age.map(Span::as_seconds));
             detail += &format!(r#", "ageSeconds": {seconds}, "reason": "{reason}", "key": {offer}"#);
@@ -63,5 +63,14 @@ impl Assessment {
             }
         };
         Kind::StaleCommitment.error(message).detail(detail + "}").hint(hint)
+    }
+}
+
+/// An age or a budget in words. Whole seconds would hide the difference between two short ones.
+pub fn words(span: Span) -> String {
+    match span {
+        _ if !span.is_finite() => "for ever".to_owned(),
+        _ if span < Span::seconds(10) && span.0 % Span::SECOND.0 != 0 => format!("{:.3} seconds", span.as_seconds()),
+        _ => Label::duration(span).to_string(),
     }
 }

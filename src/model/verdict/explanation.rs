@@ -1,13 +1,12 @@
 //! A verdict in plain words. Nothing here decides: it words what the judge noted, and asks the rules what would change.
 
-use super::assessment::Assessment;
+use super::assessment::{Assessment, words};
 use super::budget::{BudgetOrigin, Case};
-use super::label::Label;
 use super::rule::{Condition, Observation};
 use super::watermark::Credit;
 use crate::model::guard::dates::Dates;
 use crate::model::monitor::words::percent;
-use crate::model::time::{Span, Timestamp};
+use crate::model::time::Timestamp;
 
 /// How much the judge could tell of which row it was given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -272,8 +271,4 @@ impl Explanation<'_> {
             _ => ways,
         }
     }
-}
-
-fn words(span: Span) -> String {
-    if span.is_finite() { Label::duration(span).to_string() } else { "for ever".to_owned() }
 }

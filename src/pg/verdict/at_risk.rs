@@ -37,7 +37,7 @@ struct Entry {
     source: Option<String>,
     class: usize,
     reads: f64,
-    risk: f64,
+    risk: Option<f64>,
     as_of: Option<Timestamp>,
     assessment: Assessment,
 }
@@ -66,7 +66,7 @@ fn at_risk<'a>(
                 &guard.classes[class].0,
                 &reads,
                 &risk,
-                &reads.map(|reads| reads * risk),
+                &reads.zip(risk).map(|(reads, risk)| reads * risk),
                 &verdicts.value(assessment.verdict as usize),
                 &assessment.condition.reason(),
                 &as_of,
@@ -101,8 +101,6 @@ fn rank(
     let columns: Vec<&Column> = guard.judged.iter().chain(knowledge.harms.columns()).collect();
     let mapping = Mapping::of_query(table, &columns)?;
     let mut reader = GuardedReader::new(mapping.clone(), true, Knowledge::of)?;
-    let is_listed: Vec<bool> =
-        guard.classes.iter().map(|(name, _)| policy.field_classes.find(name).is_some()).collect();
 
     let sql = live_rows(table, guard, &columns, sees_reads);
     let names: Vec<String> = guard.classes.iter().map(|(name, _)| name.clone()).collect();
@@ -112,12 +110,12 @@ fn rank(
             for (class, (name, _)) in guard.classes.iter().enumerate() {
                 let question = Question::plain(name, decision, at);
                 let reading = reader.read(|place| cells.value(place), Purpose::Verdict(question), None)?;
-                // There is no value that was never sent, and no risk without a rate.
-                if reading.seen.observed_at.is_none() || !is_listed[class] && !matches!(reading.learnt, Learnt::Item(_))
-                {
+                if reading.seen.observed_at.is_none() {
                     continue;
                 }
-                let case = question.case(&policy, reading.learnt)?;
+                // A class that the policy lacks is listed all the same, since no rows would read as no risk.
+                let learnt = if matches!(reading.learnt, Learnt::Nothing) { Learnt::Elsewhere } else { reading.learnt };
+                let case = question.case(&policy, learnt)?;
                 let reads = if sees_reads { cells.value(columns.len() + class).get::<Option<f64>>()? } else { None };
                 let (reads, risk) = (reads.unwrap_or(0.0), ranking::risk(&case, &reading.seen, at)?);
                 ranking.offer(reads, risk, || {
