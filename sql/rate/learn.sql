@@ -6,9 +6,19 @@ CREATE TABLE freshness.learning (
     time_zone text,  -- the last one that learn was given, for runs that name none
     history   interval,  -- a run with another history, or another log, starts afresh
     log_began timestamptz,
-    run       bigint  -- changes whenever the guard's buckets do, so that a copy of them can be checked
+    run       bigint,  -- changes whenever the guard's buckets do, so that a copy of them can be checked
+    log_mark  bytea  -- how much of the log had been written when the last whole run began
 );
 COMMENT ON TABLE freshness.learning IS 'internal: each guard''s last run of learn, whose lock keeps two runs apart';
+
+CREATE TABLE freshness.unfinished_run (
+    guard_id  bigint,  -- 0 for replan
+    source_id integer,  -- 0 for learn
+    state     bytea NOT NULL,
+    PRIMARY KEY (guard_id, source_id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20);
+ALTER TABLE freshness.unfinished_run ALTER state SET STORAGE EXTERNAL;
+COMMENT ON TABLE freshness.unfinished_run IS 'internal: how far a run of learn or replan has got, if maintain ran out of time for it';
 
 -- Rates are NULL if no item of the field class has been watched yet. A hash index takes sources of any length.
 CREATE TABLE freshness.learnt_bucket (
@@ -56,13 +66,27 @@ CREATE FUNCTION freshness.learn(
 COMMENT ON FUNCTION freshness.learn
     IS 'learns each item''s change rates from a guarded table''s log, and returns their number';
 
+CREATE FUNCTION freshness_internal.learn_share(
+    target regclass, history interval, at timestamptz, deadline timestamptz, OUT rows bigint, OUT is_done boolean
+) AS 'MODULE_PATHNAME', 'learn_share_wrapper' LANGUAGE c STRICT VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION freshness_internal.learn_share IS 'internal: does as much of learn as there is time for, and keeps its place';
+
+CREATE FUNCTION freshness_internal.replan_share(
+    source text, at timestamptz, deadline timestamptz, OUT rows bigint, OUT is_done boolean
+) AS 'MODULE_PATHNAME', 'replan_share_wrapper' LANGUAGE c STRICT VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION freshness_internal.replan_share IS 'internal: does as much of replan as there is time for, and keeps its place';
+REVOKE ALL ON FUNCTION freshness_internal.learn_share, freshness_internal.replan_share FROM PUBLIC;
+
 CREATE FUNCTION freshness_internal.forget_rates(id bigint, classes text[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     UPDATE freshness.learning SET run = hashtextextended(gen_random_uuid()::text, 0) WHERE guard_id = id;
+    DELETE FROM freshness.unfinished_run WHERE guard_id = id;
     WITH gone AS (DELETE FROM freshness.learnt_bucket
                   WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
     DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
+    -- An unfinished first run has rates and no bucket.
+    DELETE FROM freshness.learnt_rate WHERE guard_id = id AND classes IS NULL;
 END;
 COMMENT ON FUNCTION freshness_internal.forget_rates IS 'internal: forgets what was learnt of some field classes, or with NULL of all';
 REVOKE ALL ON FUNCTION freshness_internal.forget_rates FROM PUBLIC;

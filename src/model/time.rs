@@ -14,7 +14,7 @@ pub const CLOCK_SKEW: Span = Span::seconds(60);
 pub struct Timestamp(pub i64);
 
 /// A duration in microseconds. A day is 24 hours and a month 30 days.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Span(pub i64);
 
 impl Timestamp {

@@ -281,3 +281,25 @@ def test_the_queue_and_learn_give_the_same_rates_for_the_same_polls(queue):
     queue.call("learn", "offer")
     ratios = "select q.rate / r.rate from freshness.queue q join freshness.rates r on r.key ->> 'sku' = q.key"
     assert queue.db.column(ratios) == pytest.approx([1] * 30, rel=0.03)
+
+
+@pytest.mark.parametrize("pattern", [None, ":(.*)"])
+def test_a_replan_in_shares_plans_what_a_whole_one_does(db, pattern):
+    at = "timestamptz '2026-10-01Z'"
+    db.run(f"select freshness.set_source('s', 1e5, requests_per_day => 4e4, group_pattern => %s, at => {at})", pattern)
+    db.run(f"""select freshness.track('s', array_agg(n % 3 || ':' || n / 3), 'price', at => {at})
+               from generate_series(1, 9000) n""")
+    for hour in (1, 9):
+        db.run(f"""select freshness.complete_many(jsonb_agg(jsonb_build_object(
+                       'ticket', ticket, 'status', 200, 'changed', hashtext(key) % 4 = 0)), {at} + '{hour} h')
+                   from freshness.claim('s', 10000, at => {at} + '{hour} h')""")
+    plan = "select price, sum(rate), count(leader) from freshness.queue_source, freshness.queue_item group by 1"
+    db.run(f"begin; select freshness.replan('s', {at} + '10 h')")
+    whole = db.row(plan)
+    db.run("rollback")
+    # A deadline that has passed allows the smallest share.
+    shares = 1
+    while not db.value(f"select is_done from freshness_internal.replan_share('s', {at} + '10 h', now())"):
+        shares += 1
+    assert shares > 8 and db.row(plan) == pytest.approx(whole, rel=0.1)
+    assert db.row("select (select count(*) from freshness.queue_gap), count(*) from freshness.unfinished_run") == (0, 0)

@@ -555,3 +555,61 @@ def test_what_release_0_1_0_learnt_is_kept(empty_db):
         polled, rel=0.3
     )
     assert db.value("select count(*) from freshness.queue_feed where class_id = 1") == 0
+
+
+def test_a_run_in_shares_learns_what_a_whole_one_does(db):
+    guard(db)
+    add(db, "big", 1500, "0.1 * 20 ^ random()")
+    for source in ("a", "z"):
+        add(db, source, 30, "1")
+    rates = "select rate from freshness.rates where field_class = 'price' order by key"
+    # A deadline that has passed allows the smallest share.
+    share = f"select * from freshness_internal.learn_share('offer', '28 days', {START} + %s::interval, now())"
+
+    def in_shares(day):
+        shares = [db.row(share, f"{day} days")]
+        while not shares[-1][1]:
+            assert db.value("select count(*) from freshness.unfinished_run") == 1
+            shares.append(db.row(share, f"{day} days"))
+        assert len(shares) > 3 and sum(rows for rows, _ in shares) == 2 * db.value("select count(*) from offer")
+        return np.array(db.column(rates))
+
+    for days in ((0, 6), (6, 7)):
+        poll(db, 12, days=days)
+        db.run("begin")
+        daily_rate(db, days[1])
+        whole = np.array(db.column(rates))
+        db.run("rollback")
+        assert in_shares(days[1]) == pytest.approx(whole, rel=0.25)
+        assert np.mean(db.column(rates)) == pytest.approx(whole.mean(), rel=0.03)
+    assert db.value("select count(*) from freshness.unfinished_run") == 0
+
+
+def test_changes_that_are_dated_long_before_they_are_written_are_learnt(db):
+    guard(db)
+    add(db, "a", 100, "1")
+    for hour in range(6, 10 * 24, 6):
+        db.run(f"""update offer set source_version = source_version + 1, price = price + (random() < 0.22)::int,
+                       observed_at = {START} + interval '{hour} h' + (sku = 1)::int * interval '1 day'""")
+        db.run(f"select freshness.learn('offer', at => {START} + interval '{hour + 24} h')")
+    assert daily_rate(db, 11) == pytest.approx(1, rel=0.2)
+
+
+def test_heartbeats_of_a_frozen_stream_lower_no_rate(db):
+    guard(db, polled=False)
+    add(db, "a", 100, "1")
+    deliver(db, 100, 1, days=10)
+    for day in (10, 11, 14, 25):
+        db.run(f"""select freshness.set_watermark('offer', {START} + '{day} days', 'a', since => {START},
+                                                  at => {START} + '{day} days')""")
+        assert daily_rate(db, day) == pytest.approx(1, rel=0.15)
+
+
+def test_items_that_freeze_while_others_go_on_keep_their_rates(db):
+    guard(db)
+    add(db, "a", 150, "3")
+    poll(db, 2, days=(0, 10))
+    for day in range(10, 20):
+        daily_rate(db, day)
+        poll(db, 2, days=(day, day + 1), pace="(sku % 5 = 0)::int")
+    assert learnt(db, "sku % 5 > 0", "2026-03-22 00:00Z")[1].mean() == pytest.approx(3, rel=0.3)

@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
+use serde::{Deserialize, Serialize};
+
 use super::rules::Rules;
 use super::schedule::Bidder;
 use super::settings::SourceSettings;
@@ -25,6 +27,7 @@ const MAX_STEPS: usize = 24;
 const TOLERANCE: f64 = 0.008;
 
 /// An item in the sample. The one with the lowest priority is the greatest, and the first to go.
+#[derive(Serialize, Deserialize)]
 struct Sampled {
     priority: f64,
     size: f64,
@@ -53,7 +56,7 @@ impl PartialEq for Sampled {
 impl Eq for Sampled {}
 
 /// A priority sample of a source's items, by what each is likely to spend, so that no hot item is missed.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Sample {
     entries: BinaryHeap<Sampled>,
     /// The highest priority that was left out.

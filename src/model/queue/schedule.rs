@@ -1,5 +1,7 @@
 //! An item's next due time, and how many polls to expect of it.
 
+use serde::{Deserialize, Serialize};
+
 use super::group::LEAST_COUPLING;
 use super::history::History;
 use super::item::QueueItem;
@@ -20,7 +22,7 @@ const JITTER: f64 = 0.08;
 const WORTH_MOVING: f64 = 0.2;
 
 /// What an item's polls depend on, and no more: a plan keeps thousands of these.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Bidder {
     pub id: i64,
     /// For the changes that its own schedule must find.

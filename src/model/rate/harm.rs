@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::error::{Result, invalid, show};
 use crate::model::names::choose;
 
@@ -10,7 +12,7 @@ const ROUNDING: f64 = 1e-12;
 /// Distances from 2 to the minus this power, up to 2 to twice this power, are told apart.
 const OCTAVES: f64 = 24.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     #[default]
     Any,
@@ -19,7 +21,7 @@ pub enum Direction {
 }
 
 /// The default is that any change hurts.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Harm {
     pub direction: Direction,
     /// If there is one, only a move between "under it" and "at or over it" hurts.

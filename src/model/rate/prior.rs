@@ -22,7 +22,7 @@ const LARGEST: f64 = 1e100;
 const LEAST_SECONDS: f64 = 1e-12;
 
 /// A prior over its own words, borrowed ones, or an aggregate's state.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prior<W = Vec<u64>>(pub W);
 
 /// The sums over a bucket's items, which are also the text form. An item's seconds are its time at risk.

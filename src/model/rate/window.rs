@@ -1,10 +1,12 @@
 //! A span of time to learn from, or to leave out.
 
+use serde::{Deserialize, Serialize};
+
 use super::profile::HORIZON;
 use crate::model::error::{Kind, Result};
 use crate::model::time::{Span, Timestamp};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Window {
     pub start: Timestamp,
     pub end: Timestamp,

@@ -2,6 +2,7 @@
 //! `work_mem` however much there is, and comes out bucket by bucket to be merged with the store.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use pgrx::pg_sys::{BYTEAOID, INT8OID};
 use serde::{Deserialize, Serialize};
@@ -114,17 +115,26 @@ impl Intake {
         Ok(())
     }
 
-    /// Puts a slot's items through a run, and brings their stored records up to date. Returns how many are live.
-    pub fn learn(&mut self, slot: i64, id: BucketId, run: &mut Run, zone: &TimeZone) -> Result<i64> {
+    /// Puts a slot's items through a run, and brings the stored records with these `hashes` up to date. Returns how
+    /// many are live.
+    pub fn learn(
+        &mut self,
+        slot: i64,
+        id: BucketId,
+        hashes: &RangeInclusive<i64>,
+        run: &mut Run,
+        zone: &TimeZone,
+    ) -> Result<i64> {
         let rates = Heap::open("learnt_rate")?;
-        let (mut reader, mut writer) = (RateReader::open(&rates, id)?, RateWriter::open(&rates, id)?);
+        let (mut reader, mut writer) = (RateReader::open(&rates, id, *hashes.start())?, RateWriter::open(&rates, id)?);
         // The hash of the item at hand, and whether it has a record.
         let mut open = None;
         let next = || loop {
             let bound = self.ahead.as_ref().filter(|ahead| ahead.0 == slot).map(|ahead| ahead.1);
             let is_item =
                 matches!(self.ahead, Some((_, hash, SortEntry::Item(_))) if open.is_none_or(|(open, _)| open != hash));
-            let stored = if is_item || bound.is_none() { reader.next_up_to(bound.unwrap_or(i64::MAX))? } else { None };
+            let stored =
+                if is_item || bound.is_none() { reader.next_up_to(bound.unwrap_or(*hashes.end()))? } else { None };
             if let Some(gone) = stored.as_ref().filter(|stored| Some(stored.key_hash) != bound) {
                 let key = Filing { key_hash: gone.key_hash, key: None };
                 let subject =

@@ -172,15 +172,17 @@ pub struct StoredRate {
 /// Reads one bucket's items in the order of their hashes.
 pub struct RateReader<'a> {
     cursor: Cursor<'a>,
+    first: i64,
     ahead: Option<StoredRate>,
     scratch: Scratch,
 }
 
 impl<'a> RateReader<'a> {
-    pub fn open(rates: &'a Heap, id: BucketId) -> Result<Self> {
+    /// From this hash on.
+    pub fn open(rates: &'a Heap, id: BucketId, first: i64) -> Result<Self> {
         let mut cursor = rates.cursor("learnt_rate_pkey", 2)?;
         cursor.seek(&[id.guard_id.into(), id.bucket.into()]);
-        let mut reader = Self { cursor, ahead: None, scratch: Scratch::new() };
+        let mut reader = Self { cursor, first, ahead: None, scratch: Scratch::new() };
         reader.advance()?;
         Ok(reader)
     }
@@ -192,10 +194,16 @@ impl<'a> RateReader<'a> {
 
     fn advance(&mut self) -> Result<Option<StoredRate>> {
         let read = |row: Row<'_>| -> Result<_> {
-            Ok(StoredRate { key_hash: row.get("key_hash")?, record: record_in(row)?, outlook: outlook_in(row)? })
+            let key_hash = row.get("key_hash")?;
+            let rate = || Ok(StoredRate { key_hash, record: record_in(row)?, outlook: outlook_in(row)? });
+            (key_hash >= self.first).then(rate).transpose()
         };
-        let next = self.scratch.run(|memory| self.cursor.next(memory).map(read).transpose())?;
-        Ok(std::mem::replace(&mut self.ahead, next))
+        loop {
+            match self.scratch.run(|memory| self.cursor.next(memory).map(read).transpose())? {
+                Some(None) => {}
+                next => return Ok(std::mem::replace(&mut self.ahead, next.flatten())),
+            }
+        }
     }
 }
 

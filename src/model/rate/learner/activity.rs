@@ -36,7 +36,7 @@ pub struct Burst {
 pub struct Activity(Vec<Burst>);
 
 /// The time in which silence is evidence.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alive {
     /// Its last sign of life.
     pub until: Timestamp,

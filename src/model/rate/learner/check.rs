@@ -1,5 +1,7 @@
 //! The learner's check of itself. Every look is an audit: a forecast was made, and then the outcome was seen.
 
+use serde::{Deserialize, Serialize};
+
 use super::bucket::BucketSums;
 use super::clock::{Clock, hour_of};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
@@ -24,7 +26,7 @@ pub const MARGIN: f64 = 1.08;
 const FEWEST_SCORED: f64 = 40.0;
 
 /// What the last forecast promised.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Check {
     promised: Clock,
     /// How much each hour counts, summed as a clock sums its weights.

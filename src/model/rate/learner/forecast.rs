@@ -23,7 +23,7 @@ const LONGEST_TREND: f64 = 45.0;
 const PRONE_RULES: usize = 4;
 
 /// An item's part of a forecast.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outlook {
     /// Changes for each second of exposure.
     pub rate: f32,

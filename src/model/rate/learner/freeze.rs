@@ -4,6 +4,8 @@
 //! A lull spreads its few changes over all the items. So the sign of a freeze is that the changes since some time came
 //! from far fewer items than their rates allow.
 
+use serde::{Deserialize, Serialize};
+
 use super::activity::Activity;
 use super::clock::Clock;
 use crate::model::time::{Span, Timestamp};
@@ -24,14 +26,14 @@ const LIVE_SHARE_OF_OLD: f64 = 0.45;
 /// It takes this many changes for each item to tell a freeze from a lull.
 const CHANGES_TO_TELL: f64 = 0.6;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Census {
     items: f64,
     starts: Vec<Since>,
 }
 
 /// The items that were watched since one time.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Since {
     start: Timestamp,
     most_live: f64,

@@ -17,7 +17,7 @@ const OWN_KNOT: usize = 2;
 pub type RuleId = u64;
 
 /// A harm, as a bucket learns it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub id: RuleId,
     pub harm: Harm,

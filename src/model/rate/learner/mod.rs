@@ -19,6 +19,7 @@ mod harm_outcomes;
 pub mod harm_trials;
 mod minute;
 mod pace;
+pub mod pacer;
 pub mod record;
 pub mod risk;
 pub mod run;

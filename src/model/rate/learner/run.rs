@@ -3,6 +3,8 @@
 //! A quiet item's record is not rewritten at every run. Its latest quiet time is *deferred*: it counts toward this
 //! run's forecast, but enters the stored sums only when the record takes it in.
 
+use serde::{Deserialize, Serialize};
+
 use super::bucket::{Bucket, BucketSums};
 use super::check::{CHECK_HALF_LIFE, Check, MARGIN};
 use super::clock::{Clock, HOUR};
@@ -52,13 +54,13 @@ pub struct OpenItem {
 }
 
 /// What a run has gathered.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Gathered {
     hours: Additions,
     sums: BucketSums,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
     scope: Scope,
     bucket: Bucket,

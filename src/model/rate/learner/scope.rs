@@ -1,5 +1,7 @@
 //! The time in which an item counts as watched. Silence outside it is no evidence.
 
+use serde::{Deserialize, Serialize};
+
 use super::activity::Alive;
 use super::bucket::Bucket;
 use super::harm_trials::Rule;
@@ -8,7 +10,7 @@ use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 
 /// The time that a run may learn from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scope {
     pub window: Window,
     /// The age at which evidence counts half.
@@ -44,7 +46,7 @@ impl Scope {
 }
 
 /// A scope, with what one bucket's own changes say of it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Watch {
     alive: Option<Alive>,
     has_stream: bool,

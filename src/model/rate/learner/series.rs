@@ -87,10 +87,10 @@ impl HourlySeries {
 }
 
 /// What a run adds to a series. A gap of any length takes a few additions.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Additions(Vec<Addition>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Addition {
     /// For this hour and all later ones.
     step: Count,
