@@ -124,11 +124,13 @@ LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
     UNION ALL
     SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
     WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at AND u.history IS NOT NULL) IS NOT TRUE
+       OR g.log_changes AND EXISTS (SELECT FROM freshness.unfinished_run r WHERE r.guard_id = g.guard_id)
     UNION ALL
     SELECT 7, 'follow', 'endpoints' WHERE EXISTS (SELECT FROM freshness.queue_class WHERE of_endpoint)
     UNION ALL
     SELECT 8, 'replan', s.name COLLATE "default" FROM freshness.queue_source s
     WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
+       OR EXISTS (SELECT FROM freshness.unfinished_run r WHERE (r.guard_id, r.source_id) = (0, s.source_id))
     UNION ALL
     SELECT 9, 'refresh', 'overdue reads' WHERE EXISTS (SELECT FROM freshness.queue_class) AND (
         EXISTS (SELECT FROM freshness.demand_entry d WHERE d.is_overdue)
@@ -162,12 +164,14 @@ BEGIN
         is_done := rows < size;
     WHEN 'learn' THEN
         -- Pruned days would pass for days without a change.
-        rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
+        SELECT s.* INTO rows, is_done
+        FROM freshness.retention r, freshness_internal.learn_share(subject::regclass, least(r.keep, '28 days'), at, deadline) s
+        WHERE r.log = 'changes';
     WHEN 'follow' THEN
         rows := freshness_internal.follow_tables(at, size);
         is_done := rows < size;
     WHEN 'replan' THEN
-        rows := freshness.replan(subject, at);
+        SELECT * INTO rows, is_done FROM freshness_internal.replan_share(subject, at, deadline);
     WHEN 'refresh' THEN
         rows := freshness_internal.refresh_overdue(at);
     END CASE;

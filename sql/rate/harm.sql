@@ -20,7 +20,8 @@ COMMENT ON FUNCTION freshness.set_harm IS 'says which changes of a numeric colum
 CREATE VIEW freshness.harms WITH (security_barrier) AS
 SELECT k.target, h."column"::name AS "column", h.decision, h.harm, h.threshold::text::numeric AS threshold, h.margin
 FROM freshness.harm_entry h JOIN freshness.guard_claim k USING (guard_id)
-WHERE pg_catalog.has_any_column_privilege(k.target, 'select');
+WHERE pg_catalog.has_any_column_privilege(k.target, 'select')
+  AND EXISTS (SELECT FROM pg_catalog.pg_attribute a WHERE a.attrelid = k.target AND a.attname = h."column"::name);
 COMMENT ON VIEW freshness.harms IS 'the rules that set_harm has set';
 GRANT SELECT ON freshness.harms TO PUBLIC;
 

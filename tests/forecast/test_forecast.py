@@ -60,6 +60,11 @@ def test_the_queue_beats_even_polling_on_unlike_items(offer):
     assert wrong < 0.5 * uniform
 
 
+def test_rows_that_never_change_are_never_wrong(offer):
+    poll(offer, 100, daily="(case when sku <= 10 then 4 else 0 end)", days=(0, 7))
+    assert forecast(offer, [1.0, 100.0])[2] == pytest.approx([0.1, 0.1 * evenly_polled(4)], rel=0.15)
+
+
 def test_more_requests_never_do_worse(offer):
     poll(offer, 40, daily=1)
     allowances = [1e-300, *np.geomspace(1, 1e5, 60).tolist(), 1e300]
@@ -107,8 +112,7 @@ def test_a_large_table_is_sampled_and_much_read_rows_count_for_more(offer):
     assert forecast(offer, [6000.0])[2] == pytest.approx(evenly_polled(0.15), rel=0.15)
     offer.run("select freshness.set_field_class('units', '1 day')")
     offer.run(f"select freshness.note_read(o, 'units', 'listing', sample => 1, at => '{END}') from offer o where sku = 77")
-    offer.run(f"select freshness.maintain('{END}')")
-    assert offer.run("update freshness.demand_total set reads = 1e5") == 1
+    assert offer.run("update freshness.demand_entry set reads = 1e5") == 1
     wrong, _, uniform, _ = forecast(offer, [6000.0])
     assert uniform > 0.4 and wrong < 0.15
 

@@ -14,7 +14,7 @@ HARM = "select freshness.set_harm('offer', 'units', 'reservation', 'fall', 4)"
 # In minutes, for each of some values.
 BUDGETS = f"""
     select avg(extract(epoch from (freshness.assess_row(
-        jsonb_populate_record(o, jsonb_build_object('units', value)), 'availability', %s, at => {END})).budget)) / 60
+        jsonb_populate_record(o, jsonb_build_object('units', value)), 'availability', %s, at => {END})).budget))::float8 / 60
     from offer o, unnest(%s::text[]) with ordinality v (value, place) group by place order by place"""
 
 
@@ -40,9 +40,10 @@ def test_a_harm_set_today_is_learnt_from_the_log(db, kind):
     db.run(HARM)
     at_threshold, near, far, under = budgets(db, 4, 6, 30, 2) / any_change
     assert 1.2 < at_threshold < 3 and near > 3 * at_threshold and far > 2 * near
+    assert budgets(db, 10**5) / any_change > 2 * near
     # No fall can harm a value that is already under the threshold, but it still ages.
     assert 10 < under < 1000
-    unknown = [None, 10**5] + ([] if kind == "int" else ["NaN"])
+    unknown = [None] + ([] if kind == "int" else ["NaN"])
     assert budgets(db, *unknown) == pytest.approx(any_change, rel=0.05)
     assert budgets(db, 30, decision="listing") == pytest.approx(listing, rel=0.05)
     db.run("select freshness.set_harm('offer', 'units', 'reservation')")
@@ -82,4 +83,5 @@ def test_an_endpoint_polls_values_near_the_threshold_most(db):
             polls[sku] += 1
     units = dict(db.rows("select sku, units from offer"))
     near, far = (np.mean([polls[sku] for sku in polls if units[sku] in some]) for some in ((4, 5), range(20, 99)))
+    print(sorted((units[s], polls[s]) for s in polls), sum(polls.values()))
     assert near > 4 * far

@@ -577,7 +577,7 @@ def test_a_run_in_shares_learns_what_a_whole_one_does(db):
     for days in ((0, 6), (6, 7)):
         poll(db, 12, days=days)
         db.run("begin")
-        daily_rate(db, days[1])
+        db.run(f"select freshness.learn('offer', at => {START} + '{days[1]} days')")
         whole = np.array(db.column(rates))
         db.run("rollback")
         assert in_shares(days[1]) == pytest.approx(whole, rel=0.25)

@@ -66,7 +66,11 @@ impl<'z, Z: Zone> Forecaster<'z, Z> {
         let estimate = |wanted: f64| {
             let [low, high] = beside(wanted);
             let beyond = wanted - f64::from(low);
-            if low == high { replays[&low].scaled(beyond.exp2()) } else { replays[&low].toward(replays[&high], beyond) }
+            if low == high {
+                replays[&low].scaled(beyond.exp2(), self.stage.changing_share())
+            } else {
+                replays[&low].toward(replays[&high], beyond)
+            }
         };
         Ok(wanted.into_iter().map(estimate).collect())
     }
@@ -84,7 +88,8 @@ impl<'z, Z: Zone> Forecaster<'z, Z> {
         let gap = DAY / f64::from(step).exp2();
         let Outcome { polls, wrong, served } = replay(&self.stage, gap, self.zone, interrupt)?;
         // A replay keeps no quota. If it spent more than a quota would have let it, its gains are scaled back.
-        let within = Estimate { wrong, served, uniform_wrong: 0.0 }.scaled((DAY / gap / polls).min(1.0));
+        let within = Estimate { wrong, served, uniform_wrong: 0.0 }
+            .scaled((DAY / gap / polls).min(1.0), self.stage.changing_share());
         Ok(Estimate { uniform_wrong: self.stage.uniform_wrong(gap), ..within })
     }
 }
@@ -102,9 +107,12 @@ impl Estimate {
         Self { wrong, served, uniform_wrong: between(self.uniform_wrong, other.uniform_wrong) }
     }
 
-    /// With this many times the polls. While few copies are wrong, twice the polls halve them; and with no polls, all are.
-    fn scaled(self, polls: f64) -> Self {
-        let scaled = |wrong: f64| if wrong > 0.0 { wrong / (wrong + (1.0 - wrong) * polls) } else { 0.0 };
+    /// With this many times the polls. While few copies are wrong, twice the polls halve them; and with no polls,
+    /// all of the `changing` share are.
+    fn scaled(self, polls: f64, changing: f64) -> Self {
+        let scaled = |wrong: f64| {
+            if wrong > 0.0 { changing * wrong / (wrong + (changing - wrong).max(0.0) * polls) } else { 0.0 }
+        };
         let (wrong, uniform_wrong) = (scaled(self.wrong), scaled(self.uniform_wrong));
         Self { wrong, uniform_wrong, served: (self.served * polls).min(1.0) }
     }

@@ -136,6 +136,12 @@ impl Stage {
         (wrong / reads, served / reads)
     }
 
+    /// The share of reads that are of rows which ever changed.
+    pub fn changing_share(&self) -> f64 {
+        let tally = |row: &Row| Tally { seconds: 1.0, wrong: f64::from(row.truth.changes() > 0), served: 0.0 };
+        self.shares(&self.rows.iter().map(tally).collect::<Vec<_>>()).0
+    }
+
     /// The share of reads that are wrong if every row is polled at this gap, in seconds.
     pub fn uniform_wrong(&self, gap: f64) -> f64 {
         let (from, mut draws) = (self.scored_from(gap), Draws::new(0, 1));

@@ -31,6 +31,8 @@ use crate::pg::sys::zone::TimeZone;
 use crate::pg::verdict::store as policy;
 
 const MOST_ALLOWANCES: usize = 10_000;
+/// An allowance under which a smaller share of reads is served gets a warning, whatever it could do in theory.
+const LEAST_SERVED: f64 = 0.5;
 
 /// The source of that name; or with none, that of the table's endpoint if it has only one. A listing's does not count.
 const SOURCE: &str = "
@@ -97,7 +99,7 @@ fn forecast<'a>(
         Ok(())
     })?;
     for (requests, Estimate { wrong, served, uniform_wrong }) in allowances.into_iter().zip(estimates) {
-        let is_short = requests < needed || !forecaster.can_keep_up();
+        let is_short = requests < needed || served < LEAST_SERVED || !forecaster.can_keep_up();
         let warning = is_short.then(|| shortfall(requests, needed, name).to_string());
         short = if is_short { Some(short.map_or(requests, |most| most.max(requests))) } else { short };
         output.push(&[&requests, &wrong, &served, &uniform_wrong, &needed, &warning]);
@@ -121,7 +123,7 @@ fn check_allowances(allowances: &[f64]) -> Result<()> {
 fn shortfall(requests: f64, needed: f64, decision: &str) -> Error {
     let cause = match requests < needed {
         true => format!("that takes about {}", show(needed.ceil())),
-        false => "some budgets are shorter than the source's min_interval".to_owned(),
+        false => "some budgets end before the next poll, or are shorter than the source's min_interval".to_owned(),
     };
     Kind::InvalidParameter
         .error(format!("{} requests a day cannot keep every row within its budget for \"{decision}\": {cause}", show(requests)))

@@ -33,7 +33,9 @@ const READ_SHARE: usize = 4;
 const DEMAND: &str = "
     SELECT key_hash, min(key::text) AS key, r.reads, r.reads / ((hashint8(key_hash)::float8 + 2 ^ 31 + 1) / 2 ^ 32) AS priority
     FROM (SELECT key_hash, key, sum(freshness_internal.decayed(reads, read_at, $3)) OVER (PARTITION BY key_hash) AS reads
-          FROM freshness.demand_total WHERE guard_id = $1 AND (source = $2) IS NOT FALSE AND (key_hash = ANY ($4)) IS NOT FALSE) r
+          FROM (SELECT guard_id, source, key_hash, key, reads, read_at FROM freshness.demand_total
+                UNION ALL SELECT guard_id, source, key_hash, key, reads, at FROM freshness.demand_entry) d
+          WHERE guard_id = $1 AND (source = $2) IS NOT FALSE AND (key_hash = ANY ($4)) IS NOT FALSE) r
     GROUP BY key_hash, r.reads ORDER BY priority DESC LIMIT $5";
 
 pub struct Sampler<'a> {

@@ -14,11 +14,11 @@ use crate::pg::guard::column::{Column, Columns};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::log_reader::LoggedWrite;
 use crate::pg::sys::cursor::Cursor;
-use crate::pg::sys::datum::{IntoDatum, Value};
+use crate::pg::sys::datum::IntoDatum;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::table::Table;
-use crate::pg::sys::types::{Family, Type};
+use crate::pg::sys::types::Family;
 
 /// All of one guard's harms. A rule whose column is no longer a numeric feed column is left out.
 #[derive(Clone, Default)]
@@ -163,7 +163,7 @@ impl ColumnHarm {
     /// Its column's value in a row.
     #[inline]
     pub fn value<'a>(&self, row: &impl Columns<'a>) -> Result<Option<f64>> {
-        number(self.column.kind, row.get(&self.column))
+        Ok(self.column.kind.float(row.get(&self.column)))
     }
 }
 
@@ -246,16 +246,6 @@ impl<'g> EndpointHarm<'g> {
 pub fn is_numeric(column: &Column) -> bool {
     matches!(column.kind.family(), Family::Integer | Family::Numeric)
         || [f64::type_oid(), pgrx::pg_sys::FLOAT4OID].contains(&column.kind.without_domain().oid())
-}
-
-/// A `real` goes by its shortest decimal spelling, as the log has it: its 0.7 is not under a threshold of 0.7.
-#[inline]
-pub(super) fn number(kind: Type, value: Value<'_>) -> Result<Option<f64>> {
-    match kind.family() {
-        Family::Integer => Ok(kind.number(value).map(|number| number as i64 as f64)),
-        _ if value.type_oid() == f64::type_oid() => value.get(),
-        _ => Ok(kind.portable_text(value)?.and_then(|text| text.parse().ok())),
-    }
 }
 
 fn member<'a>(values: Json<'a>, column: &Column) -> Option<Json<'a>> {

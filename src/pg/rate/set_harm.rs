@@ -2,7 +2,7 @@
 
 use pgrx::pg_extern;
 
-use super::harm::{Harms, differ, is_numeric, number};
+use super::harm::{Harms, differ, is_numeric};
 use super::learn::require_claim;
 use crate::model::error::{Kind, Result};
 use crate::model::names::choose;
@@ -37,7 +37,7 @@ fn set_harm(
     threshold: AnyArg<'_>,
     margin: Option<f64>,
 ) -> SqlResult<()> {
-    let threshold = number(Type::bare(threshold.type_oid()), threshold.value())?;
+    let threshold = Type::bare(threshold.type_oid()).float(threshold.value());
     let harm = Harm::new(harm.as_deref().unwrap_or("any"), threshold, margin.unwrap_or(0.0))?;
     let (table, NotNull(Name(column))) = (Table::open(target.0)?, column);
     require_owner(&table)?;

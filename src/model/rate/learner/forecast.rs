@@ -99,7 +99,9 @@ impl Forecast {
     pub fn harm_curve(&self, rule: Rule, outlook: Outlook, value: f64) -> HarmCurve {
         let learnt = || {
             let number = self.harms.iter().position(|(id, _)| *id == rule.id)?;
-            self.harms[number].1.of(rule.harm.level(value)?, self.peers(outlook, outlook.proneness(number)))
+            let (curves, level) = (&self.harms[number].1, rule.harm.level(value)?);
+            let level = if rule.harm.threshold.is_some() { curves.toward_threshold(level)? } else { level };
+            curves.of(level, self.peers(outlook, outlook.proneness(number)))
         };
         match learnt() {
             Some(curve) if rule.harm.threshold.is_none() => {

@@ -157,6 +157,16 @@ impl Curves {
         Some(self.at(level)?.1[peers.place()])
     }
 
+    /// The known level that is nearest to this one on its way to the threshold. Further from it, a value is no riskier.
+    #[inline]
+    pub(super) fn toward_threshold(&self, level: Level) -> Option<Level> {
+        let place = match self.levels.binary_search(&level) {
+            Err(place) if level >= 0 => place.checked_sub(1)?,
+            Ok(place) | Err(place) => place,
+        };
+        self.levels.get(place).copied().filter(|&known| (known < 0) == (level < 0))
+    }
+
     pub(super) fn pooled(&self, level: Level) -> Option<HarmCurve> {
         Some(self.at(level)?.0)
     }
