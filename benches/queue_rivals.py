@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from benches.trace import Trace
+from benches.trace import ANY_CHANGE, Harm, Trace
 from tests.cluster import Db
 
 Floats = NDArray[np.float64]
@@ -41,6 +41,7 @@ class Stage:
 
     trace: Trace
     items: Ints
+    harm: Harm = ANY_CHANGE
 
     @cached_property
     def history_times(self) -> Floats:
@@ -80,13 +81,13 @@ class Stage:
         copy = truth[np.maximum.accumulate(np.where(is_poll, np.arange(len(who)), 0))]
         lasts = np.diff(who * span + when, append=count * span)
         hourly = np.bincount(tick * TICK // HOUR, minlength=span // HOUR)
-        freshness = float(lasts[copy == truth].sum()) / (count * span)
+        freshness = float(lasts[~self.harm.hurts(trace, copy, truth)].sum()) / (count * span)
         return Score(len(item) / count / (span / DAY), freshness, float(hourly.max() / hourly.mean()))
 
 
 def allocated(db: Db, stage: Stage, objective: str, per_day: float) -> Score:
     """Evenly spaced polls at random phases, at the rates that an objective gives for the history's shrunk rates."""
-    changes = (np.diff(stage.history) != 0).sum(axis=1)
+    changes = stage.harm.hurts(stage.trace, stage.history[:, :-1], stage.history[:, 1:]).sum(axis=1)
     rates = db.column(
         """with item as (select n, freshness.hazard_from_polls(%s, changes, '1 hour') as s
                          from unnest(%s::bigint[]) with ordinality u (changes, n))
@@ -110,7 +111,8 @@ def nutch(stage: Stage, per_day: float) -> Score:
 
     def poll(now: float, values: NDArray[np.integer]) -> Ints:
         ready = np.flatnonzero(due <= now)
-        gap[ready] = np.clip(gap[ready] * np.where(values[ready] != copy[ready], 0.8, 1.4), shortest, longest)
+        was_wrong = stage.harm.hurts(stage.trace, copy[ready], values[ready])
+        gap[ready] = np.clip(gap[ready] * np.where(was_wrong, 0.8, 1.4), shortest, longest)
         due[ready], copy[ready] = now + gap[ready], values[ready]
         return ready
 

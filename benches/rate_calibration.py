@@ -3,13 +3,17 @@
 The trace is polled into a guarded table, and `maintain` runs every six hours. From the 29th day, for random items and
 times before its next run, we find the greatest age at which a value seen then is served, and see whether it differs at
 that age. That share over the tolerance is 1 for a promise exactly kept. Gaps in the trace are filled forward.
+
+HARM, such as `rise` or `any:4`, sets a harm for the decisions, and counts only that.
 """
+
+import os
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benches.harness import Bench
-from benches.trace import MISSING, Trace, read_trace, timestamp
+from benches.trace import ANY_CHANGE, MISSING, Harm, Trace, read_trace, timestamp
 
 NEEDS_TRACE = True
 DAY, HISTORY_DAYS = 86_400, 28
@@ -19,16 +23,17 @@ PAIRS = 500_000
 # Most pages never change, and two in five changes are undone.
 LEAST_OVERALL = {"legal-pages": 0.5}
 Floats = NDArray[np.float64]
+HARM = Harm.parse(os.environ.get("HARM", "any"))
 
 POLL = """
-    insert into offer select item, code, %s from unnest(%b::int[], %b::int[]) poll(item, code)
+    insert into offer select item, code, %s from unnest(%b::int[], %b::float8[]) poll(item, code)
     on conflict (item) do update set code = excluded.code, observed_at = excluded.observed_at
 """
 # Bisects on the logarithm of the age, from a tenth of a second to over a year.
 BUDGETS = """
     with recursive search (place, seen, low, step) as (
-        select place, row(item, 0, to_timestamp(since))::offer, -2.3::float8, 10::float8
-        from unnest(%b::int[], %b::float8[]) with ordinality p(item, since, place)
+        select place, row(item, code, to_timestamp(since))::offer, -2.3::float8, 10::float8
+        from unnest(%b::int[], %b::float8[], %b::float8[]) with ordinality p(item, code, since, place)
         union all
         select place, seen, low + step * (freshness.evaluate_row(seen, 'code', %s,
                    at => (seen).observed_at + make_interval(secs => exp(low + step))) = 'serve')::int, step / 2
@@ -56,7 +61,7 @@ def articles_budgets(codes: NDArray[np.int64], gap: float, tolerance: float) -> 
 
 def outcomes(trace: Trace, item: NDArray[np.int64], since: Floats, rate: Floats, budget: Floats) -> Floats:
     """Rows: whether the value was wrong, the hour, the rate, the budget, and whether it ends within the trace."""
-    wrong = trace.code_at(item, since) != trace.code_at(item, since + budget)
+    wrong = HARM.hurts(trace, trace.code_at(item, since), trace.code_at(item, since + budget))
     return np.stack([wrong, since // 3600 % 24, rate, budget, since + budget <= trace.polls[-1]])
 
 
@@ -72,10 +77,13 @@ def figures(rows: Floats, tolerance: float) -> tuple[float, float, float, float]
 def replay(bench: Bench, trace: Trace) -> dict[tuple[str, float], list[Floats]]:
     """Each day's outcomes, by estimator and tolerance."""
     bench.db.run("""
-        create table offer (item int primary key, code int, observed_at timestamptz not null) with (fillfactor = 40);
+        create table offer (item int primary key, code float8, observed_at timestamptz not null) with (fillfactor = 40);
         select freshness.guard('offer', version => 'observed_at', tombstone => '')""")
     for tolerance in TOLERANCES:
         bench.db.run("select freshness.set_decision(%s, %s, false)", f"within {tolerance}", tolerance)
+        set_harm = "select freshness.set_harm('offer', 'code', %s, %s, %s::numeric)"
+        bench.db.run(set_harm, f"within {tolerance}", HARM.direction, HARM.threshold)
+    numbers = np.arange(len(trace.values), dtype=float) if HARM == ANY_CHANGE else trace.numbers
     times, random = poll_times(trace), np.random.default_rng(1)
     gap = times[1] - times[0]
     a_day, a_run = round(DAY / gap), round(MAINTAIN_EVERY / gap)
@@ -84,7 +92,7 @@ def replay(bench: Bench, trace: Trace) -> dict[tuple[str, float], list[Floats]]:
     found: dict[tuple[str, float], list[Floats]] = {}
     for poll, at in enumerate(times[: len(times) - a_day]):
         present = np.flatnonzero(codes[:, poll] != MISSING)
-        bench.db.run(POLL, timestamp(at), present.tolist(), codes[present, poll].tolist())
+        bench.db.run(POLL, timestamp(at), present.tolist(), numbers[codes[present, poll]].tolist())
         if poll % a_run:
             continue
         bench.db.run("select freshness.maintain(%s)", timestamp(at))
@@ -94,8 +102,9 @@ def replay(bench: Bench, trace: Trace) -> dict[tuple[str, float], list[Floats]]:
         item, since = random.choice(present, pairs), at + MAINTAIN_EVERY * random.random(pairs)
         rates = dict(bench.db.rows(RATES))
         rate = np.array([rates[one] for one in item], dtype=float)
+        held = numbers[trace.code_at(item, since)].tolist()
         for tolerance in TOLERANCES:
-            budget = np.array(bench.db.column(BUDGETS, item.tolist(), since.tolist(), f"within {tolerance}"))
+            budget = np.array(bench.db.column(BUDGETS, item.tolist(), held, since.tolist(), f"within {tolerance}"))
             found.setdefault(("ours", tolerance), []).append(outcomes(trace, item, since, rate, budget))
             own, budget = articles_budgets(codes[:, poll - HISTORY_DAYS * a_day : poll + 1], gap, tolerance)
             found.setdefault(("article", tolerance), []).append(outcomes(trace, item, since, own[item], budget[item]))

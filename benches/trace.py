@@ -10,6 +10,7 @@ import gzip
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,11 @@ class Trace:
         """When each change was seen."""
         return self.polls[self.change_poll]
 
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        """Each code's value, for a trace of numbers. That of MISSING is NaN."""
+        return np.array([*self.values, "nan"], dtype=np.float64)
+
     def code_at(self, item: ArrayLike, time: ArrayLike) -> NDArray[np.int64]:
         """What the last poll at or before `time` showed for `item`, or MISSING. The arguments broadcast."""
         items = np.asarray(item, dtype=np.int64)
@@ -56,6 +62,33 @@ class Trace:
         """The same polls with only some of the changes."""
         changes = self.change_item[keep], self.change_poll[keep], self.change_code[keep]
         return Trace(self.name, self.items, self.values, self.polls, *changes)
+
+
+@dataclass(frozen=True)
+class Harm:
+    """Which changes count, as `set_harm` has it."""
+
+    direction: str = "any"
+    threshold: float | None = None
+
+    @staticmethod
+    def parse(text: str) -> "Harm":
+        """From `rise`, `any:4` and the like."""
+        direction, _, threshold = text.partition(":")
+        return Harm(direction, float(threshold) if threshold else None)
+
+    def hurts(self, trace: Trace, held: ArrayLike, actual: ArrayLike) -> NDArray[np.bool_]:
+        """Whether a copy that holds one code is wrong, given the actual one."""
+        if self == Harm():
+            return np.asarray(np.not_equal(held, actual))
+        old, new = trace.numbers[np.asarray(held)], trace.numbers[np.asarray(actual)]
+        moved = {"any": new != old, "rise": new > old, "fall": new < old}[self.direction]
+        return np.asarray(
+            moved if self.threshold is None else moved & ((old < self.threshold) != (new < self.threshold))
+        )
+
+
+ANY_CHANGE = Harm()
 
 
 def timestamp(seconds: float) -> datetime:

@@ -18,8 +18,8 @@ def poll(db, items, daily, every_hours=3, supplier="a", step="1", first="0", day
     db.run(f"""insert into offer select '{supplier}', sku, {first}, {start} from generate_series(1, {items}) sku
                on conflict do nothing""")
     db.run(f"""do $$ declare t timestamptz; begin
-        for t in select generate_series({start} + '{days[0]} d {every_hours} h', {start} + '{days[1]} d', '{every_hours} h')
-        loop
+        for t in select generate_series({start} + '{days[0]} d {every_hours} h', {start} + '{days[1]} d',
+                                        '{every_hours} h') loop
             update offer set observed_at = t,
                 units = case when random() < 1 - exp(-{daily} * {every_hours} / 24.0) then units + {step} else units end
             where supplier = '{supplier}';
@@ -111,7 +111,9 @@ def test_a_large_table_is_sampled_and_much_read_rows_count_for_more(offer):
     poll(offer, 3000, daily="(case when sku = 77 then 4 else 0.3 end)", every_hours=12)
     assert forecast(offer, [6000.0])[2] == pytest.approx(evenly_polled(0.15), rel=0.15)
     offer.run("select freshness.set_field_class('units', '1 day')")
-    offer.run(f"select freshness.note_read(o, 'units', 'listing', sample => 1, at => '{END}') from offer o where sku = 77")
+    offer.run(
+        f"select freshness.note_read(o, 'units', 'listing', sample => 1, at => '{END}') from offer o where sku = 77"
+    )
     assert offer.run("update freshness.demand_entry set reads = 1e5") == 1
     wrong, _, uniform, _ = forecast(offer, [6000.0])
     assert uniform > 0.4 and wrong < 0.15

@@ -9,12 +9,14 @@ OFFER = """
     create table offer (sku int primary key, units {kind}, note int default 0, observed_at timestamptz not null,
                         tombstoned bool not null default false);
     select freshness.guard('offer', version => 'observed_at', fields => '{{"availability": ["units", "note"]}}');
-    insert into offer (sku, units, observed_at) select sku, sku % 40, {end} - interval '14 days' from generate_series(1, 120) sku"""
+    insert into offer (sku, units, observed_at)
+    select sku, sku % 40, {end} - interval '14 days' from generate_series(1, 120) sku"""
 HARM = "select freshness.set_harm('offer', 'units', 'reservation', 'fall', 4)"
 # In minutes, for each of some values.
 BUDGETS = f"""
     select avg(extract(epoch from (freshness.assess_row(
-        jsonb_populate_record(o, jsonb_build_object('units', value)), 'availability', %s, at => {END})).budget))::float8 / 60
+        jsonb_populate_record(o, jsonb_build_object('units', value)), 'availability', %s,
+        at => {END})).budget))::float8 / 60
     from offer o, unnest(%s::text[]) with ordinality v (value, place) group by place order by place"""
 
 
@@ -71,14 +73,18 @@ def test_an_endpoint_polls_values_near_the_threshold_most(db):
     walk(db)
     db.run(f"""{HARM}, freshness.learn('offer', at => {END});
                select freshness.set_source('shop', 10, requests_per_day => 480, at => {END});
-               select freshness.set_endpoint('offer', 'shop', 'https://shop.example/{{sku}}', decision => 'reservation', at => {END})""")
+               select freshness.set_endpoint('offer', 'shop', 'https://shop.example/{{sku}}',
+                                             decision => 'reservation', at => {END})""")
     polls = dict.fromkeys(range(1, 121), 0)
     for hour in range(0, 36):
         at = f"{END} + interval '{hour} h'"
         if hour % 12 == 0:
             db.run(f"select freshness.maintain({at})")
-        for ticket, sku in db.rows(f"select ticket, (keys -> 0 -> 'sku')::int from freshness.claim_requests(500, at => {at})"):
-            db.run(f"""select freshness.complete_request({ticket}, 200, null, json_build_object('units', units, 'note', note)::text, {at})
+        for ticket, sku in db.rows(
+            f"select ticket, (keys -> 0 -> 'sku')::int from freshness.claim_requests(500, at => {at})"
+        ):
+            db.run(f"""select freshness.complete_request({ticket}, 200, null,
+                           json_build_object('units', units, 'note', note)::text, {at})
                        from offer where sku = {sku}""")
             polls[sku] += 1
     units = dict(db.rows("select sku, units from offer"))
