@@ -122,7 +122,7 @@ ALTER TABLE freshness.queue_gap ADD id bigint NOT NULL DEFAULT freshness_interna
     ADD PRIMARY KEY (class_id, id), REPLICA IDENTITY DEFAULT;
 
 -- learn builds on its last run, and the queue shares its store.
-ALTER TABLE freshness.learning ADD history interval, ADD log_began timestamptz, ADD run bigint;
+ALTER TABLE freshness.learning ADD history interval, ADD log_began timestamptz, ADD run bigint, ADD log_mark bytea;
 ALTER TABLE freshness.learnt_bucket ADD pace float8 NOT NULL DEFAULT 1, ADD wrong_over_promised float8,
     ADD read_until timestamptz, ADD forecast bytea, ADD state bytea;
 ALTER TABLE freshness.learnt_rate ADD outlook bigint, ADD record bytea, SET (fillfactor = 85);
@@ -983,18 +983,38 @@ CREATE OR REPLACE FUNCTION freshness.budget_for(rate float8, tolerance float8) R
 CREATE OR REPLACE FUNCTION freshness.budget_for(rate float8, tolerance float8, since timestamptz, profile freshness.profile)
     RETURNS interval
     AS 'MODULE_PATHNAME', 'budget_from_wrapper' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 3;
+CREATE TABLE freshness.unfinished_run (
+    guard_id  bigint,  -- 0 for replan
+    source_id integer,  -- 0 for learn
+    state     bytea NOT NULL,
+    PRIMARY KEY (guard_id, source_id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20);
+ALTER TABLE freshness.unfinished_run ALTER state SET STORAGE EXTERNAL;
+COMMENT ON TABLE freshness.unfinished_run IS 'internal: how far a run of learn or replan has got, if maintain ran out of time for it';
 ALTER TABLE freshness.learnt_bucket ALTER forecast SET STORAGE EXTERNAL, ALTER state SET STORAGE EXTERNAL;
 CREATE OR REPLACE FUNCTION freshness.learn(
     target regclass, history interval = '28 days', at timestamptz = NULL, time_zone text = NULL
 ) RETURNS bigint
     AS 'MODULE_PATHNAME', 'learn_wrapper' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
+CREATE OR REPLACE FUNCTION freshness_internal.learn_share(
+    target regclass, history interval, at timestamptz, deadline timestamptz, OUT rows bigint, OUT is_done boolean
+) AS 'MODULE_PATHNAME', 'learn_share_wrapper' LANGUAGE c STRICT VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION freshness_internal.learn_share IS 'internal: does as much of learn as there is time for, and keeps its place';
+CREATE OR REPLACE FUNCTION freshness_internal.replan_share(
+    source text, at timestamptz, deadline timestamptz, OUT rows bigint, OUT is_done boolean
+) AS 'MODULE_PATHNAME', 'replan_share_wrapper' LANGUAGE c STRICT VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION freshness_internal.replan_share IS 'internal: does as much of replan as there is time for, and keeps its place';
+REVOKE ALL ON FUNCTION freshness_internal.learn_share, freshness_internal.replan_share FROM PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.forget_rates(id bigint, classes text[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     UPDATE freshness.learning SET run = hashtextextended(gen_random_uuid()::text, 0) WHERE guard_id = id;
+    DELETE FROM freshness.unfinished_run WHERE guard_id = id;
     WITH gone AS (DELETE FROM freshness.learnt_bucket
                   WHERE guard_id = id AND (classes IS NULL OR field_class = ANY (classes)) RETURNING bucket)
     DELETE FROM freshness.learnt_rate r USING gone WHERE (r.guard_id, r.bucket) = (id, gone.bucket);
+    -- An unfinished first run has rates and no bucket.
+    DELETE FROM freshness.learnt_rate WHERE guard_id = id AND classes IS NULL;
 END;
 CREATE OR REPLACE VIEW freshness.rates WITH (security_barrier) AS
 SELECT k.target, nullif(b.source, '') AS source, r.key, b.field_class, coalesce(r.rate * b.pace, b.rate) AS rate,
@@ -1029,7 +1049,8 @@ COMMENT ON FUNCTION freshness.set_harm IS 'says which changes of a numeric colum
 CREATE OR REPLACE VIEW freshness.harms WITH (security_barrier) AS
 SELECT k.target, h."column"::name AS "column", h.decision, h.harm, h.threshold::text::numeric AS threshold, h.margin
 FROM freshness.harm_entry h JOIN freshness.guard_claim k USING (guard_id)
-WHERE pg_catalog.has_any_column_privilege(k.target, 'select');
+WHERE pg_catalog.has_any_column_privilege(k.target, 'select')
+  AND EXISTS (SELECT FROM pg_catalog.pg_attribute a WHERE a.attrelid = k.target AND a.attname = h."column"::name);
 COMMENT ON VIEW freshness.harms IS 'the rules that set_harm has set';
 GRANT SELECT ON freshness.harms TO PUBLIC;
 CREATE OR REPLACE FUNCTION freshness_internal.is_harmful(target regclass, field_class text, decision text, held jsonb, actual jsonb)
@@ -3061,11 +3082,13 @@ LANGUAGE sql STABLE ROWS 20 SET search_path = pg_catalog, pg_temp AS $$
     UNION ALL
     SELECT 6, 'learn', g.target::text FROM sound g LEFT JOIN freshness.learning u USING (guard_id)
     WHERE g.log_changes AND (u.learnt_at BETWEEN at - interval '55 minutes' AND at AND u.history IS NOT NULL) IS NOT TRUE
+       OR g.log_changes AND EXISTS (SELECT FROM freshness.unfinished_run r WHERE r.guard_id = g.guard_id)
     UNION ALL
     SELECT 7, 'follow', 'endpoints' WHERE EXISTS (SELECT FROM freshness.queue_class WHERE of_endpoint)
     UNION ALL
     SELECT 8, 'replan', s.name COLLATE "default" FROM freshness.queue_source s
     WHERE (s.planned_at BETWEEN at - interval '1 hour' AND at) IS NOT TRUE
+       OR EXISTS (SELECT FROM freshness.unfinished_run r WHERE (r.guard_id, r.source_id) = (0, s.source_id))
     UNION ALL
     SELECT 9, 'refresh', 'overdue reads' WHERE EXISTS (SELECT FROM freshness.queue_class) AND (
         EXISTS (SELECT FROM freshness.demand_entry d WHERE d.is_overdue)
@@ -3097,12 +3120,14 @@ BEGIN
         is_done := rows < size;
     WHEN 'learn' THEN
         -- Pruned days would pass for days without a change.
-        rows := freshness.learn(subject::regclass, least(r.keep, '28 days'), at) FROM freshness.retention r WHERE r.log = 'changes';
+        SELECT s.* INTO rows, is_done
+        FROM freshness.retention r, freshness_internal.learn_share(subject::regclass, least(r.keep, '28 days'), at, deadline) s
+        WHERE r.log = 'changes';
     WHEN 'follow' THEN
         rows := freshness_internal.follow_tables(at, size);
         is_done := rows < size;
     WHEN 'replan' THEN
-        rows := freshness.replan(subject, at);
+        SELECT * INTO rows, is_done FROM freshness_internal.replan_share(subject, at, deadline);
     WHEN 'refresh' THEN
         rows := freshness_internal.refresh_overdue(at);
     END CASE;

@@ -12,7 +12,7 @@ use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::guard::layout::Guard;
 use crate::pg::guard::lookup;
-use crate::pg::sys::backend::{random_id, statement_time, unique_id, wall_time};
+use crate::pg::sys::backend::{random_id, unique_id, wall_time};
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::datum::Oid;
 use crate::pg::sys::error::SqlResult;
@@ -80,7 +80,7 @@ fn learn_until(target: Oid, window: Window, named_zone: Option<TimeZone>, deadli
     let unfinished = Unfinished::of_guard(guard.id());
     let (window, (mark, place)) = match last.learnt_at.zip(unfinished.take()?).filter(|_| deadline.is_finite()) {
         Some((learnt_at, kept)) => (Window::new(window.length(), learnt_at)?, kept),
-        None => (window, (LogMark { at: statement_time(), id: unique_id() }, Place::default())),
+        None => (window, (LogMark { at: wall_time(), id: unique_id() }, Place::default())),
     };
 
     let harms = Harms::latest(&guard)?;
