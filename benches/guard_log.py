@@ -41,6 +41,7 @@ def singles(bench: Bench) -> None:
     db.run("reindex table freshness.recent_write")
     print(f"   bytes of WAL a write: {bare:.0f} bare, {guarded:.0f} guarded, {upkeep:.0f} more in upkeep and vacuum")
     bench.report("WAL of a one-row upsert of two classes, over bare", guarded / bare, at_most=2.5)
+    bench.report("the same with its later packing and vacuum", (guarded + upkeep) / bare)
     bench.report("bytes a write, until maintain packs it", recent)
     bench.report("bytes a change, once packed", float(db.value(SIZE) - before) / writes / 2, at_most=100)
 

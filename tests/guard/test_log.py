@@ -51,6 +51,8 @@ def history(offers):
         "key = (select freshness.row_key(o) from offer o where sku = 'sku-4')",
         """key = '{"sku": "sku-2"}' or key = '[1]'""",
         "key = '7'",
+        "key = any (array(select freshness.row_key(o) from offer o, generate_series(1, 2) where sku < 'sku-11'))",
+        """key in ('{"supplier": "a", "sku": "sku-2"}', '{"supplier": "b", "sku": "sku-3"}', null, '7')""",
         "key = (select null::jsonb)",
         "target = 'pg_class'::regclass",
         f"observed_at > '{t(5)}' and observed_at <= '{t(9)}'",
@@ -213,3 +215,15 @@ def test_large_values_do_not_pile_up_in_memory(db):
     db.run("update page set body = repeat('x', 2000000) || id, source_version = 2")
     assert db.value("select sum(length(new_value ->> 'body')) from freshness.change_log") > 120_000_000
     assert db.value(peak) - before < 80_000 and stats(db)["updated"] == 60
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_nor_do_those_of_a_staging_table(db, dry_run):
+    db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz, tombstoned bool);
+              select freshness.guard('page'); insert into page select g, repeat('x', 2000000), 1 from generate_series(1, 120) g;
+              create table staging as select id, repeat('y', 2000000) as body, 1 as source_version from page""")
+    loader = db.connect()
+    peak = "select substring(pg_read_file('/proc/self/status') from 'VmHWM:\\s*(\\d+)')::bigint"
+    before = loader.value(peak)
+    promote = "select count from freshness.promote_snapshot('page', 'staging', now(), dry_run => %s)"
+    assert loader.value(promote, dry_run) == 120 and loader.value(peak) - before < 160_000

@@ -25,11 +25,12 @@ def test_a_batch_that_does_not_fit_fails_and_the_connection_goes_on(offers, mega
     assert ingest(writer, put(2)) == ["updated"]
 
 
-def test_an_allocation_that_fails_outright_ends_only_its_connection(db):
+@pytest.mark.parametrize("megabytes", [60, 150])
+def test_an_allocation_that_fails_outright_ends_at_most_its_connection(db, megabytes):
     db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz, tombstoned bool);
               select freshness.guard('page'); insert into page values (1, repeat('x', 100000000), 1)""")
     writer = db.connect()
     writer.run("select from freshness.guards")
-    limit(writer, 150)
+    limit(writer, megabytes)
     writer.fails("53200", "update page set tombstoned = true")
     assert db.value("select count(*) from page where tombstoned is not true") == 1

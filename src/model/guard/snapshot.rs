@@ -7,6 +7,8 @@ use crate::model::time::Timestamp;
 /// What promoting a snapshot did, counted in keys of its source.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effect {
+    /// Whether only what it deletes counts against `max_change`.
+    pub may_grow: bool,
     pub live_before: i64,
     /// Live keys in the snapshot.
     pub held: i64,
@@ -30,7 +32,7 @@ impl Effect {
         let growth = self.added - self.tombstoned;
         if too_many(self.tombstoned) {
             Some(format!("it would tombstone {} of {live} live rows, {limit}", self.tombstoned))
-        } else if too_many(growth) {
+        } else if too_many(growth) && !self.may_grow {
             Some(format!("it would take the row count from {live} to {}, {limit}", live + growth))
         } else if self.backwards > 1 && self.backwards * 2 > self.older {
             Some(format!("its versions have gone backwards for {} of {} keys", self.backwards, self.older))
@@ -41,7 +43,8 @@ impl Effect {
 
     /// Whether a snapshot of this many rows will be refused, if they are all live and of different keys.
     pub fn is_size_doubtful(&self, rows: i64, max_change: f64) -> bool {
-        self.is_too_many(rows.abs_diff(self.live_before) as i64, max_change)
+        let growth = rows - self.live_before;
+        self.is_too_many(if self.may_grow { -growth } else { growth.abs() }, max_change)
     }
 
     fn is_too_many(&self, rows: i64, max_change: f64) -> bool {

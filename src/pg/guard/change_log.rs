@@ -6,7 +6,7 @@ use super::cell;
 use super::log_access::ReadableLog;
 use super::log_reader::{LoggedWrite, Search};
 use crate::model::error::Result;
-use crate::model::guard::entry::Change;
+use crate::model::guard::entry::{Change, Key};
 use crate::model::guard::outcome::Outcome;
 use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::call::Call;
@@ -26,6 +26,7 @@ const NEW_VALUE: usize = 6;
 const VERSION: usize = 7;
 const OBSERVED_AT: usize = 8;
 
+const MOST_KEYS: usize = 1_000;
 const ENTRIES_A_PAGE: f64 = 130.0;
 
 #[pg_extern(sql = false)]
@@ -71,11 +72,13 @@ impl VirtualTable for ChangeLog {
 
     fn open(request: &Request<'_>) -> Result<Self> {
         let (mut search, mut target) = (Search { newest_first: request.descending, ..Search::ALL }, None);
+        let mut keys = vec![None];
         for &(column, operator, value) in &request.conditions {
             match (column, operator) {
                 _ if value.is_null() => target = Some(Oid::INVALID),
                 (TARGET, "=") => target = value.get().ok().or(target),
-                (KEY, "=") => search.key = Some(cell::key_from_json(value.get()?)),
+                (KEY, "=") => keys = vec![Some(cell::key_from_json(value.get()?))],
+                (KEY, "= ANY") => keys = distinct_keys(value.get()?).unwrap_or(keys),
                 (OBSERVED_AT, _) => {
                     let (earliest, latest) = instants(value);
                     search.from = if operator.starts_with('<') { search.from } else { search.from.max(earliest) };
@@ -89,7 +92,10 @@ impl VirtualTable for ChangeLog {
         let guards = as_extension_owner(|| Query::stable(sql).bind(target).map(|row| Ok((row.get(0)?, row.get(1)?))))?;
         let mut tables = Vec::new();
         for (guard, target) in guards {
-            tables.extend(ReadableLog::open(guard, search.clone())?.map(|log| TableLog { target, log, write: None }));
+            for key in &keys {
+                let log = ReadableLog::open(guard, Search { key: key.clone(), ..search.clone() })?;
+                tables.extend(log.map(|log| TableLog { target, log, write: None }));
+            }
         }
         Ok(Self { tables, newest_first: request.descending, columns: request.columns })
     }
@@ -112,6 +118,17 @@ impl VirtualTable for ChangeLog {
         let Some(write) = &mut table.write else { return Ok(None) };
         write.entry.changes.pop().map(|change| row(memory, self.columns, table.target, write, &change)).transpose()
     }
+}
+
+/// The keys of a list, unless there are so many that the whole log is quicker to read.
+fn distinct_keys(list: Vec<Option<Json<'_>>>) -> Option<Vec<Option<Key>>> {
+    let mut keys = (list.len() <= MOST_KEYS).then(Vec::new)?;
+    for key in list.into_iter().flatten().map(cell::key_from_json).map(Some) {
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
+    Some(keys)
 }
 
 /// The instants that a value may stand for. A date or a `timestamp` is in the connection's time zone.

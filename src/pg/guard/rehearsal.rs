@@ -17,7 +17,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::Outcome;
 use crate::pg::sys::array::array_of;
 use crate::pg::sys::cells::Cells;
-use crate::pg::sys::memory::Memory;
+use crate::pg::sys::memory::{Memory, Scratch};
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction;
@@ -42,16 +42,17 @@ impl<'a> Rehearsal<'a> {
         let Some(batch) = writer.batch() else { return Ok(()) };
         let mut assigned = vec![false; self.table.shape().len()];
         writer.guard.written().for_each(|column| assigned[column.index] = true);
+        let mut scratch = Scratch::new();
         let fetched = transaction::with_latest_snapshot(|| self.fetch(&writer.guard, entries))?;
         for (place, (offered, stored)) in fetched.into_iter().enumerate() {
             let first = entries[place].done.first;
             batch.current.set(Some(place));
             batch.items[place].seen.set(true);
-            let after = match self.rows.get(&first).copied().or(stored) {
-                Some(stored) => self.meet(&writer, &site, offered, stored, &assigned)?,
-                None if writer.action() == Action::Lack => None,
-                None => self.insert(&writer, &site, offered)?,
-            };
+            let after = scratch.run(|_| match self.rows.get(&first).copied().or(stored) {
+                Some(stored) => self.meet(&writer, &site, offered, stored, &assigned),
+                None if writer.action() == Action::Lack => Ok(None),
+                None => self.insert(&writer, &site, offered),
+            })?;
             if let Some(after) = after {
                 self.check_nulls(&writer.guard, &after)?;
                 self.rows.insert(first, self.cells(&after, writer.guard.stored_columns()));

@@ -42,6 +42,7 @@ struct Snapshot<'a> {
     /// The source as it is recorded; empty if the guard has no source column.
     source_name: String,
     max_change: f64,
+    may_grow: bool,
 }
 
 /// Reads a snapshot's rows into a batch, and returns their number. It may be run more than once.
@@ -86,7 +87,8 @@ fn promote_snapshot<'a>(
     Ok(output)
 }
 
-/// As `promote_snapshot`, for rows that Rust holds. It gives the outcomes, or why the snapshot was refused.
+/// As `promote_snapshot`, for rows that Rust holds, and with no limit on how many are new. It gives the outcomes, or
+/// why the snapshot was refused.
 #[expect(clippy::too_many_arguments, reason = "those of the SQL function")]
 pub fn promote_objects(
     memory: Memory<'_>,
@@ -98,16 +100,15 @@ pub fn promote_objects(
     at: Timestamp,
     rows: Objects<'_>,
 ) -> Result<Result<OutcomeCounts, String>> {
-    let trial = Snapshot::new(memory, table, guard, as_of, source, Some(max_change), Some(at))?.promote(
-        &|reader, sorted| {
-            let (mut number, mut scratch) = (0, Scratch::new());
-            rows(&mut |object| {
-                number += 1;
-                scratch.run(|memory| sorted.add(number, &reader.object(memory, number, object)?))
-            })?;
-            Ok(number)
-        },
-    )?;
+    let snapshot = Snapshot::new(memory, table, guard, as_of, source, Some(max_change), Some(at))?;
+    let trial = Snapshot { may_grow: true, ..snapshot }.promote(&|reader, sorted| {
+        let (mut number, mut scratch) = (0, Scratch::new());
+        rows(&mut |object| {
+            number += 1;
+            scratch.run(|memory| sorted.add(number, &reader.object(memory, number, object)?))
+        })?;
+        Ok(number)
+    })?;
     Ok(trial.refusal.map_or(Ok(trial.effect.outcomes), Err))
 }
 
@@ -149,7 +150,7 @@ impl<'a> Snapshot<'a> {
         let (watermark, lock) =
             (watermark::check(guard, &source_name, as_of)?, source_lock::name(guard.id(), &source_name));
         let mode = Mode { snapshot: Some(as_of), source: lock, watermark, ..mode };
-        Ok(Self { table, guard, mode, as_of, source, source_name, max_change })
+        Ok(Self { table, guard, mode, as_of, source, source_name, max_change, may_grow: false })
     }
 
     fn rehearse(&self, feed: Feed<'_>) -> Result<Trial> {
@@ -191,7 +192,7 @@ impl<'a> Snapshot<'a> {
         if lock {
             source_lock::exclude_writers(self.table, self.guard.id(), &self.source_name);
         }
-        let mut effect = Effect::default();
+        let mut effect = Effect { may_grow: self.may_grow, ..Effect::default() };
         transaction::with_latest_snapshot(|| self.add_stored_rows(&mut sorted, &mut effect, rows))?;
         Ok((sorted, Trial { rows, effect, refusal: None }))
     }

@@ -10,6 +10,7 @@ use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::cells::Cells;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::Scratch;
+use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::types::Family;
@@ -48,21 +49,21 @@ impl Reader<'_> {
         let select = |place: &Option<usize>| place.map_or("NULL".to_owned(), |place| columns[place].sql_name());
         let sql =
             format!("SELECT {} FROM {}", places.iter().map(select).collect::<Vec<_>>().join(", "), staging.sql_name());
-        let (mut number, mut taken) = (0, 0);
-        Query::volatile(&sql).stream(1_000, |rows| {
-            for &row in rows {
-                number += 1;
-                let cells = Cells::from(row);
-                let given = |field: usize| {
-                    places[field].map_or(Given::Missing, |place| Given::Staged(cells.value(field), columns[place].kind))
-                };
-                if !(0..places.len()).map(given).all(Given::is_blank) {
-                    taken += 1;
-                    take(number, &self.parse(row.memory(), number, given)?)?;
-                }
+        let (mut number, mut taken, mut scratch) = (0, 0, Scratch::new());
+        let mut read = |row: Row<'_>| -> Result<()> {
+            number += 1;
+            let cells = Cells::from(row);
+            let given = |field: usize| {
+                places[field].map_or(Given::Missing, |place| Given::Staged(cells.value(field), columns[place].kind))
+            };
+            if !(0..places.len()).map(given).all(Given::is_blank) {
+                taken += 1;
+                take(number, &self.parse(row.memory(), number, given)?)?;
             }
             Ok(())
-        })?;
+        };
+        Query::volatile(&sql)
+            .stream(64, |rows| rows.iter().try_for_each(|row| scratch.run(|memory| read(row.in_memory(memory)))))?;
         Ok(taken)
     }
 

@@ -7,7 +7,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use super::backend::statement_time;
 use super::error;
@@ -22,7 +22,8 @@ static GROWTH: AtomicUsize = AtomicUsize::new(0);
 /// The room that was last found lacking; zero if there was enough. It counts only in the statement that found so.
 static LACKED: AtomicUsize = AtomicUsize::new(0);
 static LACKED_IN: AtomicI64 = AtomicI64::new(0);
-static IS_FAILING: AtomicBool = AtomicBool::new(false);
+/// The statement in which an allocation last failed.
+static FAILED_IN: AtomicI64 = AtomicI64::new(0);
 
 struct Allocator;
 
@@ -69,14 +70,14 @@ fn watched(bytes: *mut u8, size: usize) -> *mut u8 {
 
 #[cold]
 fn look_ahead(size: usize, failed: bool) {
-    if IS_FAILING.swap(failed, Relaxed) != failed {
-        catch_abort(failed);
+    GROWTH.store(0, Relaxed);
+    if failed {
+        FAILED_IN.store(statement_time().0, Relaxed);
+        return catch_abort();
     }
-    // The next allocation after a failure shows that it was handled.
-    GROWTH.store(if failed { usize::MAX } else { 0 }, Relaxed);
     // A vector that is this large will next double.
     let wanted = MARGIN.saturating_add(size.saturating_mul(2));
-    if !failed && !has_room(wanted) {
+    if !has_room(wanted) {
         LACKED.store(wanted, Relaxed);
         LACKED_IN.store(statement_time().0, Relaxed);
     }
@@ -91,17 +92,19 @@ fn has_room(size: usize) -> bool {
     }
 }
 
-fn catch_abort(catch: bool) {
+/// An abort in a later statement has another cause, and goes on when the handler returns.
+fn catch_abort() {
     const SIGABRT: c_int = 6;
     unsafe extern "C" {
-        fn signal(number: c_int, handler: Option<extern "C" fn(c_int)>) -> usize;
+        fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
     }
     extern "C" fn aborted(_: c_int) {
-        catch_abort(false);
-        error::end_connection(b"53200", c"out of memory")
+        if FAILED_IN.load(Relaxed) == statement_time().0 {
+            error::end_connection(b"53200", c"out of memory");
+        }
     }
     // SAFETY: the signal is raised by the failed allocation's own caller, so no other code is interrupted.
-    unsafe { signal(SIGABRT, catch.then_some(aborted)) };
+    unsafe { signal(SIGABRT, aborted) };
 }
 
 /// Raises the error if room was found lacking, and still is.

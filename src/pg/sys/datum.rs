@@ -4,6 +4,7 @@
 pub use pgrx::pg_sys::Oid;
 use pgrx::pg_sys::{self, Datum};
 
+use super::error::protect;
 use super::memory::Memory;
 use super::text;
 use crate::model::error::{Kind, Result};
@@ -154,8 +155,12 @@ pub fn type_name(type_oid: Oid) -> String {
 /// `datum` is a varlena.
 #[inline(never)]
 pub(super) unsafe fn detoast<T>(datum: Datum, memory: Memory<'_>) -> *mut T {
+    // It may well run out of memory, and pgrx would then want more to report that.
+    unsafe extern "C-unwind" {
+        fn pg_detoast_datum(value: *mut pg_sys::varlena) -> *mut pg_sys::varlena;
+    }
     // SAFETY: the caller's promise.
-    memory.enter(|| unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) }.cast())
+    memory.enter(|| unsafe { protect(|| pg_detoast_datum(datum.cast_mut_ptr())) }.cast())
 }
 
 /// The payload of a variable-length datum, fetched and decompressed if need be. It may be unaligned.

@@ -150,6 +150,14 @@ impl<'a> Row<'a> {
         self.memory
     }
 
+    /// The same row, whose values are detoasted into memory that is freed sooner.
+    pub fn in_memory<'m>(self, memory: Memory<'m>) -> Row<'m>
+    where
+        'a: 'm,
+    {
+        Row { tuple: self.tuple, shape: self.shape, memory }
+    }
+
     #[inline]
     pub fn value(self, column: impl ColumnRef) -> Value<'a> {
         let column = column.place(self.shape);

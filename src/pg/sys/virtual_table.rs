@@ -37,16 +37,18 @@ pub trait VirtualTable: Sized + 'static {
 
 /// What a query wants of one scan.
 pub struct Request<'a> {
-    /// Each is `column OPERATOR value`, where the operator is built in and one of `=`, `<`, `<=`, `>` and `>=`.
+    /// Each is `column OPERATOR value`, where the operator is built in and one of `=`, `<`, `<=`, `>` and `>=`;
+    /// or it is `= ANY`, and the value an array.
     pub conditions: Vec<(usize, &'static str, Value<'a>)>,
     pub descending: bool,
     /// A bit for each column that is read. The others may be left NULL.
     pub columns: u32,
 }
 
-/// Each operator is as far from one end as its mirror image is from the other.
-const OPERATORS: [&str; 5] = ["<", "<=", "=", ">=", ">"];
+/// Of the first five, each is as far from one end as its mirror image is from the other.
+const OPERATORS: [&str; 6] = ["<", "<=", "=", ">=", ">", "= ANY"];
 const EQUALS: usize = 2;
+const EQUALS_ANY: usize = 5;
 const TIMESTAMPTZ_GREATER: u32 = 1324;
 const ROWS_OF_A_KEY: f64 = 20.0;
 const COST_OF_A_KEY: f64 = 50.0;
@@ -96,25 +98,43 @@ unsafe fn condition<T: VirtualTable>(relation: *mut RelOptInfo, info: *mut Node)
     // SAFETY: the caller passes a `RestrictInfo`, and its clause is cast as its tag says.
     unsafe {
         let info = &*info.cast::<RestrictInfo>();
-        let clause = ((*info.clause).type_ == NodeTag::T_OpExpr).then(|| &*info.clause.cast::<pg_sys::OpExpr>())?;
-        let &[left, right] = &nodes(clause.args).collect::<Vec<_>>()[..] else { return None };
-        let is_built_in = clause.opno.to_u32() < pg_sys::FirstGenbkiObjectId;
-        let name = is_built_in.then(|| text::from_c(pg_sys::get_opname(clause.opno)))?;
+        let (operator, arguments, suffix) = match (*info.clause).type_ {
+            NodeTag::T_OpExpr => {
+                let clause = &*info.clause.cast::<pg_sys::OpExpr>();
+                (clause.opno, clause.args, "")
+            }
+            NodeTag::T_ScalarArrayOpExpr => {
+                let clause = &*info.clause.cast::<pg_sys::ScalarArrayOpExpr>();
+                (clause.opno, clause.args, if clause.useOr { " ANY" } else { " ALL" })
+            }
+            _ => return None,
+        };
+        let &[left, right] = &nodes(arguments).collect::<Vec<_>>()[..] else { return None };
+        let is_built_in = operator.to_u32() < pg_sys::FirstGenbkiObjectId;
+        let name = is_built_in.then(|| text::from_c(pg_sys::get_opname(operator)) + suffix)?;
         let operator = OPERATORS.iter().position(|&known| known == name)?;
+        if operator == EQUALS_ANY {
+            let varies = pg_sys::contain_var_clause(right) || is_unsteady(right);
+            return (!varies && column_of(relation, left) == Some(T::KEY)).then_some((T::KEY, operator, right));
+        }
         let sides = [(left, operator, right, info.right_relids), (right, 4 - operator, left, info.left_relids)];
         sides.into_iter().find_map(|(own, operator, other, relations)| {
             let column = column_of(relation, own).filter(|column| T::SEARCHED.contains(column))?;
-            let varies = pg_sys::bms_overlap(relations, (*relation).relids)
-                || pg_sys::contain_volatile_functions(other)
-                || pg_sys::contain_subplans(other);
+            let varies = pg_sys::bms_overlap(relations, (*relation).relids) || is_unsteady(other);
             (!varies).then_some((column, operator, other))
         })
     }
 }
 
+unsafe fn is_unsteady(expression: *mut Node) -> bool {
+    // SAFETY: the caller passes an expression.
+    unsafe { pg_sys::contain_volatile_functions(expression) || pg_sys::contain_subplans(expression) }
+}
+
 unsafe fn names_key<T: VirtualTable>(relation: *mut RelOptInfo, info: *mut Node) -> bool {
     // SAFETY: the caller passes a `RestrictInfo`.
-    unsafe { condition::<T>(relation, info) }.is_some_and(|found| (found.0, found.1) == (T::KEY, EQUALS))
+    unsafe { condition::<T>(relation, info) }
+        .is_some_and(|found| found.0 == T::KEY && matches!(found.1, EQUALS | EQUALS_ANY))
 }
 
 #[pg_guard]
