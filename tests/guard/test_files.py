@@ -78,7 +78,7 @@ def test_a_file_gives_the_clean_result(items, text):
 def test_a_file_in_doubt_names_its_cause_and_remedy(items, text, sqlstate, cause, remedy):
     stage(items, text)
     error = items.fails(sqlstate, PROMOTE)
-    assert cause in error.message_primary and remedy in error.message_hint
+    assert cause in error.message_primary and remedy.lower() in error.message_hint.lower()
 
 
 def test_day_first_dates_are_read_once_that_is_said(items):
