@@ -59,9 +59,10 @@ def searches(bench: Bench) -> None:
     bench.report("bytes a change in bulk, with its indexes", float(db.value(SIZE) - before) / 50 / keys, at_most=100)
 
     log = "select * from freshness.change_log where target = 'logged'::regclass"
+    key = """'{"supplier_id": "supplier-1", "sku": "sku-1"}'"""
     cases = {
-        "one key's entries": f"""{log} and key = '{{"supplier_id": "supplier-1", "sku": "sku-1"}}'""",
-        "one key's history": """select * from freshness.row_history('logged', '{"supplier_id": "supplier-1", "sku": "sku-1"}')""",
+        "one key's entries": f"{log} and key = {key}",
+        "one key's history": f"select * from freshness.row_history('logged', {key})",
         "the latest ten": f"{log} order by observed_at desc limit 10",
     }
     db.run("""create role tenant; grant select on logged to tenant; alter table logged enable row level security;

@@ -15,8 +15,9 @@ PROMOTE = "select * from freshness.promote_snapshot('item', 'staging', clock_tim
 @pytest.fixture
 def items(db):
     """A table for a source with no versions, which has had the clean file."""
-    db.run("""create table item (sku text primary key, name text, price numeric, ends date, observed_at timestamptz not null,
-                                 source_version bigint not null default 0, tombstoned boolean not null default false);
+    db.run("""create table item (sku text primary key, name text, price numeric, ends date,
+                                 observed_at timestamptz not null, source_version bigint not null default 0,
+                                 tombstoned boolean not null default false);
               select freshness.guard('item')""")
     assert promote(db, CLEAN) == {"inserted": 2} and stored(db) == ROWS
     return db

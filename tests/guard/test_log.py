@@ -1,6 +1,7 @@
 """How the change log is stored, found, packed, pruned and erased."""
 
 import random
+from functools import partial
 
 import pytest
 
@@ -14,7 +15,8 @@ def bulk(db, version, keys=1000, observed_at="now()"):
     """Changes the price of each key, in one statement."""
     db.run(f"""
         insert into offer (supplier, sku, price, units, source_version, observed_at)
-        select (array['a', 'b'])[1 + g % 2], 'sku-' || g, {version}, 1, {version}, {observed_at} from generate_series(1, {keys}) g
+        select (array['a', 'b'])[1 + g % 2], 'sku-' || g, {version}, 1, {version}, {observed_at}
+        from generate_series(1, {keys}) g
         on conflict (supplier, sku) do update
         set price = excluded.price, source_version = excluded.source_version, observed_at = excluded.observed_at""")
 
@@ -147,7 +149,8 @@ def test_pruning_goes_in_shares_and_reuses_its_space(offers):
     for day in range(8):
         for turn in range(3):
             bulk(offers, 1 + 3 * day + turn, 2000, f"'{t(day * 1440 + turn)}'")
-        shares = list(iter(lambda: offers.value("select freshness_internal.prune_changes(%s, 1000)", t(day * 1440)), 0))
+        prune = partial(offers.value, "select freshness_internal.prune_changes(%s, 1000)", t(day * 1440))
+        shares = list(iter(prune, 0))
         assert sum(shares) == (6000 if day else 0) and all(share < 2000 for share in shares)
         offers.run("vacuum freshness.log_block")
         sizes.append(offers.value("select pg_table_size('freshness.log_block')"))
@@ -164,9 +167,11 @@ def test_a_kept_change_takes_under_a_hundred_bytes(offers):
 
 
 def test_every_kind_of_value_reads_back_as_to_jsonb_gives_it(db):
-    db.run("""create table item (id numeric, day date, a text, b numeric, c boolean, d jsonb, e timestamptz, f int[], g float8,
-                                 source_version bigint, observed_at timestamptz, tombstoned boolean, primary key (id, day));
-              select freshness.guard('item', fields => '{"all": ["a", "b", "c", "d", "e", "f", "g"]}'); set timezone = 'UTC';
+    db.run("""create table item (id numeric, day date, a text, b numeric, c boolean, d jsonb, e timestamptz,
+                                 f int[], g float8, source_version bigint, observed_at timestamptz, tombstoned boolean,
+                                 primary key (id, day));
+              select freshness.guard('item', fields => '{"all": ["a", "b", "c", "d", "e", "f", "g"]}');
+              set timezone = 'UTC';
               insert into item (id, day, source_version) values (1.50, '2026-01-01', 1), (2.0, '2026-01-01', 1);
               update item set source_version = 2, a = 'é"', b = 1.10, c = true, d = '{"x": [1e3, "y"]}', e = 'infinity',
                               f = '{1,NULL}', g = 'NaN'""")
@@ -208,7 +213,8 @@ def test_rows_of_change_entry_join_the_log(offers, triggers):
 
 
 def test_large_values_do_not_pile_up_in_memory(db):
-    db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz, tombstoned bool);
+    db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz,
+                                 tombstoned bool);
               select freshness.guard('page'); insert into page select g, '', 1 from generate_series(1, 60) g""")
     peak = "select substring(pg_read_file('/proc/self/status') from 'VmHWM:\\s*(\\d+)')::bigint"
     before = db.value(peak)
@@ -219,8 +225,10 @@ def test_large_values_do_not_pile_up_in_memory(db):
 
 @pytest.mark.parametrize("dry_run", [True, False])
 def test_nor_do_those_of_a_staging_table(db, dry_run):
-    db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz, tombstoned bool);
-              select freshness.guard('page'); insert into page select g, repeat('x', 2000000), 1 from generate_series(1, 120) g;
+    db.run("""create table page (id int primary key, body text, source_version int, observed_at timestamptz,
+                                 tombstoned bool);
+              select freshness.guard('page');
+              insert into page select g, repeat('x', 2000000), 1 from generate_series(1, 120) g;
               create table staging as select id, repeat('y', 2000000) as body, 1 as source_version from page""")
     loader = db.connect()
     peak = "select substring(pg_read_file('/proc/self/status') from 'VmHWM:\\s*(\\d+)')::bigint"

@@ -295,8 +295,8 @@ def test_check_guards_finds_a_disabled_commitment(offers):
 
 
 def test_a_unique_index_that_is_added_to_one_partition_counts_at_once(db):
-    db.run("""create table item (region int, id int, code text, source_version int, observed_at timestamptz, tombstoned bool,
-                                 primary key (region, id)) partition by list (region);
+    db.run("""create table item (region int, id int, code text, source_version int, observed_at timestamptz,
+                                 tombstoned bool, primary key (region, id)) partition by list (region);
               create table first partition of item for values in (1); select freshness.guard('item')""")
 
     def write(*codes):

@@ -9,15 +9,16 @@ VALUES = "s.supplier, s.sku, s.price, 1, s.version, now()"
 MERGE = "merge into offer t using feed s on (t.supplier, t.sku) = (s.supplier, s.sku)"
 INSERT = f"when not matched then insert {COLUMNS} values ({VALUES})"
 UPDATE = "update set price = s.price, source_version = s.version, observed_at = now()"
+COPY = f"insert into offer {COLUMNS} select {VALUES} from feed s"
 FILLS = [
     f"{MERGE} {INSERT}",
     f"{MERGE} when matched then do nothing {INSERT}",
     f"{MERGE} when matched and t.price <> s.price then {UPDATE} {INSERT}",
     f"{MERGE} when matched and t.price = s.price then do nothing when matched then {UPDATE} {INSERT}",
-    f"insert into offer {COLUMNS} select {VALUES} from feed s where not exists (select from offer t where t.sku = s.sku)",
-    f"insert into offer {COLUMNS} select {VALUES} from feed s where sku not in (select sku from offer)",
-    f"insert into offer {COLUMNS} select {VALUES} from feed s left join offer t using (supplier, sku) where t.price is null",
-    f"with done as (insert into offer {COLUMNS} select {VALUES} from feed s where sku not in (select sku from offer)) select",
+    f"{COPY} where not exists (select from offer t where t.sku = s.sku)",
+    f"{COPY} where sku not in (select sku from offer)",
+    f"{COPY} left join offer t using (supplier, sku) where t.price is null",
+    f"with done as ({COPY} where sku not in (select sku from offer)) select",
 ]
 
 
@@ -94,7 +95,7 @@ def test_an_update_revives_only_the_keys_that_it_names(deleted, rest, revives, o
     [
         "delete from offer where observed_at < now() returning observed_at",
         "update offer set tombstoned = true where observed_at < now() returning *",
-        "update offer t set tombstoned = true from (select clock_timestamp() as began) s where observed_at < began returning t",
+        "update offer t set tombstoned = true from clock_timestamp() began where observed_at < began returning t",
     ],
 )
 def test_a_sweep_by_observed_at_is_refused_whatever_it_returns(deleted, sweep):
