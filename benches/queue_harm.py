@@ -24,8 +24,8 @@ TABLE = """
 """
 LOOK = """insert into copy select *, %s from unnest(%b::text[], %b::float8[])
           on conflict (item) do update set value = excluded.value, observed_at = excluded.observed_at"""
-COMPLETE = """select count(freshness.complete_request(ticket, 200, null, body, %s))
-              from unnest(%b::bigint[], %b::text[]) u (ticket, body)"""
+COMPLETE = """select count(*) from cast(%s as timestamptz) at, unnest(%b::bigint[], %b::text[]) u (ticket, body),
+              freshness.complete_request(ticket, 200, null, body, at)"""
 
 
 def replay(db: Db, stage: Stage, per_day: float) -> tuple[Score, float]:
