@@ -252,7 +252,7 @@ def test_a_few_forbidden_items_never_open_the_breaker(mirror):
 
 @pytest.mark.parametrize(
     "reply",
-    [Reply(404), Reply(400), Reply(401), Reply(503), Reply(301, headers={"Location": "/login"})],
+    [Reply(404), Reply(400), Reply(401), Reply(503), Reply(301, headers={"Location": "/login"}), Reply(200, "<html>")],
     ids=lambda reply: reply.status,
 )
 def test_one_answer_to_everything_opens_the_breaker_and_deletes_next_to_nothing(mirror, reply):
