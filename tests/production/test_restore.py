@@ -28,7 +28,8 @@ def test_the_site_fills_every_table_and_sequence(site):
     """Or the other tests would not notice that one was lost."""
     held = contents(site)
     filled_by_old_dumps = {"freshness.change_entry", "freshness.queue_feed", "freshness.queue_tally"}
-    empty = filled_by_old_dumps | {"freshness.maintenance_lock", "public.reservation"}
+    used_only_by_a_run = {"freshness.maintenance_lock", "freshness.noted_feed", "freshness.unfinished_run"}
+    empty = filled_by_old_dumps | used_only_by_a_run | {"public.reservation"}
     assert {name for name, rows in held.items() if not rows} == empty
     assert all(held[sequence][0][1] for sequence in relations(site, "S"))
 
