@@ -128,7 +128,7 @@ def fill(bench: Bench, feeds: int, days: int) -> None:
 
 def history(bench: Bench) -> None:
     """Four weeks of history against forty."""
-    took = []
+    took: list[float] = []
     for days in (28, 280):
         with database(bench, f"history_{days}") as site:
             site.db.run("select freshness.set_retention(log, '400 days') from freshness.retention")

@@ -117,6 +117,8 @@ SANE = {
     "freshness.age_summary": AGE,
     "freshness.feed_slot[]": "'{}'",
     "freshness.write_count": "null",
+    "freshness.alarm_episode": "null",
+    "regclass[]": "'{offer}'",
     "freshness_internal.known_feed": FEED,
     "tid": "'(0, 1)'",
     "freshness.guards": "(select g from freshness.guards g)",
@@ -290,7 +292,7 @@ NONSENSE = {
     "freshness.feed_slot": ["jsonb_populate_record(null::freshness.feed_slot, '{}')"],
     **{
         name: [f"jsonb_populate_record(null::{name}, '{{}}')"]
-        for name in ("freshness.write_count", "freshness_internal.known_feed")
+        for name in ("freshness.write_count", "freshness.alarm_episode", "freshness_internal.known_feed")
     },
     "tid": quoted("(0, 0)", "(4294967295, 65535)"),
     "freshness.guards": ["jsonb_populate_record(null::freshness.guards, '{}')"],

@@ -36,15 +36,15 @@ class Clone:
         run("git", "clone", "--quiet", ROOT.as_uri(), self.path)
         ours = shutil.ignore_patterns("incremental", "*pg_freshness*", "allocation-*", "*.d")
         newer_major = COMPILED.name if COMPILED.name.startswith("pg") else ""
-        shutil.copytree(COMPILED / "debug", directory / "cargo" / newer_major / "debug", ignore=ours)
+        shutil.copytree(COMPILED / "debug", directory / "compiled" / newer_major / "debug", ignore=ours)
         worker = (COMPILED.parent if newer_major else COMPILED) / "worker"
-        shutil.copytree(worker / "debug", directory / "cargo" / "worker" / "debug", ignore=ours)
+        shutil.copytree(worker / "debug", directory / "compiled" / "worker" / "debug", ignore=ours)
         for name in INSTALLERS:
             (directory / name).write_text(f'#!/bin/sh\necho "$0 $*" >>"{self.calls}"\nexit 1\n')
             (directory / name).chmod(0o755)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")} | {
             "PATH": f"{directory}:{os.environ['PATH']}",
-            "CARGO_TARGET_DIR": str(directory / "cargo"),
+            "CARGO_TARGET_DIR": str(directory / "compiled"),
             "PROFILE": "dev",
         }
 

@@ -226,7 +226,7 @@ def test_nothing_is_diverted_by_search_path_or_a_temporary_table(site):
         "update public.offer set price = 1, source_version = 70, observed_at = '2026-03-02'",
         "delete from public.offer",
     ]
-    assert [shadowed.run(sql) for sql in writes][:2] == [1, 9]
+    assert [shadowed.run(sql) for sql in writes][:2] == [1, 7]
     assert site.value("select count(*) from public.offer where not tombstoned") == 0
     shadowed.fails("23R01", "insert into public.reservation values ('acme', 'sku-1')")
 

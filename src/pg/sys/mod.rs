@@ -58,6 +58,11 @@ pgrx::pg_module_magic!();
 
 #[pgrx::pg_guard]
 extern "C-unwind" fn _PG_init() {
+    // pgrx takes a backtrace of each error that it catches, and that hangs for good if memory has run out.
+    if std::env::var_os("RUST_LIB_BACKTRACE").is_none() {
+        // SAFETY: a backend has one thread.
+        unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
+    }
     plan::install_hook();
     rewrite::install_hook();
 }
