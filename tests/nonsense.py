@@ -121,6 +121,7 @@ SANE = {
     "regclass[]": "'{offer}'",
     "freshness_internal.known_feed": FEED,
     "tid": "'(0, 1)'",
+    "oid": "'offer'::regclass",
     "freshness.guards": "(select g from freshness.guards g)",
     "hazard_summary_in.1": f"textout({HAZARD}::text)",
     "prior_in.1": f"textout({PRIOR}::text)",
@@ -151,8 +152,10 @@ SANE = {
     "burst double precision": "10",
     "min_interval interval": "'1 minute'",
     "costs jsonb": """'{"price": 2}'""",
-    "draw_report.facts": """'{"database": "d", "at": 0, "period": 60, "alarms": [], "feeds": [], "drift": [],
-                              "ages": []}'""",
+    "draw_report.facts": """(select '{"database": "d", "at": 0, "period": 60}'
+        || jsonb_object_agg(section, '{"total": 0, "entries": []}'::jsonb)
+        from unnest('{alarms,feeds,audits,risks,forecasts,ages}'::text[]) section)""",
+    "join_source.source": "'acme'::text",
     "create_guard_triggers.settings": "'{}'",
     "set_field_class.name": "'price'",
     "set_decision.name": "'listing'",
@@ -246,6 +249,7 @@ NONSENSE = {
     "regclass": ["0", "4000000000", *quoted("no_columns", "offer_view", "offer_pkey", "counter", "pair", "staging")]
     + quoted("offer", "pg_class", "freshness.guards"),
     "regrole": ["0", "4000000000"],
+    "oid": ["0", "4000000000", "'staging'::regclass", "'offer_pkey'::regclass"],
     "anyelement": SCALARS,
     '"any"': ["1", "1, 2, 3, 4", "now(), now(), now(), 'x'::text, 1", "now(), now(), now(), true, '[1]'::jsonb"],
     "anycompatible": SCALARS,
