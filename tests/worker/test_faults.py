@@ -119,7 +119,9 @@ def test_a_redirect_is_followed_as_a_request_of_its_own(mirror, prices, answer, 
 def test_a_loop_of_redirects_ends(mirror, prices, answer):
     prices.fault = lambda request: Reply(302, headers={"Location": f"/again/{len(prices.requests)}"})
     answer()
-    assert len(prices.requests) < 40 and len(mirror.problems()) == 1
+    assert set(mirror.problems()) == {"the redirects loop, or are more than 5"}
+    begun = [request for request in prices.requests if request.target.startswith("/offers/")]
+    assert len(prices.requests) <= 6 * len(begun)
 
 
 BAD = {

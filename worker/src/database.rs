@@ -53,14 +53,14 @@ impl Database {
                           pg_catalog.quote_ident(current_user)), (
                      select pg_catalog.jsonb_object_agg(proname, pg_catalog.has_function_privilege(p.oid, 'execute'))
                      from pg_catalog.pg_proc p join pg_catalog.pg_namespace n on n.oid = pronamespace
-                     where nspname = 'freshness' and proname in ('claim_requests', 'maintain'))";
+                     where nspname = 'freshness' and proname in ('claim', 'claim_requests', 'maintain'))";
         let row = self.query(sql, &[]).await?.swap_remove(0);
         let (database, role, may): (&str, &str, Option<Value>) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
         let may = may.unwrap_or_default();
         ensure!(!may.is_null(), "the database {database} lacks the extension; run CREATE EXTENSION pg_freshness");
         ensure!(!may["claim_requests"].is_null(), "the extension is too old; run ALTER EXTENSION pg_freshness UPDATE");
         ensure!(
-            may["claim_requests"] == true,
+            may["claim"] == true,
             "this role may not work the queue; run SELECT freshness.grant_duty('queue', {role})"
         );
         ensure!(
