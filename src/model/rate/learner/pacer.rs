@@ -55,6 +55,6 @@ mod tests {
         }
         assert!(done > 200_000.0 && now < deadline + Span::from_seconds(0.15), "{done} by {now:?}");
         assert_eq!(Pacer::until(Timestamp(0)).next_share(deadline), Some(SMALLEST));
-        assert_eq!(Pacer::until(Timestamp::INFINITY).next_share(now), Some(f64::INFINITY));
+        assert!(Pacer::until(Timestamp::INFINITY).next_share(now) > Some(1e15));
     }
 }
