@@ -20,7 +20,7 @@ use crate::model::time::{Span, Timestamp};
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::datum::ToValue;
 use crate::pg::sys::heap::Heap;
-use crate::pg::sys::memory::{self, Scratch};
+use crate::pg::sys::memory::Scratch;
 use crate::pg::sys::sort::Sorter;
 use crate::pg::sys::zone::TimeZone;
 
@@ -185,7 +185,7 @@ impl Intake {
         // The sort is quick only if its first column settles most comparisons.
         let lead = if slot < 1 << 23 { slot << 40 | ((key_hash >> 24) + (1 << 39)) } else { i64::MAX };
         let bytes = stored::encode(message);
-        memory::with_current(|memory| {
+        self.scratch.run(|memory| {
             let bytes = bytes.as_slice();
             self.sorter.push(&[lead.into(), slot.into(), key_hash.into(), order.into(), bytes.to_value(memory)]);
         });
