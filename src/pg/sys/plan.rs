@@ -139,7 +139,7 @@ pub(super) fn is_matched(action: &pg_sys::MergeAction) -> bool {
     return action.matchKind == pg_sys::MergeMatchKind::MERGE_WHEN_MATCHED;
 }
 
-/// Whether a MERGE inserts what it does not match, and may leave what it does match with no UPDATE.
+/// Whether a MERGE inserts what it does not match, and may pass over what it does match.
 ///
 /// # Safety
 /// `actions` is a list of `MergeAction`s.
@@ -147,9 +147,10 @@ pub(super) unsafe fn may_skip_a_match(actions: *mut pg_sys::List) -> bool {
     // SAFETY: the caller's promise.
     let actions = || unsafe { nodes(actions).map(|action| &*action.cast::<pg_sys::MergeAction>()) };
     let matched = || actions().filter(|action| is_matched(action));
-    let always_updates = matched().all(|action| action.commandType == CmdType::CMD_UPDATE)
-        && matched().any(|action| action.qual.is_null());
-    !always_updates && actions().any(|action| action.commandType == CmdType::CMD_INSERT)
+    // A DELETE ahead of the UPDATE is for a row that the source has dropped, so it rightly leaves a tombstone dead.
+    let always_writes = matched().all(|action| action.commandType != CmdType::CMD_NOTHING)
+        && matched().any(|action| action.commandType == CmdType::CMD_UPDATE && action.qual.is_null());
+    !always_writes && actions().any(|action| action.commandType == CmdType::CMD_INSERT)
 }
 
 /// For a statement that was planned before the library was loaded: the columns of each reading of the trigger's table
