@@ -139,7 +139,9 @@ def test_make_install_needs_cargo_only_if_the_sources_have_changed(clone, bare, 
     works(bare)
     has_the_worker(bare)
     clone.run("make", "uninstall", f"DESTDIR={root(bare)}")
-    assert list(root(bare).rglob("pg[_-]freshness*")) == []
+    # A server from conda-forge lives under a folder of that name.
+    above_the_server = pg_config(bare).resolve().parents
+    assert [path for path in root(bare).resolve().rglob("pg[_-]freshness*") if path not in above_the_server] == []
 
 
 @pytest.mark.parametrize("goal", [[], ["install"], ["package"]])
