@@ -2,29 +2,15 @@
 
 import json
 from collections import Counter, namedtuple
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-START = datetime(2026, 1, 5, tzinfo=UTC)
+from tests.timed import Timed
+
 Request = namedtuple("Request", "ticket source url headers keys")
 
 
-class Mirror:
-    """Times are seconds after START."""
-
-    def __init__(self, db):
-        self.db = db
-
-    @staticmethod
-    def time(seconds):
-        return START + timedelta(seconds=seconds)
-
-    def call(self, function, *arguments, at=0, **named):
-        named["at"] = self.time(at)
-        marks = ["%s"] * len(arguments) + [f"{name} => %s" for name in named]
-        return self.db.rows(f"select * from freshness.{function}({', '.join(marks)})", *arguments, *named.values())
-
+class Mirror(Timed):
     def table(self, rows=0, guard="version => 'observed_at'", columns="", **source):
         """Offers k0, k1, … that were observed an hour before the start."""
         self.db.run(f"""
@@ -72,23 +58,14 @@ class Mirror:
         self.call("ingest", "offer", json.dumps(row), look, at=at)
 
     def row(self, columns, sku="k0"):
-        values = tuple(map(self._plain, self.db.rows(f"select {columns} from offer where sku = %s", sku)[0]))
+        values = tuple(map(self.plain, self.db.rows(f"select {columns} from offer where sku = %s", sku)[0]))
         return values if len(values) > 1 else values[0]
 
     def live(self):
         return self.db.value("select count(*) from offer where not tombstoned")
 
-    def item(self, column, key="k0"):
-        return self._plain(self.db.value(f"select {column} from freshness.queue where key = %s", key))
-
-    def status(self, column):
-        return self._plain(self.db.value(f"select {column} from freshness.sources where source = 'acme'"))
-
     def problems(self):
         return self.db.column("select problem from freshness.failed_requests where is_failing order by url")
-
-    def _plain(self, value):
-        return (value - START).total_seconds() if isinstance(value, datetime) else value
 
 
 @pytest.fixture

@@ -1,53 +1,16 @@
 """Behind PgBouncer in transaction mode, where each transaction may meet another backend and share it with others."""
 
-import shutil
-import subprocess
-from contextlib import closing
-
 import pytest
 
-from tests.cluster import SCRIPT, Db, wait_until
+from tests.pooler import pooled
 from tests.production.calls import answers, calls, errors
 from tests.production.site import AT, carry_on, ingest, offer
-
-PORT = 6432
-SETTINGS = """
-[databases]
-* = host={directory} port=5432
-[pgbouncer]
-unix_socket_dir = {directory}
-listen_port = {port}
-auth_type = trust
-auth_file = {directory}/users.txt
-logfile = {directory}/pgbouncer.log
-pool_mode = transaction
-default_pool_size = 3
-server_round_robin = 1
-"""
 
 
 @pytest.fixture
 def clients(site):
-    """Three clients of a pool whose three backends take turns."""
-    directory = site.cluster.directory
-    (directory / "users.txt").write_text('"postgres" ""\n')
-    (directory / "pgbouncer.ini").write_text(SETTINGS.format(directory=directory, port=PORT))
-    for name in "users.txt", "pgbouncer.ini":
-        (directory / name).chmod(0o644)
-    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
-    pooler = subprocess.Popen([SCRIPT, "as", program, "-q", directory / "pgbouncer.ini"])
-    try:
-        wait_until((directory / f".s.PGSQL.{PORT}").exists)
-        with closing(Db(site.cluster, site.name, port=PORT)) as first:
-            clients = [first, first.connect(), first.connect()]
-            for command in "begin", "commit":
-                for client in clients:
-                    client.run(command)
-            assert len({first.value("select pg_backend_pid()") for _ in range(6)}) == 3
-            yield clients
-    finally:
-        pooler.terminate()
-        pooler.wait()
+    with pooled(site, "postgres") as clients:
+        yield clients
         (directory / f".s.PGSQL.{PORT}").unlink(missing_ok=True)
 
 

@@ -2,29 +2,15 @@
 
 import json
 from collections import namedtuple
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
+from tests.timed import Timed
+
 Claimed = namedtuple("Claimed", "ticket key field_class etag last_modified probe")
 
 
-class Queue:
-    """Times are seconds after START."""
-
-    def __init__(self, db):
-        self.db = db
-
-    @staticmethod
-    def time(seconds):
-        return START + timedelta(seconds=seconds)
-
-    def call(self, function, *arguments, at=0, **named):
-        named["at"] = self.time(at)
-        marks = ["%s"] * len(arguments) + [f"{name} => %s" for name in named]
-        return self.db.rows(f"select * from freshness.{function}({', '.join(marks)})", *arguments, *named.values())
-
+class Queue(Timed):
     def source(self, requests_per_second=1000, **settings):
         self.call("set_source", "acme", requests_per_second, **settings)
 
@@ -54,15 +40,6 @@ class Queue:
 
     def down(self, at):
         return self.call("upstream_down", "acme", at=at)[0][0]
-
-    def item(self, column, key="k0"):
-        return self._plain(self.db.value(f"select {column} from freshness.queue where key = %s", key))
-
-    def status(self, column):
-        return self._plain(self.db.value(f"select {column} from freshness.sources where source = 'acme'"))
-
-    def _plain(self, value):
-        return (value - START).total_seconds() if isinstance(value, datetime) else value
 
 
 @pytest.fixture

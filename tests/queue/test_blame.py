@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.queue.conftest import START
+from tests.timed import START
 
 HOUR, DAY = 3_600, 86_400
 HOURLY = {"min_interval": "1 hour", "max_interval": "1 hour"}

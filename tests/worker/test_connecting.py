@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.cluster import SCRIPT, Db, running, wait_until
-from tests.production.test_pool import PORT, SETTINGS
+from tests.cluster import running
+from tests.pooler import PORT, pooled
 from tests.worker.certificates import Authority
 from tests.worker.mocks import Prices
 from tests.worker.process import Worker
@@ -132,32 +132,9 @@ def test_it_connects_as_psql_does(server, tmp_path, conninfo, environment, files
         assert "ss' w" not in worker.log and "panicked" not in worker.log
 
 
-@pytest.fixture
-def pool(mirror):
-    """The connection string of a PgBouncer in transaction mode."""
-    directory = mirror.db.cluster.directory
-    (directory / "users.txt").write_text('"fetcher" ""\n')
-    (directory / "pgbouncer.ini").write_text(SETTINGS.format(directory=directory, port=PORT))
-    for name in "users.txt", "pgbouncer.ini":
-        (directory / name).chmod(0o644)
-    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
-    pooler = subprocess.Popen([SCRIPT, "as", program, "-q", directory / "pgbouncer.ini"])
-    try:
-        wait_until((directory / f".s.PGSQL.{PORT}").exists)
-        yield f"{mirror.dsn} port={PORT}"
-    finally:
-        pooler.terminate()
-        pooler.wait()
-        (directory / f".s.PGSQL.{PORT}").unlink(missing_ok=True)
-
-
-def test_through_a_pooler(mirror, pool):
-    prices = mirror.prices(mock=Prices(100))
-    with closing(Db(mirror.db.cluster, mirror.db.name, "fetcher", PORT)) as first:
-        clients = [first, first.connect("fetcher"), first.connect("fetcher")]
-        for command in "begin", "commit":
-            for client in clients:
-                client.run(command)
+def test_through_a_pooler(mirror):
+    prices, pool = mirror.prices(mock=Prices(100)), f"{mirror.dsn} port={PORT}"
+    with pooled(mirror.db, "fetcher") as clients:
         workers = [mirror.start(database=pool), mirror.start(database=pool, config=f'listen_database = "{mirror.dsn}"')]
         mirror.converges(prices)
         workers[0].wait_for("pooler")
