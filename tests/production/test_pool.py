@@ -11,7 +11,6 @@ from tests.production.site import AT, carry_on, ingest, offer
 def clients(site):
     with pooled(site, "postgres") as clients:
         yield clients
-        (directory / f".s.PGSQL.{PORT}").unlink(missing_ok=True)
 
 
 def test_every_function_answers_as_it_does_directly(site, clients):
