@@ -4,79 +4,29 @@
 # ruff: noqa: E501
 
 COLUMNS = "supplier, sku, price, units, about, source_version, source_as_of, observed_at"
-SETUP = f"""
-select setseed(0.7);
-create table sample as
-select n, 'supplier ' || floor(200 * random() ^ 3) as supplier, repeat('catalogue/', 6) || md5(n::text) as sku,
-       round((random() * 500)::numeric, 2) as price, (random() * 9)::int as units, repeat(md5(n::text), 12) as about,
-       1::bigint as source_version, seen - interval '3 s' as source_as_of, seen as observed_at,
-       null::timestamptz as valid_until, false as tombstoned, now() - seen as age, random() < 0.1 as changed,
-       exp(-14 + 6 * random()) as rate, 1 + 9 * random() as weight, (array['price', 'Lead_Time'])[1 + n % 2] as class
-from (select n, now() - random() ^ 4 * interval '72 hours' as seen from generate_series(1, {{n}}) n) s;
-create unique index on sample (n);
-create table budget as select field_class, budget from freshness.budgets where decision = 'listing';
+FIELDS = '{"price": ["price"], "availability": ["units"], "descriptive": ["about"]}'
+# What comes before this in a case is not timed.
+TIMED = "-- timed\n"
 
-create table plain (supplier text, sku text, price numeric not null, units int, about text, source_version bigint not null,
-  source_as_of timestamptz, observed_at timestamptz not null, valid_until timestamptz,
-  tombstoned boolean not null default false, primary key (supplier, sku)) partition by hash (supplier);
-create table offer (like plain including all) partition by hash (supplier);
-create table by_hand (like plain including all) partition by hash (supplier);
-select format('create table %s_%s partition of %1$s for values with (modulus 4, remainder %2$s)', t, p)
-from unnest(array['plain', 'offer', 'by_hand']) t, generate_series(0, 3) p \\gexec
-select freshness.guard('offer', source_column => 'supplier',
-                       fields => '{{"price": ["price"], "availability": ["units"], "descriptive": ["about"]}}');
-insert into plain ({COLUMNS}) select {COLUMNS} from sample;
-insert into offer ({COLUMNS}) select {COLUMNS} from sample;
-insert into by_hand ({COLUMNS}) select {COLUMNS} from sample;
-select format('update %s set source_version = 2, price = price + 1, observed_at = now() where units < 3', t)
-from unnest(array['plain', 'offer', 'by_hand']) t \\gexec
-
--- A guard and a log for this one table. It keeps no counts, no rejected writes and no tombstones of unseen keys.
-create table log (supplier text, sku text, field_class text, old_value text, new_value text, at timestamptz);
-create index on log (at);
-create function on_update() returns trigger language plpgsql as $$ begin
-  if new.source_version < old.source_version then return null; end if;
-  if new.tombstoned then
-    insert into log values (old.supplier, old.sku, 'price', old.price, null, new.observed_at),
-      (old.supplier, old.sku, 'units', old.units, null, new.observed_at), (old.supplier, old.sku, 'about', old.about, null, new.observed_at);
-  end if;
-  if new.price <> old.price then insert into log values (old.supplier, old.sku, 'price', old.price, new.price, new.observed_at); end if;
-  if new.units is distinct from old.units then insert into log values (old.supplier, old.sku, 'units', old.units, new.units, new.observed_at); end if;
-  if new.about is distinct from old.about then insert into log values (old.supplier, old.sku, 'about', old.about, new.about, new.observed_at); end if;
-  return new; end $$;
-create trigger on_update before update on by_hand for each row execute function on_update();
-create function on_insert() returns trigger language plpgsql as $$ begin
-  insert into log (supplier, sku, at) select supplier, sku, observed_at from added; return null; end $$;
-create trigger on_insert after insert on by_hand referencing new table as added execute function on_insert();
-create rule on_delete as on delete to by_hand do instead
-  update by_hand set tombstoned = true, observed_at = now() where (supplier, sku) = (old.supplier, old.sku) and not tombstoned;
-
-create table reservation (supplier text, sku text, foreign key (supplier, sku) references offer);
-create table loose_reservation (supplier text, sku text, foreign key (supplier, sku) references plain);
-select freshness.set_decision('lax', 0.99, true), freshness.guard_commitment('reservation', 'offer', 'descriptive', 'lax');
-create function check_offer() returns trigger language plpgsql as $$ begin
-  perform from plain o where (supplier, sku) = (new.supplier, new.sku) and not tombstoned
-    and clock_timestamp() - least(observed_at, source_as_of) < '300 days' for share;
-  if not found then raise exception 'stale'; end if; return new; end $$;
-create trigger check_offer before insert on loose_reservation for each row execute function check_offer();
-create table seen (stream text primary key, high_water bigint);
-create table gap (stream text, first_missing bigint, last_missing bigint, primary key (stream, first_missing));
-create function note_by_hand(name text, number bigint) returns text language plpgsql as $$ declare last bigint; begin
-  select high_water into last from seen where stream = name for update;
-  insert into seen values (name, number) on conflict (stream) do update set high_water = number where seen.high_water < number;
-  if number > last + 1 then insert into gap values (name, last + 1, number - 1); return 'gap'; end if;
-  return case when number <= last then 'late' else 'next' end; end $$;
-
-create table summary as
-select freshness.hazard_agg(age, changed) as hazard, freshness.drift_agg(changed, true) as drift,
-       freshness.age_agg(age, '1 hour') as ages, freshness.profile_agg(observed_at, now(), changed) as profile
-from sample where n <= 200;
-create table prior as select freshness.prior_agg(freshness.hazard_from_polls(50, units, '1 hour')) as prior from sample;
-select freshness.learn('offer');
-select freshness.set_source('api', 1e6), freshness.track('api', array_agg(sku), 'price', at => now() - interval '2 days')
-from sample;
-select freshness.set_source(supplier, 1) from sample group by supplier;
-vacuum analyze;
+# For each size that is read: a table with a week of changes, learnt rates, watermarks, a harm and some noted reads.
+SHOP = f"""
+create table shop_{{n}} (like plain including all);
+select freshness.guard('shop_{{n}}', source_column => 'supplier', fields => '{FIELDS}');
+insert into shop_{{n}} select supplier, sku, price, units, left(about, 40), 0, null, now() - interval '8 days' from sample where n <= {{n}};
+select format('update shop_{{n}} set units = abs(units + sign(random() - 0.6)), source_version = %s, observed_at = now() - (8 - %1$s - random()) * interval ''1 day''
+               where random() < (abs(hashtext(sku)) %% 100 / 140.0) ^ 2', day) from generate_series(1, 7) day \\gexec
+select freshness.set_watermark('shop_{{n}}', as_of, supplier, since => now() - interval '9 days') from mark;
+select freshness.set_harm('shop_{{n}}', 'units', 'quote', 'fall', threshold => 2), freshness.learn('shop_{{n}}');
+select count(freshness.note_read(o, 'availability', 'listing', sample => 0.05)) from shop_{{n}} o;
+create table item_{{n}} as select supplier, sku, budget, -ln(0.9) / date_part('epoch', budget) as rate, (random() < 0.05)::int as reads
+from shop_{{n}} o, freshness.assess_row(o, 'availability', 'listing');
+alter table item_{{n}} add primary key (supplier, sku);
+"""
+# For each size that is written: one source's export, as a file and as COPY leaves it.
+EXPORT = """
+create table cells_{n} as select supplier, sku, price::text, units::text, about, source_version::text from fetched where supplier = 'listed {n}';
+create table file_{n} as select E'Supplier;SKU;Price;Units;About;Source Version\\n' || string_agg(concat_ws(';', supplier, sku, price, units, about, source_version), E'\\n') as file from cells_{n};
+create table page_{n} as select body_for(jsonb_agg(jsonb_build_object('supplier', supplier, 'sku', sku))) as body from cells_{n};
 """
 
 
@@ -104,10 +54,18 @@ ANSWER = f"""jsonb_build_object('data', jsonb_build_object('value', price, 'fiel
              'verdict', {CASE}, 'ageSeconds', extract(epoch from {AGE}), 'budgetSeconds', extract(epoch from b.budget), 'label', {LABEL}))"""
 OFFERS = "select count({}) from (select o from offer o limit {{n}}) r"
 SUMMARY = ", summary, prior"
+MARKED = "now() - greatest(least(observed_at, source_as_of), as_of)"
+SHOP_JOIN = "shop_{n} o join item_{n} b using (supplier, sku) left join mark using (supplier)"
+SHOP_CASE = CASE.replace("case", "case when tombstoned then 'refuse'").replace(AGE, MARKED)
 
 
 def by_policy(ours: str, other: str) -> tuple[str, str | None]:
     return each(ours)[0], each(other, beside=JOINED)[0]
+
+
+def learnt(ours: str, other: str | None) -> tuple[str, str | None]:
+    """An expression for each row of a table with learnt rates. By hand, each item's budget is in a table."""
+    return f"select count({ours}) from shop_{{n}} o", other and f"select count({other}) from {SHOP_JOIN}"
 
 
 READS: dict[str, tuple[str, str | None]] = {
@@ -120,6 +78,12 @@ READS: dict[str, tuple[str, str | None]] = {
     "budget": by_policy("freshness.budget(class, 'listing')", "b.budget"),
     "label": each("freshness.label(freshness.as_of(observed_at, source_as_of))", LABEL),
     "label_row": each("freshness.label_row(r)", LABEL),
+    "evaluate_row, learnt": learnt("freshness.evaluate_row(o, 'availability', 'listing')", SHOP_CASE),
+    "evaluate_row, with a harm": learnt("freshness.evaluate_row(o, 'availability', 'quote')", SHOP_CASE.replace("b.budget", "b.budget * units")),
+    "assess_row, learnt": learnt("freshness.assess_row(o, 'availability', 'listing')", f"row({CASE}, {AGE}, b.budget, {RISK}, {LABEL})".replace(AGE, MARKED)),
+    "label_row, with a watermark": (learnt("freshness.label_row(o)", None)[0], f"select count({LABEL.replace(AGE, MARKED)}) from shop_{{n}} left join mark using (supplier)"),
+    "note_read": (learnt("freshness.note_read(o, 'availability', 'listing')", None)[0], f"with read as (select supplier, sku, {MARKED} as age, {SHOP_CASE} as verdict from {SHOP_JOIN}), noted as (insert into read_log select supplier, sku, age, now() from read where random() < 0.01) select count(verdict) from read"),
+    "at_risk": ("select count(*) from freshness.at_risk('shop_{n}')", f"select count(s) from (select supplier, sku, class, {SHOP_CASE} from {SHOP_JOIN}, unnest('{{price, availability, descriptive}}'::text[]) class, lateral (select {RISK.replace(AGE, MARKED)} as risk) r where not tombstoned order by reads * risk desc, risk desc limit 100) s"),
     "oldest": whole("freshness.oldest(observed_at)", "case when count(*) = count(observed_at) then min(observed_at) end"),
     "next_publication": each("freshness.next_publication(observed_at, '{06:00}', 'Europe/Oslo')", "(date_trunc('day', observed_at at time zone 'Europe/Oslo' - '6 h'::interval) + '30 h') at time zone 'Europe/Oslo'"),
     "version_from": each("freshness.version_from(observed_at)", "(extract(epoch from observed_at) * 1e9)::bigint"),
@@ -175,6 +139,35 @@ CONFIRMS = "(select jsonb_agg(m) from (select supplier, sku, source_version from
 
 INSERT = UPSERT.replace("do update set " + ASSIGN, "do nothing")
 CONFIRM = "update {0} o set observed_at = now(), source_as_of = now() from {1} where (o.supplier, o.sku, o.source_version) = (m.supplier, m.sku, m.source_version)"
+POLLED = NEWER.replace("select supplier", "select 'keyed' as supplier")
+PATCH = "insert into {0} (supplier, sku, price, source_version, observed_at) select supplier, sku, price, source_version, now() from {1} on conflict (supplier, sku) do update set price = excluded.price, source_version = excluded.source_version, observed_at = excluded.observed_at"
+PATCHES = f"(select jsonb_agg(jsonb_build_object('supplier', supplier, 'sku', sku, 'price', price, 'source_version', source_version)) from {NEWER})"
+CELLS = "(select supplier, sku, price::numeric, units::int, about, source_version::bigint, null::timestamptz as source_as_of, now() as observed_at from {0} order by 1, 2) m"
+SPLIT = "(select string_to_array(line, ';') c from file_{n}, string_to_table(file, E'\\n') with ordinality l (line, n) where n > 1 offset 0) l, lateral (select c[1] as supplier, c[2] as sku, c[3] as price, c[4] as units, c[5] as about, c[6] as source_version) c"
+PAGE = "page_{n}, jsonb_populate_recordset(null::plain, body::jsonb -> 'data') p (_), lateral (select 'listed {n}' as supplier) s"
+SNAPSHOT = f"with written as ({UPSERT.format('by_hand', CELLS)} returning sku) update by_hand o set tombstoned = true, observed_at = now() where supplier = 'listed {{n}}' and not tombstoned and sku in (select sku from by_hand where supplier = 'listed {{n}}' except select sku from written)"
+ETAG = """'{"ETag": "\\"7\\""}'"""
+
+
+def requests(source: str, batch: int) -> tuple[str, str]:
+    """Claims of as many keys as the size says: ours, and by hand."""
+    most = f"({{n}} + {batch - 1}) / {batch}"
+    return f"freshness.claim_requests({most}, '{source}')", f"claim_by_hand({most}, '{source}', {batch})"
+
+
+def answers(source: str, batch: int, complete: str) -> tuple[str, str]:
+    """The answers to such claims."""
+    ours, by_hand = (f"insert into response select ticket, {ETAG}, body_for(keys) from {claim}; {TIMED}" for claim in requests(source, batch))  # fmt: skip
+    return ours + complete, by_hand + "select count(complete_by_hand(ticket, headers, body)) from response"
+
+
+def counted(*sets: str) -> tuple[str, str]:
+    ours, other = (f"select count(*) from {one}" for one in sets)
+    return ours, other
+
+
+ONE_BY_ONE = "select count(*) from response, freshness.complete_request(ticket, 200, headers, body)"
+AT_ONCE = "select count(*) from (select array_agg(ticket) t, array_agg(200) s, array_agg(headers) h, array_agg(convert_to(body, 'UTF8')) b from response) r, freshness.complete_requests(t, s, h, b)"
 
 
 def parsed(json: str) -> str:
@@ -199,7 +192,26 @@ BARE_WRITES = {f"guarded {name}": (ours, bare) for name, (ours, _, bare) in GUAR
 
 WRITES: dict[str, tuple[str, str | None]] = {
     **{f"guarded {name}": (ours, by_hand) for name, (ours, by_hand, _) in GUARDED.items()},
-    "commitment": ("insert into reservation select supplier, sku from {rows}", "insert into loose_reservation select supplier, sku from {rows}"),
+    "patch": (PATCH.format("patched", NEWER), PATCH.format("patched_by_hand", NEWER)),
+    "ingest of patches": (f"select count(*) from freshness.ingest('patched', {PATCHES})", answered(PATCHES, PATCH.format("patched_by_hand as o", "m order by supplier, sku"))),
+    "ingest_table": ("select count(*) from freshness.ingest_table('offer', 'cells_{n}', look => true)", UPSERT.format("by_hand", CELLS.format("cells_{n}"))),
+    "ingest_table of a file": ("select count(*) from freshness.ingest_table('offer', 'file_{n}', look => true)", UPSERT.format("by_hand", CELLS.format(SPLIT))),
+    "promote_snapshot": ("select count(*) from freshness.promote_snapshot('offer', 'cells_{n}', now(), 'listed {n}')", SNAPSHOT.replace("{0}", "cells_{n}")),
+    "promote_snapshot of a file": ("select count(*) from freshness.promote_snapshot('offer', 'file_{n}', now(), 'listed {n}')", SNAPSHOT.replace("{0}", SPLIT)),
+    "promote_snapshot, dry run": ("select count(*) from freshness.promote_snapshot('offer', 'cells_{n}', now(), 'listed {n}', dry_run => true)", f"select o.sku is null, m.sku is null, sign(m.source_version - o.source_version), (m.price, m.units, m.about) = (o.price, o.units, o.about), count(*) from {CELLS.format('cells_{n}')} full join (select * from by_hand where supplier = 'listed {{n}}') o using (sku) group by 1, 2, 3, 4"),
+    "upsert under an endpoint": (UPSERT.format("mirror", POLLED), f"with written as ({UPSERT.format('by_hand', POLLED)} returning sku) update poll p set due_at = now() + gap from written w where (p.supplier, p.sku) = ('keyed', w.sku)"),
+    "set_watermark": each("freshness.set_watermark('offer', now() + n * interval '1 us', supplier)", "mark_by_hand(supplier, now() + n * interval '1 us')"),
+    "explain_row": ("select count(*) from (select o from offer o limit {n}) r, freshness.explain_row(o, 'price', 'listing')", None),
+    "row_history": ("select count(*) from {rows}, freshness.row_history('offer', jsonb_build_object('supplier', supplier, 'sku', sku))", "select count(until) from {rows}, lateral (select value, at, lead(at) over (partition by field_class order by at) as until from history h where (h.supplier, h.sku) = (r.supplier, r.sku)) h"),
+    "claim_requests": counted(*requests("keyed", 1)),
+    "claim_requests, batches": counted(*requests("batched", 50)),
+    "complete_request": answers("keyed", 1, ONE_BY_ONE),
+    "complete_requests": answers("keyed", 1, AT_ONCE),
+    "complete_request, batches": answers("batched", 50, ONE_BY_ONE),
+    "complete_request, a listing": (f"insert into response select ticket, {ETAG}, body from freshness.claim_requests(1, 'listed {{n}}'), page_{{n}}; {TIMED}{ONE_BY_ONE}", SNAPSHOT.replace("{0}", PAGE)),
+    "request_refresh": ("select freshness.request_refresh('mirror', jsonb_agg(jsonb_build_object('supplier', 'batched', 'sku', sku))) from {rows}", "insert into poll (supplier, sku, due_at) select 'batched', sku, '-infinity' from {rows} on conflict (supplier, sku) do update set due_at = excluded.due_at"),
+    "set_endpoint": ("select freshness.set_endpoint('offer', 'listed {n}', 'https://api.example/{sku}')", None),
+    "commitment": ("insert into reservation select 'keyed', sku from {rows}", "insert into loose_reservation select 'keyed', sku from {rows}"),
     "note_sequence": each("freshness.note_sequence(supplier, n)", "note_by_hand(supplier, n)"),
     "log_read": each("freshness.log_read(class, 'listing', age, '1 h')"),
     "acquire": each("freshness.acquire('api')"),
@@ -212,19 +224,27 @@ WRITES: dict[str, tuple[str, str | None]] = {
     "note_history": each("freshness.note_history('api', sku, 'price', array[source_as_of, observed_at], array[observed_at])"),
 }  # fmt: skip
 
+# Calls whose work follows the size of a table.
+TABLES: dict[str, tuple[str, str | None]] = {
+    "learn": ("select freshness.learn('shop_{n}', history => '20 days')", None),
+    "learn again": ("select freshness.learn('shop_{n}')", None),
+    "forecast": ("select count(*) from freshness.forecast('shop_{n}', array[{n}, 4 * {n}])", None),
+    "audit_sample": ("select count(*) from freshness.audit_sample('shop_{n}', 100)", "select count(*) from (select from shop_{n} where not tombstoned order by random() limit 100) s"),
+}  # fmt: skip
+
 VIEWS = """duties guards change_log rejected_writes write_stats snapshot_log repair_log stream_gaps rates bucket_rates budgets field_classes
     decisions tiers surges queue sources queue_rates alarms alarm_history alarm_kinds muted_alarms audit_log drift_report
-    age_report feed_health retention check_guards() alarms_at(now()) drift_report_at(now()) age_report_at(now())
-    feed_health_at(now()) feed_rhythm(now()) report() maintain() learn('offer') replan('api') audit_sample('offer',500)"""
+    age_report feed_health retention endpoints failed_requests harms next_request_in()
+    check_guards() alarms_at(now()) drift_report_at(now()) age_report_at(now())
+    feed_health_at(now()) feed_rhythm(now()) report() maintain() replan('api')"""
 
 # Views, and calls that work on a whole table or change a setting.
 UPKEEP = [f"select count(*) from freshness.{name}" for name in VIEWS.split()] + [
-    "select freshness.ingest_table('offer', 'sample')",
-    "create temp view s as select * from sample where supplier = 'supplier 0'; select freshness.promote_snapshot('offer', 's', now(), 'supplier 0')",
+    "select freshness.set_harm('offer', 'price', 'listing', 'rise'), freshness.drop_endpoint('mirror', 'keyed')",
     "select freshness.purge_tombstones('offer', '0')",
     "select count(*) from freshness.record_audit('offer', (select jsonb_agg(s) from sample s where n <= 500))",
     "select freshness.profile_weights(profile), freshness.profile_time_zone(profile), freshness.age_histogram(ages) from summary",
-    "select freshness.unguard('offer'), freshness.guard('offer'), freshness.guard_commitment('reservation', 'offer', 'price', 'quote')",
+    "select freshness.unguard('offer'), freshness.guard('offer'), freshness.guard_commitment('reservation', 'mirror', 'price', 'quote')",
     "select freshness.set_field_class('x', '1 h'), freshness.set_decision('x', 0.1, true), freshness.set_tier('x', 2), "
     "freshness.set_budget('x', 'x', '1 s'), freshness.set_surge('x', '(,)', 2), freshness.drop_surge('x'), "
     "freshness.drop_tier('x'), freshness.drop_decision('x'), freshness.drop_field_class('x')",
