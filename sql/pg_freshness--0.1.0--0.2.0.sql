@@ -2532,10 +2532,11 @@ COMMENT ON FUNCTION freshness_internal.hours_of IS 'internal: one feed''s rhythm
 CREATE OR REPLACE FUNCTION freshness_internal.watched_feeds(at timestamptz) RETURNS SETOF freshness_internal.known_feed
 AS 'MODULE_PATHNAME', 'watched_feeds_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 10;
 COMMENT ON FUNCTION freshness_internal.watched_feeds IS 'internal: known_feeds, for a role that may call feed_health_at';
-CREATE OR REPLACE FUNCTION freshness_internal.watched_health(feed anyelement, at timestamptz) RETURNS SETOF freshness_internal.health
+CREATE OR REPLACE FUNCTION freshness_internal.watched_health(feed freshness_internal.known_feed, at timestamptz)
+RETURNS SETOF freshness_internal.health
 AS 'MODULE_PATHNAME', 'watched_health_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 1;
 COMMENT ON FUNCTION freshness_internal.watched_health IS 'internal: health_of, for a role that may call feed_health_at';
-CREATE OR REPLACE FUNCTION freshness_internal.watched_hours(feed anyelement, at timestamptz, period interval)
+CREATE OR REPLACE FUNCTION freshness_internal.watched_hours(feed freshness_internal.known_feed, at timestamptz, period interval)
 RETURNS TABLE (hour timestamptz, changes bigint, usual bigint)
 AS 'MODULE_PATHNAME', 'watched_hours_wrapper' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 1000 ROWS 100;
 COMMENT ON FUNCTION freshness_internal.watched_hours IS 'internal: hours_of, for a role that may call feed_rhythm';

@@ -181,7 +181,6 @@ SANE = {
     "headers jsonb[]": f"array[{HEADERS}]",
     "body text": ROW,
     "bodies bytea[]": f"array[{ROW}]",
-    "feed anyelement": FEED,
     "complete.retry_after": "'120'",
     **{
         f"{name} text": f"'{value}'"

@@ -171,6 +171,17 @@ def test_a_table_owners_code_never_runs_with_the_extensions_rights(site, plain):
     assert ran_as.keys() == {"ran as plain"}, ran_as
 
 
+def test_a_callers_cast_runs_with_its_own_rights(site, plain):
+    site.run("select freshness.grant_duty('monitor', 'plain')")
+    plain.run("""
+        create type pg_temp.own as (number integer);
+        create function pg_temp.witness(pg_temp.own) returns freshness_internal.known_feed language plpgsql as $$
+          begin raise exception 'ran as %', current_user; end $$;
+        create cast (pg_temp.own as freshness_internal.known_feed) with function pg_temp.witness as implicit""")
+    for call in "watched_health(row(1)::pg_temp.own, now())", "watched_hours(row(1)::pg_temp.own, now(), '1 day')":
+        assert plain.fails("P0001", f"select freshness_internal.{call}").message_primary == "ran as plain"
+
+
 # Shadows each of PostgreSQL's functions, operators and common types, and each table, with one that fails or is empty.
 SHADOWS = """
     create schema shadow;
