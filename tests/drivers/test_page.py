@@ -26,6 +26,7 @@ def test_the_examples_load_judge_and_backfill(db, engine, tmp_path, monkeypatch)
         op = Operations(MigrationContext.configure(session.connection()))
         names = {"connection": db.connection, "session": session, "op": op, "Offer": base.classes.supplier_offer}
         exec("\n".join(blocks("drivers.md", "python")), names)
-    assert names["written"] == [({"supplier_id": "acme", "sku": "A"}, "inserted", "7"), (None, "skipped", None)]
+    assert names["written"] == [({"supplier_id": "acme", "sku": "A"}, "inserted", "6")]
+    assert names["loaded"] == [("updated", 1)]
     assert names["listed"] == [("A", "serve")]
     assert db.row("select price_cents, available_units from supplier_offer") == (16390, None)

@@ -2,7 +2,7 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::headings::{SEPARATORS, is_alike};
+use super::headings::SEPARATORS;
 use crate::model::error::{Error, Kind, Result};
 
 /// How many lines may come before the headings.
@@ -65,26 +65,11 @@ impl<'a> File<'a> {
             if cells < wanted || self.record.iter().skip(wanted).any(|cell| !cell.trim().is_empty()) {
                 let hint = "Quote a cell that holds the separator, as a decimal comma may. Remove notes and totals, and \
                             check that the file was not cut short.";
-                return Err(bad_line(line, &format!("has {cells} cells under {wanted} headings"), hint));
-            }
-            if self.is_total() {
-                return Err(bad_line(
-                    line,
-                    "looks like a row of totals",
-                    "Remove it, or move it up if it is a real row.",
-                ));
+                let noun = if cells == 1 { "cell" } else { "cells" };
+                return Err(bad_line(line, &format!("has {cells} {noun} under {wanted} headings"), hint));
             }
             return Ok(Some(line));
         }
-    }
-
-    /// Whether the row at hand is the last, is called a total, and has an empty cell.
-    fn is_total(&self) -> bool {
-        let rest = &self.text[self.reader.position().byte() as usize..];
-        let is_named = |name: &&str| is_alike(self.record[0].trim_end_matches(':'), name);
-        rest.chars().all(|c| c.is_ascii_punctuation() || c.is_whitespace())
-            && ["total", "totals", "grand total", "sum"].iter().any(is_named)
-            && self.record.iter().any(|cell| cell.trim().is_empty())
     }
 
     pub fn cell(&self, place: usize) -> &str {

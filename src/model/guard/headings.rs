@@ -15,15 +15,16 @@ pub fn match_headings(
 ) -> Result<Vec<Option<usize>>> {
     let mut places: Vec<Option<usize>> = Vec::with_capacity(wanted.len());
     for &name in wanted {
-        let mut place = headings.iter().position(|&heading| heading == name);
-        if place.is_none() {
-            let is_match = |&place: &usize| is_alike(headings[place], name) && !is_column(headings[place]);
-            let mut alike = (0..headings.len()).filter(is_match);
-            place = alike.next();
-            if let Some((first, second)) = place.zip(alike.next()) {
-                let (first, second) = (headings[first], headings[second]);
-                return Err(ambiguous(format!("both \"{first}\" and \"{second}\" could be column \"{name}\"")));
-            }
+        let is_exact = headings.contains(&name);
+        let is_match = |&place: &usize| match headings[place] {
+            heading if is_exact => heading == name,
+            heading => is_alike(heading, name) && !is_column(heading),
+        };
+        let mut matches = (0..headings.len()).filter(is_match);
+        let place = matches.next();
+        if let Some((first, second)) = place.zip(matches.next()) {
+            let (first, second) = (headings[first], headings[second]);
+            return Err(ambiguous(format!("both \"{first}\" and \"{second}\" could be column \"{name}\"")));
         }
         if let Some((place, other)) = place.zip(places.iter().position(|&taken| taken == place)) {
             let (heading, other) = (headings[place], wanted[other]);
@@ -65,7 +66,7 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
 }
 
 fn ambiguous(message: String) -> Error {
-    Kind::AmbiguousColumn.error(message).hint("Spell it exactly as the column.")
+    Kind::AmbiguousColumn.error(message).hint("Spell one heading, and only one, exactly as the column.")
 }
 
 #[cfg(test)]
@@ -86,5 +87,7 @@ mod tests {
         assert_eq!(match_headings(&["a_b"], &["ab"], |name| name == "ab"), Ok(vec![None]));
         assert!(match_headings(&["a_b", "ab"], &["A B"], |_| false).is_err());
         assert!(match_headings(&["a_b"], &["A B", "aB"], |_| false).is_err());
+        assert!(match_headings(&["a_b"], &["a_b", "a_b"], |_| true).is_err());
+        assert_eq!(match_headings(&["a_b"], &["A B", "a_b"], |name| name == "a_b"), Ok(vec![Some(1)]));
     }
 }

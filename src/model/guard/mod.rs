@@ -15,6 +15,7 @@ pub mod patch;
 pub mod sequence;
 pub mod settings;
 pub mod snapshot;
+pub mod totals;
 pub mod unix_time;
 pub mod version;
 pub mod wall_clock;

@@ -16,6 +16,8 @@ use crate::pg::sys::types::{Family, Input, Type};
 
 const NUMBERS: &str = "Write a number with a decimal point, and with no thousands separator, unit or currency. For no \
                        value, leave the cell empty or send null.";
+const TIMES: &str = "Spell a date as 2026-01-31, and a time as 2026-01-31 14:00+01. For dates such as 31/01/2026, \
+                     SET datestyle = 'ISO, DMY'.";
 
 /// One value as it was handed in.
 #[derive(Clone, Copy)]
@@ -172,7 +174,7 @@ impl Field {
         let value = value.unwrap_or_else(|error| {
             let error = match error {
                 _ if kind.is_number() && error.is("22P02") => error.hint(NUMBERS),
-                _ if error.is("22007") => error.hint("Spell a date as 2026-01-31, and a time as 2026-01-31 14:00+01."),
+                _ if self.is_time() && (error.is("22007") || error.is("22008")) => error.hint(TIMES),
                 _ => error,
             };
             error.at(&self.place(number, text)).rethrow()
@@ -210,11 +212,16 @@ impl Field {
             .hint("SET datestyle = 'ISO, DMY' if the day does, or 'ISO, MDY' if the month does. Or spell dates as 2026-01-31."))
     }
 
+    #[inline]
+    fn is_time(&self) -> bool {
+        matches!(self.column.kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date)
+    }
+
     /// A time that the column's input function would misread, spelt so that it will not.
     #[inline]
     fn respell_time(&mut self, memory: Memory<'_>, number: i64, text: &str, is_number: bool) -> Result<Option<String>> {
         let Column { kind, zone, .. } = self.column;
-        if !matches!(kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date) {
+        if !self.is_time() {
             return Ok(None);
         }
         self.check_date_order(number, text)?;

@@ -90,7 +90,7 @@ impl<'a> Parsed<'a> {
 
 pub struct Reader<'t> {
     table: &'t Table,
-    guard: &'t Guard,
+    pub guard: &'t Guard,
     mode: Mode,
     action: Action,
     /// The source of a snapshot, which its rows need not repeat.
