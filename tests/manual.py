@@ -9,6 +9,7 @@ MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = {str(page.relative_to(ROOT)): page.read_text() for page in MANUAL if BLOCK.search(page.read_text())}
 CREATE_EXTENSION = re.compile(r"create extension pg_freshness;?", re.I)
 BREAK = "-- end of block --"
+ROLES = "select oid::regrole::text from pg_roles"
 
 
 def lines(text):
@@ -20,7 +21,11 @@ def lines(text):
 def surprises(db, page):
     """Runs a page's examples in order. Gives the SQL and the output of each that prints what the page does not show."""
     blocks = BLOCK.findall(page)
+    roles = set(db.column(ROLES))
     printed = db.psql("".join(f"{sql}\n\\echo '{BREAK}'\n" for sql, _ in blocks)).split(BREAK)
+    # Roles outlive the database, and a frozen copy of the page makes the same ones.
+    for role in set(db.column(ROLES)) - roles:
+        db.run(f"drop owned by {role}; drop role {role}")
     return [
         (sql, lines(actual))
         for (sql, expected), actual in zip(blocks, printed[:-1], strict=True)
