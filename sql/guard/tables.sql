@@ -141,9 +141,10 @@ CREATE TABLE freshness.stamp (
 COMMENT ON TABLE freshness.stamp IS 'internal: the keys that a snapshot held, but whose tombstones outranked it';
 
 CREATE TABLE freshness.snapshot_horizon (
-    guard_id bigint NOT NULL,
-    source   text COLLATE "C" NOT NULL,  -- '' without a source_column
-    as_of    timestamptz NOT NULL,
+    guard_id      bigint NOT NULL,
+    source        text COLLATE "C" NOT NULL,  -- '' without a source_column
+    as_of         timestamptz NOT NULL,
+    unsure_before timestamptz,  -- the as_of of the last one that closed a stream's gap, yet left a field class out
     PRIMARY KEY (guard_id, source)
 );
 COMMENT ON TABLE freshness.snapshot_horizon IS 'internal: the as_of of each source''s last promoted snapshot';

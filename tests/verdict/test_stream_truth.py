@@ -24,10 +24,10 @@ class Consumer(Timed):
             if number in self.applied:
                 self.call("set_watermark", "offer", self.time(sent_at), stream="deltas", at=at)
 
-    def promote(self, at, as_of, rows):
+    def promote(self, at, as_of, rows, staging="staging"):
         self.db.run("truncate staging")
         self.db.run("insert into staging select * from jsonb_populate_recordset(null::staging, %s)", json.dumps(rows))
-        self.call("promote_snapshot", "offer", "staging", self.time(as_of), max_change=10.0, at=at)
+        self.call("promote_snapshot", "offer", staging, self.time(as_of), max_change=10.0, at=at)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -36,6 +36,7 @@ def test_no_value_is_older_than_its_watermark_says(db, absent, seed):
     db.run(f"""
         set synchronous_commit = off;
         create table staging (sku text, cents int, units int, source_version bigint);
+        create view prices as select sku, cents, source_version from staging;
         create table offer (like staging, primary key (sku), source_as_of timestamptz, observed_at timestamptz not null,
                             tombstoned boolean not null default false, class_versions jsonb);
         select freshness.guard('offer', absent => '{absent}',
@@ -54,7 +55,8 @@ def test_no_value_is_older_than_its_watermark_says(db, absent, seed):
         for delay in rng.choice([[1]] * 40 + [[400], [400], [2_000], [1, 3_000], []]):
             in_flight.append((now + delay, consumer.receive, source.version, now, row))
         if rng.random() < 0.07:
-            in_flight.append((now + rng.choice([2, 1_000]), consumer.promote, now + 1, source.live(KEYS, now)))
+            snapshot = now + 1, source.live(KEYS, now), rng.choice(["staging", "prices"][: 1 + (absent == "keep")])
+            in_flight.append((now + rng.choice([2, 1_000]), consumer.promote, *snapshot))
         for at, deliver, *arguments in sorted(in_flight, key=lambda flying: flying[0]):
             if now <= at < now + 300:
                 deliver(at, *arguments)

@@ -103,6 +103,23 @@ def test_a_gap_holds_it_back(feed, mend):
     assert feed.rows(AS_OF) == [("k", 50)] and feed.rows("table freshness.stream_gaps") == []
 
 
+def test_a_snapshot_that_leaves_a_class_out_does_not_mend_its_gap(feed):
+    feed.run("""alter table t add cents int, add class_versions jsonb;
+                select freshness.guard('t', source_column => 'shop', absent => 'keep',
+                                       fields => '{"availability": ["units"], "price": ["cents"]}');
+                create table prices as select 'k' sku, null::int cents, 2 source_version""")
+    note(feed, 1, 10)
+    mark(feed, 10, ", stream => 's'")
+    note(feed, 3, 30)
+    feed.run(f"select freshness.promote_snapshot('t', 'prices', {minute(45)}, 'a', at => {minute(45)})")
+    mark(feed, 50)
+    assert feed.rows(AS_OF) == [("k", 10)] and feed.rows("table freshness.stream_gaps") == []
+    assert feed.column("select field_class from freshness.audit_entry") == ["price"]
+    put(feed, "k", 55, version=4)
+    mark(feed, 60)
+    assert feed.rows(AS_OF) == [("k", 60)]
+
+
 def test_what_a_snapshot_had_to_mend_is_loss_and_suspends_it(feed):
     mark(feed, 10)
     mark(feed, 30)

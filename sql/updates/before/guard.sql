@@ -4,6 +4,7 @@ DROP FUNCTION freshness.guard;
 CREATE FUNCTION freshness_internal.next_id() RETURNS bigint
 AS 'MODULE_PATHNAME', 'next_id_wrapper' LANGUAGE c;
 ALTER TABLE freshness.rejected_entry ADD logged_at timestamptz;
+ALTER TABLE freshness.snapshot_horizon ADD unsure_before timestamptz;
 DO $$
 DECLARE
     records text;

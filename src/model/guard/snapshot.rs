@@ -4,6 +4,35 @@ use super::outcome::{Outcome, OutcomeCounts};
 use crate::model::error::{Kind, Result};
 use crate::model::time::Timestamp;
 
+/// Which field classes a snapshot's live rows bring. Under patches a row may leave some out.
+#[derive(Clone, Debug)]
+pub struct Coverage {
+    rows: i64,
+    /// For each class, the rows that have none of its columns.
+    lacking: Vec<i64>,
+}
+
+impl Coverage {
+    pub fn new(classes: usize) -> Self {
+        Self { rows: 0, lacking: vec![0; classes] }
+    }
+
+    /// Counts a row, given whether it lacks each class.
+    pub fn add(&mut self, lacks: impl Iterator<Item = bool>) {
+        self.rows += 1;
+        self.lacking.iter_mut().zip(lacks).for_each(|(count, lacks)| *count += i64::from(lacks));
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.lacking.iter().all(|&count| count == 0)
+    }
+
+    /// Whether the snapshot says anything of a class.
+    pub fn brings(&self, class: usize) -> bool {
+        self.lacking[class] < self.rows.max(1)
+    }
+}
+
 /// What promoting a snapshot did, counted in keys of its source.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effect {

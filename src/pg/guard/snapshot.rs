@@ -17,8 +17,9 @@ use super::writer::repair_reason;
 use super::{claim, horizon, lookup, source_lock, watermark};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::outcome::{Outcome, OutcomeCounts};
-use crate::model::guard::snapshot::{self, Effect};
+use crate::model::guard::snapshot::{self, Coverage, Effect};
 use crate::model::time::Timestamp;
+use crate::model::verdict::watermark::LossTest;
 use crate::pg::sys::backend::wall_time;
 use crate::pg::sys::call::{Call, NotNull, Text};
 use crate::pg::sys::datum::{Oid, Value};
@@ -45,8 +46,8 @@ struct Snapshot<'a> {
     may_grow: bool,
 }
 
-/// Reads a snapshot's rows into a batch, and returns their number. It may be run more than once.
-type Feed<'f> = &'f dyn Fn(&mut Reader<'_>, &mut Sorted<'_>) -> Result<i64>;
+/// Reads a snapshot's rows, hands each on with its number, and returns how many there are. It may be run more than once.
+type Feed<'f> = &'f dyn Fn(&mut Reader<'_>, &mut dyn FnMut(i64, &Parsed<'_>) -> Result<()>) -> Result<i64>;
 
 /// Gives each of a snapshot's rows, as a JSON object, to the function that it is passed.
 pub type Objects<'f> = &'f dyn Fn(&mut dyn FnMut(Container<'_>) -> Result<()>) -> Result<()>;
@@ -55,9 +56,14 @@ pub type Objects<'f> = &'f dyn Fn(&mut dyn FnMut(Container<'_>) -> Result<()>) -
 const MOST_TRIES: usize = 3;
 const DEADLOCK: &str = "Retry the transaction. If two write to one source at a time, promote before any other write.";
 
+/// What a gap lost of a class that the snapshot leaves out stays lost, so the watermark's period begins anew.
+const MARK_UNSURE: &str =
+    "UPDATE freshness.snapshot_horizon SET unsure_before = as_of WHERE guard_id = $1 AND source = $2";
+
 /// The snapshot's row count and effect, and why it is refused, if it is.
 struct Trial {
     rows: i64,
+    coverage: Coverage,
     effect: Effect,
     refusal: Option<String>,
 }
@@ -77,7 +83,7 @@ fn promote_snapshot<'a>(
     let (table, staging) = (Table::open(target.0)?, Table::open(staging.0)?);
     let guard = lookup::required(&table)?;
     let snapshot = Snapshot::new(call.memory(), &table, &guard, as_of, source.as_deref(), max_change, at)?;
-    let feed: Feed<'_> = &|reader, sorted| reader.staging(&staging, &mut |number, row| sorted.add(number, row));
+    let feed: Feed<'_> = &|reader, add| reader.staging(&staging, add);
     let trial = if dry_run == Some(true) { snapshot.rehearse(feed) } else { snapshot.promote(feed) }?;
     let Some(cause) = trial.refusal else { return Ok(totals(call, &trial.effect.outcomes, 0)) };
     let warning = Kind::GuardViolation.error(format!("snapshot of \"{}\" refused: {cause}", table.name()));
@@ -101,11 +107,11 @@ pub fn promote_objects(
     rows: Objects<'_>,
 ) -> Result<Result<OutcomeCounts, String>> {
     let snapshot = Snapshot::new(memory, table, guard, as_of, source, Some(max_change), Some(at))?;
-    let trial = Snapshot { may_grow: true, ..snapshot }.promote(&|reader, sorted| {
+    let trial = Snapshot { may_grow: true, ..snapshot }.promote(&|reader, add| {
         let (mut number, mut scratch) = (0, Scratch::new());
         rows(&mut |object| {
             number += 1;
-            scratch.run(|memory| sorted.add(number, &reader.object(memory, number, object)?))
+            scratch.run(|memory| add(number, &reader.object(memory, number, object)?))
         })?;
         Ok(number)
     })?;
@@ -188,25 +194,38 @@ impl<'a> Snapshot<'a> {
     /// Reads the snapshot's rows, and then the stored ones that it may lack.
     fn gather(&self, feed: Feed<'_>, lock: bool) -> Result<(Sorted<'a>, Trial)> {
         let mut sorted = Sorted::new(self.table, self.guard, self.mode, Action::Write)?;
-        let rows = feed(&mut Reader::new(self.table, self.guard, self.mode, Action::Write, self.source), &mut sorted)?;
+        let (guard, mut coverage) = (self.guard, Coverage::new(self.guard.classes.len()));
+        let mut reader = Reader::new(self.table, guard, self.mode, Action::Write, self.source);
+        let rows = feed(&mut reader, &mut |number, row| {
+            if guard.patches.is_some() && guard.is_live(row)? {
+                let is_left_out = |column: &Column| row.keeps.contains(&column.index);
+                coverage.add(guard.classes.iter().map(|(_, columns)| columns.iter().all(is_left_out)));
+            }
+            sorted.add(number, row)
+        })?;
         if lock {
             source_lock::exclude_writers(self.table, self.guard.id(), &self.source_name);
         }
         let mut effect = Effect { may_grow: self.may_grow, ..Effect::default() };
         transaction::with_latest_snapshot(|| self.add_stored_rows(&mut sorted, &mut effect, rows))?;
-        Ok((sorted, Trial { rows, effect, refusal: None }))
+        Ok((sorted, Trial { rows, coverage, effect, refusal: None }))
     }
 
-    fn apply(&self, sorted: Sorted<'_>, Trial { rows, mut effect, .. }: Trial, order: Order) -> Result<Trial> {
+    fn apply(
+        &self,
+        sorted: Sorted<'_>,
+        Trial { rows, coverage, mut effect, .. }: Trial,
+        order: Order,
+    ) -> Result<Trial> {
         let repair = repair_reason(self.table.oid())?.is_some();
         if let Some(last) = self.guard.horizon(&self.source_name)?.filter(|&last| self.as_of < last && !repair) {
             let refusal =
                 format!("its as_of, {}, is older than the last one, {}", self.as_of.to_rfc3339(), last.to_rfc3339());
-            return Ok(Trial { rows, effect: Effect { held: rows, ..effect }, refusal: Some(refusal) });
+            return Ok(Trial { rows, coverage, effect: Effect { held: rows, ..effect }, refusal: Some(refusal) });
         }
         let mut backwards = HashSet::new();
         sorted.apply(order, |done| count(&mut effect, &done, &mut backwards))?;
-        Ok(Trial { rows, effect, refusal: effect.refusal(self.max_change) })
+        Ok(Trial { rows, coverage, effect, refusal: effect.refusal(self.max_change) })
     }
 
     /// Adds the source's live rows that are older than the snapshot, and counts them all.
@@ -261,19 +280,23 @@ impl<'a> Snapshot<'a> {
             horizon::announce();
         }
         as_extension_owner(|| query.run());
-        if self.mode.watermark.is_some() && trial.refusal.is_none() {
-            self.end_check(trial);
+        if let Some(test) = self.mode.watermark.filter(|_| trial.refusal.is_none()) {
+            self.end_check(trial, test);
         }
     }
 
     /// A snapshot closes the gaps before it. Its rows that were right count as one audit, which may end a `loss` alarm.
-    fn end_check(&self, trial: &Trial) {
+    fn end_check(&self, trial: &Trial, test: LossTest) {
         let (id, source) = (self.guard.id(), self.source_name.as_str());
         let sql = "INSERT INTO freshness.audit_entry (guard_id, at, copy, weight, finding, in_budget, source, field_class, stratum)
                    SELECT $1, $3, hashtextextended($3 || $2, 0), greatest($4, 1), 'correct', false,
                           freshness_internal.source_key($2), class, 'snapshot' FROM unnest($5) class";
-        let classes: Vec<String> = self.guard.field_names().into_keys().collect();
+        let classes = self.guard.classes.iter().enumerate().filter(|&(class, _)| trial.coverage.brings(class));
+        let classes: Vec<&str> = classes.map(|(_, (name, _))| name.as_str()).collect();
         as_extension_owner(|| {
+            if test.closes_gap && !trial.coverage.is_whole() {
+                Query::volatile(MARK_UNSURE).bind(id).bind(source).run();
+            }
             Query::volatile("SELECT freshness_internal.close_gaps($1, $2)").bind(id).bind(source).run();
             Query::volatile(sql).bind(id).bind(source).bind(self.mode.at).bind(trial.effect.held).bind(classes).run()
         });

@@ -136,15 +136,16 @@ type Gaps = Vec<(i64, Timestamp)>;
 
 /// A feed's watermark, and the gaps that no snapshot has closed.
 fn find(guard: i64, source: &str) -> Result<Option<(Watermark, Gaps)>> {
-    let Some((watermark, stream)) = rows("watermark", "watermark_pkey", &[&guard, &source], read)?.pop() else {
+    let Some((mut watermark, stream)) = rows("watermark", "watermark_pkey", &[&guard, &source], read)?.pop() else {
         return Ok(None);
     };
     let gap = |row: Row<'_>| Ok((row.get("first_missing")?, row.get::<Timestamp>("opened_at")?));
     let mut gaps = stream.map_or(Ok(Vec::new()), |stream| rows("stream_gap", "stream_gap_pkey", &[&stream], gap))?;
-    if !gaps.is_empty() {
-        let horizon =
-            rows("snapshot_horizon", "snapshot_horizon_pkey", &[&guard, &source], |row| row.get("as_of"))?.pop();
-        gaps.retain(|&(_, opened_at)| horizon.is_none_or(|horizon: Timestamp| horizon < opened_at));
+    let horizon = |row: Row<'_>| Ok((row.get::<Timestamp>("as_of")?, row.get::<Option<Timestamp>>("unsure_before")?));
+    if let Some((as_of, unsure)) = rows("snapshot_horizon", "snapshot_horizon_pkey", &[&guard, &source], horizon)?.pop()
+    {
+        gaps.retain(|&(_, opened_at)| as_of < opened_at);
+        watermark.claimed.since = unsure.into_iter().fold(watermark.claimed.since, Ord::max);
     }
     Ok(Some((watermark, gaps)))
 }
