@@ -243,48 +243,52 @@ def questions(bench: Bench, at: str) -> None:
     bench.report("explain_row / assess_row", times["explain_row, 20,000 rows"] / times["assess_row, 20,000 rows"])
 
 
-def learnt(bench: Bench, rows: int) -> None:
-    """Rows with learnt rates and a watermark. The baseline is handed each item's budget for this instant."""
+def learnt_scans(bench: Bench, rows: int, at: str, ages: str) -> None:
+    """The baseline is handed each item's budget for this instant."""
     db = bench.db
-    db.run(LEARNT.format(rows=rows))
-    db.run("select freshness.learn('stock')")
-    at = f"timestamptz '{db.value('select now()::text')}'"
-    db.run(f"""create table item_budget as select id, a.budget, a.budget * 4 as cliff
+    db.run(f"""drop table if exists item_budget; create table item_budget as select id, a.budget, a.budget * 4 as cliff
                from stock o, freshness.assess_row(o, 'price', 'listing', at => {at}) a where a.origin = 'learnt'""")
-    db.run("alter table item_budget add primary key (id); set work_mem = '256MB'")
-    db.run("vacuum (full, freeze, analyze) stock, item_budget")
+    db.run("alter table item_budget add primary key (id)")
+    db.run("vacuum (freeze, analyze) item_budget")
     mark = db.value("select as_of::text from freshness.watermark")
     by_case = rule(at, "b.budget", "b.cliff", "false", "when tombstoned then 'refuse'").replace(
         "least(observed_at, source_as_of)", f"greatest(least(observed_at, source_as_of), '{mark}')"
     )
     ours, joined = f"freshness.evaluate_row(o, 'price', 'listing', at => {at})", "stock o join item_budget b using (id)"
     assert db.value(f"select count(*) filter (where {by_case} = {ours}) from {joined}") == rows
-    times = bench.times(
-        {
-            "bare scan": "select count(observed_at) from stock",
-            "evaluate_row, learnt": f"select count({ours}) from stock o",
-            "CASE joined to per-item budgets": f"select count({by_case}) from {joined}",
-        }
-    )
-    ratio = times["CASE joined to per-item budgets"] / times["evaluate_row, learnt"]
-    bench.report("CASE joined to per-item budgets / evaluate_row, learnt", ratio, at_least=2.0)
-    bench.report("evaluate_row, learnt / bare scan", times["evaluate_row, learnt"] / times["bare scan"])
-
-    scans = {"evaluate_row": f"count({ours}) from stock o", "the join": f"count({by_case}) from {joined}"}
-    firsts = {f"a new connection, {name}": partial(first_scan, db, f"select {sql}") for name, sql in scans.items()}
+    scans = {"evaluate_row": f"select count({ours}) from stock o", "the join": f"select count({by_case}) from {joined}"}
+    our_time, their_time = bench.times(scans).values()
+    bench.report(f"{ages}: CASE joined to per-item budgets / evaluate_row", their_time / our_time, at_least=2.0)
+    firsts = {f"a new connection, {name}": partial(first_scan, db, sql) for name, sql in scans.items()}
     our_first, their_first = replace(bench, cpu=False).times(firsts, rounds=3).values()
-    bench.report("on a new connection: that join / evaluate_row", their_first / our_first, at_least=2.0)
-    questions(bench, at)
-    db.run("reset work_mem")
-    verdict = "freshness.evaluate_row(o, 'price', 'listing')"
+    bench.report(f"{ages}: the same on a new connection", their_first / our_first, at_least=2.0)
+
+
+def learnt_reads(bench: Bench, rows: int, at: str, ages: str) -> None:
+    verdict = f"freshness.evaluate_row(o, 'price', 'listing', at => {at})"
     for reads, rounds in (4_000, 11), (rows // 4, 3):
         rate = partial(transactions_per_second, bench, protocol="prepared", rows=rows, table="stock", reads=reads)
         share = median(rate(verdict) / rate("observed_at") for _ in range(rounds))
-        bench.report(f"pgbench, prepared, {reads} reads: rate with evaluate_row / without", share, at_least=0.9)
-    with closing(db.connect()) as new:
+        bench.report(f"{ages}: pgbench, prepared, {reads} reads, with evaluate_row / without", share, at_least=0.9)
+    with closing(bench.db.connect()) as new:
         new.run(f"begin; select {verdict} from stock o where id = 1")
         fetched = new.value("select pg_stat_get_xact_tuples_fetched('freshness.learnt_rate_pkey'::regclass)")
-    bench.report("learnt rates that a new connection's first verdict reads", fetched, at_most=1)
+    bench.report(f"{ages}: learnt rates that a new connection's first verdict reads", fetched, at_most=1)
+
+
+def learnt(bench: Bench, rows: int) -> None:
+    """Rows with learnt rates, under a watermark that is within every budget, and under one that is over many."""
+    db = bench.db
+    db.run(LEARNT.format(rows=rows))
+    db.run("select freshness.learn('stock'); set work_mem = '256MB'")
+    db.run("vacuum (full, freeze, analyze) stock")
+    now = f"timestamptz '{db.value('select now()::text')}'"
+    for ages, later in ("4 hours old", "0"), ("a day old", "20 h"):
+        at = f"timestamptz '{db.value('select (now() + %s::interval)::text', later)}'"
+        learnt_scans(bench, rows, at, ages)
+        learnt_reads(bench, rows, at, ages)
+    questions(bench, now)
+    db.run("reset work_mem")
 
 
 def run(bench: Bench) -> None:

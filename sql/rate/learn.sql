@@ -36,6 +36,7 @@ CREATE TABLE freshness.learnt_bucket (
     read_until  timestamptz,  -- how far its source's change log has been read
     forecast    bytea,  -- all that verdicts and the queue need of it
     state       bytea,
+    peak_rate   float8,  -- the forecast expects no more of any item; NULL while their outlooks are being replaced
     PRIMARY KEY (guard_id, bucket)
 ) USING heap;
 ALTER TABLE freshness.learnt_bucket ALTER forecast SET STORAGE EXTERNAL, ALTER state SET STORAGE EXTERNAL;

@@ -92,6 +92,59 @@ def test_a_surge_shortens_it(learnt):
     assert learnt.row(BUDGET.format(""), "slow")[0] < before / 5
 
 
+def disagreements(db, more=""):
+    """How often evaluate_row differs from assess_row, which always reads the item's own rate, at ages up to days."""
+    verdicts = f"""select freshness.evaluate_row(t, 'availability', 'quote', at => at{more}) as alone,
+                          (freshness.assess_row(t, 'availability', 'quote', at => at{more})).verdict
+                   from t, generate_series(0, 80) n, lateral (select observed_at + 1.2 ^ n * interval '0.2 s') a (at)"""
+    count, kinds = db.row(f"select count(*) filter (where alone <> verdict), count(distinct alone) from ({verdicts}) v")
+    assert kinds > 1
+    return count
+
+
+def test_a_young_row_needs_no_rate_of_its_own(learnt):
+    fetched = "select pg_stat_get_xact_tuples_fetched('freshness.learnt_rate_pkey'::regclass)"
+    for age, rates in ("1 s", 0), ("1 hour", 2):
+        new = learnt.connect()
+        new.run("begin")
+        new.run(f"select freshness.evaluate_row(t, 'availability', 'quote', at => observed_at + '{age}') from t")
+        assert new.value(fetched) == rates
+
+
+@pytest.mark.parametrize(
+    ("setting", "more"),
+    [
+        ("set_tier('hot', 0.05)", ", tier => 'hot'"),
+        ("set_tier('cold', 20)", ", tier => 'cold'"),
+        ("set_budget('availability', 'quote', '1 s')", ""),
+        ("set_surge('availability', tstzrange(now() - interval '9 days', now() + '9 days'), 20)", ""),
+        ("set_field_class('availability', '2 s', learn => false)", ""),
+        ("set_harm('t', 'units', 'quote', 'fall'), freshness.learn('t')", ""),
+        ("learn('t')", ", rate => 0.1"),
+    ],
+)
+def test_a_young_rows_verdict_is_that_of_its_own_rate(learnt, setting, more):
+    learnt.run(f"select freshness.{setting}")
+    assert disagreements(learnt, more) == 0
+
+
+def test_so_it_is_while_a_run_in_shares_raises_the_rates(db):
+    db.run("""
+        create table t (sku int primary key, units int, observed_at timestamptz not null);
+        select freshness.guard('t', version => 'observed_at', tombstone => '', fields => '{"availability": ["units"]}');
+        insert into t select n, 0, now() - interval '10 days' from generate_series(1, 1200) n;
+        update t set units = (sku % 10 = 0)::int, observed_at = now() - interval '1 day';
+        select freshness.learn('t', at => now() - interval '1 day');
+        do $$ begin for poll in 1 .. 40 loop
+          update t set units = units + poll % 2, observed_at = observed_at + interval '30 min' where sku % 20 = 0;
+        end loop; end $$""")
+    shares = 1
+    while not db.value("select is_done from freshness_internal.learn_share('t', '28 days', now(), '2000-01-01')"):
+        assert disagreements(db) == 0
+        shares += 1
+    assert shares > 1 and disagreements(db) == 0
+
+
 def test_a_learnt_class_need_not_be_in_the_policy(learnt):
     learnt.run("insert into t values ('new shop', 'x', 1, 1, now() - interval '1 s')")
     verdicts = "select sku from t where freshness.evaluate_row(t, 'Unlisted', 'reservation') = 'serve'"

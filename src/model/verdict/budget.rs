@@ -17,6 +17,8 @@ pub enum Learnt<'a> {
     /// Its table is learnt, but there is nothing current of its own source and class.
     Elsewhere,
     Item(Risk<'a>),
+    /// Its budget by any learnt rate is longer than its age. That is enough for a verdict, and for nothing else.
+    Young,
 }
 
 /// What a budget rests on.
@@ -74,9 +76,10 @@ impl<'a> Case<'a> {
             Learnt::Nothing => policy.field_classes.get(field_class)?,
             _ => policy.field_classes.find_any_case(field_class).unwrap_or(&policy.unlisted_class),
         };
-        let learnt = match learnt {
-            Learnt::Item(risk) if field_class.learn && rate.is_none() => Some(risk),
-            _ => None,
+        let (learnt, rate) = match learnt {
+            Learnt::Item(risk) if field_class.learn && rate.is_none() => (Some(risk), None),
+            Learnt::Young if field_class.learn => (None, rate.or(Some(0.0))),
+            _ => (None, rate),
         };
         let case = Self::new(field_class, policy.decisions.get(decision)?);
         let tier = tier.unwrap_or(DEFAULT_TIER);
@@ -93,6 +96,14 @@ impl<'a> Case<'a> {
     #[inline(always)]
     pub fn with_rhythm(self, rhythm: Option<&'a dyn Rhythm>) -> Self {
         Self { rhythm, ..self }
+    }
+
+    /// Whether a value is [`Learnt::Young`], if no item is expected to have changed more than `most_changes` times.
+    #[inline(always)]
+    pub fn is_young(&self, most_changes: f64) -> bool {
+        // The margin is for rounding.
+        most_changes < 0.99 * self.decision.changes * self.multiplier.min(1.0)
+            && self.field_class.surges.list().is_empty()
     }
 
     /// The budget when no surge or rhythm bears on it.

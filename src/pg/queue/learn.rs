@@ -108,7 +108,7 @@ pub fn learn(
         Some(begun) => (begun.run, begun.items),
         None => (begin(source, class, &mut intake, Window { start: at, end: latest }, count)?, 0),
     };
-    let items = earlier + intake.learn(ITEMS, class.bucket(), &hashes, &mut run, &source.zone)?;
+    let items = earlier + intake.learn(ITEMS, class.bucket(), &hashes, &mut run, &source.zone)?.0;
     if !is_last {
         return Ok((count, Some(ClassRun { run, last_item, items, logs })));
     }
@@ -117,7 +117,7 @@ pub fn learn(
         .bind(logs)
         .run();
     let (field_class, time_zone) = (&class.name, &source.zone.name());
-    let label = BucketLabel { source: &source.name, field_class, time_zone, items, read_until: None };
+    let label = BucketLabel { source: &source.name, field_class, time_zone, items, read_until: None, peaks: None };
     class.bucket().save(&label, &run.finish(&source.zone));
     Ok((count, None))
 }

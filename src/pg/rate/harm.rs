@@ -212,7 +212,9 @@ impl<'g> EndpointHarm<'g> {
         if classes.iter().any(|&class| harms.get(class, decision).is_some()) {
             for &class in classes {
                 let id = BucketId { guard_id: guard.id(), bucket: bucket_number(source, &guard.classes[class].0) };
-                let Some((forecast, _)) = id.stable_forecast()? else { return Ok(Self { guard, classes: Vec::new() }) };
+                let Some((forecast, ..)) = id.stable_forecast()? else {
+                    return Ok(Self { guard, classes: Vec::new() });
+                };
                 learnt.push((id, forecast, harms.get(class, decision).cloned()));
             }
         }

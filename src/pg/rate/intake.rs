@@ -13,6 +13,7 @@ use crate::model::rate::learner::activity::Burst;
 use crate::model::rate::learner::evidence::Event;
 use crate::model::rate::learner::fold::{FoldInput, StoreAction, Subject, fold};
 use crate::model::rate::learner::harm_trials::Move;
+use crate::model::rate::learner::peak::Peaks;
 use crate::model::rate::learner::record::{GapSums, ItemRecord};
 use crate::model::rate::learner::run::Run;
 use crate::model::rate::learner::stored;
@@ -116,7 +117,7 @@ impl Intake {
     }
 
     /// Puts a slot's items through a run, and brings the stored records with these `hashes` up to date. Returns how
-    /// many are live.
+    /// many are live, and the peaks of their outlooks, old and new.
     pub fn learn(
         &mut self,
         slot: i64,
@@ -124,17 +125,19 @@ impl Intake {
         hashes: &RangeInclusive<i64>,
         run: &mut Run,
         zone: &TimeZone,
-    ) -> Result<i64> {
+    ) -> Result<(i64, Peaks)> {
         let rates = Heap::open("learnt_rate")?;
         let (mut reader, mut writer) = (RateReader::open(&rates, id, *hashes.start())?, RateWriter::open(&rates, id)?);
         // The hash of the item at hand, and whether it has a record.
         let mut open = None;
+        let (mut old_peaks, mut peaks) = (Peaks::default(), Peaks::default());
         let next = || loop {
             let bound = self.ahead.as_ref().filter(|ahead| ahead.0 == slot).map(|ahead| ahead.1);
             let is_item =
                 matches!(self.ahead, Some((_, hash, SortEntry::Item(_))) if open.is_none_or(|(open, _)| open != hash));
             let stored =
                 if is_item || bound.is_none() { reader.next_up_to(bound.unwrap_or(*hashes.end()))? } else { None };
+            stored.iter().flat_map(|stored| stored.outlook).for_each(|outlook| old_peaks.add(outlook));
             if let Some(gone) = stored.as_ref().filter(|stored| Some(stored.key_hash) != bound) {
                 let key = Filing { key_hash: gone.key_hash, key: None };
                 let subject =
@@ -172,13 +175,15 @@ impl Intake {
             live += i64::from(*is_live);
             scratch.run(|memory| match write {
                 StoreAction::Store(record, outlook) => {
+                    outlook.into_iter().for_each(|outlook| peaks.add(outlook));
                     writer.store(memory, (*key_hash, key.as_deref()), record, outlook.zip(run.prior()))
                 }
                 StoreAction::Delete if key.is_none() => writer.delete(memory, *key_hash),
                 StoreAction::Delete | StoreAction::Nothing => Ok(()),
             })
         })?;
-        Ok(live)
+        peaks.merge(old_peaks);
+        Ok((live, peaks))
     }
 
     fn push(&mut self, slot: i64, key_hash: i64, order: i64, message: &SortEntry) {

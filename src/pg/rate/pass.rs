@@ -18,6 +18,7 @@ use crate::model::rate::learner::bucket_number;
 use crate::model::rate::learner::clock::Clock;
 use crate::model::rate::learner::forecast::Forecast;
 use crate::model::rate::learner::pacer::Pacer;
+use crate::model::rate::learner::peak::Peaks;
 use crate::model::rate::learner::run::Run;
 use crate::model::rate::learner::scope::Scope;
 use crate::model::rate::prior::Gamma;
@@ -48,8 +49,8 @@ struct BegunSource {
     name: String,
     next_hash: i64,
     read_until: Option<Timestamp>,
-    /// For each class, with the live items so far.
-    runs: Vec<(Run, i64)>,
+    /// For each class, with the live items and the peaks so far.
+    runs: Vec<(Run, i64, Peaks)>,
 }
 
 pub struct Pass<'a> {
@@ -117,18 +118,27 @@ impl Pass<'_> {
         let begun = self.place.begun.take();
         let mut begun = begun.map_or_else(|| self.begin_source(intake, slot, source, log_start), Ok)?;
         let mut rates = 0;
-        for (class, (run, items)) in begun.runs.iter_mut().enumerate() {
-            let live = intake.learn(slot + 1 + class as i64, self.id(&source.name, class), hashes, run, &self.zone)?;
+        for (class, (run, items, peaks)) in begun.runs.iter_mut().enumerate() {
+            let (live, more) =
+                intake.learn(slot + 1 + class as i64, self.id(&source.name, class), hashes, run, &self.zone)?;
             (*items, rates) = (*items + live, rates + live);
+            peaks.merge(more);
         }
         if let Some(next_hash) = hashes.end().checked_add(1) {
+            (0..begun.runs.len()).for_each(|class| self.id(&source.name, class).forget_peak_rate());
             self.place.begun = Some(BegunSource { next_hash, ..begun });
             return Ok(rates);
         }
-        for (class, (run, items)) in begun.runs.into_iter().enumerate() {
+        for (class, (run, items, peaks)) in begun.runs.into_iter().enumerate() {
             let (field_class, time_zone) = (&self.history.guard.classes[class].0, &self.zone.name());
-            let label =
-                BucketLabel { source: &source.name, field_class, time_zone, items, read_until: begun.read_until };
+            let label = BucketLabel {
+                source: &source.name,
+                field_class,
+                time_zone,
+                items,
+                read_until: begun.read_until,
+                peaks: Some(peaks),
+            };
             self.id(&source.name, class).save(&label, &run.finish(&self.zone));
         }
         self.place.done = Some(begun.name);
@@ -173,7 +183,7 @@ impl Pass<'_> {
             if !is_known {
                 scope.watched_since = scope.watched_since.max(since);
             }
-            (Run::new(bucket, last, scope), 0)
+            (Run::new(bucket, last, scope), 0, Peaks::default())
         };
         let (read_until, runs) =
             (Some(source.newest).max(source.read_until), buckets.into_iter().enumerate().map(run).collect());

@@ -4,6 +4,7 @@ use crate::model::error::Result;
 use crate::model::rate::learner::bucket::Bucket;
 use crate::model::rate::learner::fit::Learnt;
 use crate::model::rate::learner::forecast::{Forecast, Outlook};
+use crate::model::rate::learner::peak::Peaks;
 use crate::model::rate::learner::record::ItemRecord;
 use crate::model::rate::prior::Gamma;
 use crate::model::rate::profile::Profile;
@@ -24,10 +25,10 @@ pub const QUEUE: i64 = 0;
 
 const SAVE_BUCKET: &str = "
     INSERT INTO freshness.learnt_bucket (guard_id, bucket, source, field_class, items, rate, low, high, profile, pace,
-                                         wrong_over_promised, read_until, forecast, state)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT (guard_id, bucket) DO UPDATE
-    SET (items, rate, low, high, profile, pace, wrong_over_promised, read_until, forecast, state)
-      = ($5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+                                         wrong_over_promised, read_until, forecast, state, peak_rate)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT (guard_id, bucket) DO UPDATE
+    SET (items, rate, low, high, profile, pace, wrong_over_promised, read_until, forecast, state, peak_rate)
+      = ($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
 
 /// Where a bucket is filed.
 #[derive(Clone, Copy)]
@@ -43,6 +44,8 @@ pub struct BucketLabel<'a> {
     pub time_zone: &'a str,
     pub items: i64,
     pub read_until: Option<Timestamp>,
+    /// Of every outlook that it now has, if verdicts go by it.
+    pub peaks: Option<Peaks>,
 }
 
 impl BucketId {
@@ -72,12 +75,20 @@ impl BucketId {
         let query = (0..3).fold(query, |query, figure| query.bind(newcomer.map(|figures| figures[figure])));
         let query = query.bind(Built::<Profile>::new(Profile::new(&learnt.week, label.time_zone).0));
         let query = query.bind(learnt.pace).bind(learnt.wrong_over_promised).bind(label.read_until);
-        as_extension_owner(|| query.bind(forecast.as_deref()).bind(state.as_slice()).run());
+        let peak_rate = label.peaks.zip(learnt.forecast.as_ref()).map(|(peaks, forecast)| peaks.rate(forecast));
+        as_extension_owner(|| query.bind(forecast.as_deref()).bind(state.as_slice()).bind(peak_rate).run());
+    }
+
+    /// For a run that stops with only some of the outlooks replaced.
+    pub fn forget_peak_rate(self) {
+        let sql = "UPDATE freshness.learnt_bucket SET peak_rate = NULL
+                   WHERE (guard_id, bucket) = ($1, $2) AND peak_rate IS NOT NULL";
+        as_extension_owner(|| Query::volatile(sql).bind(self.guard_id).bind(self.bucket).run());
     }
 
     /// Gives a bucket in which nothing was watched a forecast from elsewhere.
     pub fn lend(self, forecast: &Forecast, rates: Gamma) {
-        let sql = "UPDATE freshness.learnt_bucket SET (rate, low, high, forecast) = ($3, $4, $5, $6)
+        let sql = "UPDATE freshness.learnt_bucket SET (rate, low, high, forecast, peak_rate) = ($3, $4, $5, $6, NULL)
                    WHERE (guard_id, bucket) = ($1, $2)";
         let forecast = forecast.encode();
         let query = Query::volatile(sql).bind(self.guard_id).bind(self.bucket);
@@ -103,10 +114,13 @@ impl BucketId {
         table.stable_cursor("learning_pkey", 1)?.first(&[&guard_id], |row| row.get("run")).map(Option::flatten)
     }
 
-    /// Its forecast, and how many items it has.
-    pub fn stable_forecast(self) -> Result<Option<(Forecast, usize)>> {
+    /// Its forecast, how many items it has, and its peak rate if that is known.
+    pub fn stable_forecast(self) -> Result<Option<(Forecast, usize, Option<f64>)>> {
         let table = Table::own("learnt_bucket")?;
-        let read = |row: Row<'_>| Ok(forecast_in(row)?.zip(row.get::<i64>("items")?.try_into().ok()));
+        let read = |row: Row<'_>| {
+            let (items, peak_rate) = (row.get::<i64>("items")?.try_into().ok(), row.get("peak_rate")?);
+            Ok(forecast_in(row)?.zip(items).map(|(forecast, items)| (forecast, items, peak_rate)))
+        };
         table.stable_cursor("learnt_bucket_pkey", 2)?.first(&[&self.guard_id, &self.bucket], read).map(Option::flatten)
     }
 

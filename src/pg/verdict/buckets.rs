@@ -34,6 +34,7 @@ thread_local! {
 pub struct CachedBucket {
     id: BucketId,
     pub forecast: Forecast,
+    pub peak_rate: Option<f64>,
     items: usize,
     /// What look-ups have cost so far, and the statement of the last.
     probes: Cell<(usize, Option<Statement>)>,
@@ -49,9 +50,9 @@ impl CachedBucket {
         {
             return Ok(bucket);
         }
-        let bucket = id.stable_forecast()?.map(|(forecast, items)| {
+        let bucket = id.stable_forecast()?.map(|(forecast, items, peak_rate)| {
             let (probes, outlooks, riskiest) = Default::default();
-            Rc::new(Self { id, forecast, items, probes, outlooks, riskiest })
+            Rc::new(Self { id, forecast, peak_rate, items, probes, outlooks, riskiest })
         });
         BUCKETS.with_borrow_mut(|buckets| {
             if buckets.len() >= MOST_BUCKETS {

@@ -78,7 +78,7 @@ impl DerivedReader {
             let (mut reading, is_any_row) = match (suspect.evidence(found, is_held), purpose) {
                 (Evidence::Cleared, _) => continue,
                 (Evidence::Key(found), _) => (suspect.inform(seen, pick, found, purpose, own_notes)?, false),
-                (Evidence::AnyRow, Purpose::Verdict(question)) => {
+                (Evidence::AnyRow, Purpose::Verdict(question) | Purpose::VerdictAlone(question, _)) => {
                     let terms = (question.field_class.0, self.judge.changes(&question.decision)?, question.at);
                     (suspect.reader.assume_worst(seen, terms, own_notes)?, true)
                 }
@@ -180,7 +180,7 @@ fn worst<'k>(
 ) -> Result<(Reading<'k>, Notes)> {
     let mut weigh = |reading: &Reading<'_>| -> Result<_> {
         let (verdict, budget) = match purpose {
-            Purpose::Verdict(question) => {
+            Purpose::Verdict(question) | Purpose::VerdictAlone(question, _) => {
                 let terms = judge.terms(reading.learnt, question)?;
                 (terms.verdict(&reading.seen, question.is_down(reading), question.at), terms.budget)
             }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use pgrx::pg_extern;
 
-use super::reader::Reading;
+use super::reader::{Purpose, Reading};
 use super::store::StatementPolicy;
 use super::times::words;
 use crate::model::error::Result;
@@ -58,6 +58,24 @@ impl<'a> Question<'a> {
     pub fn case<'p>(&self, policy: &'p Policy, learnt: Learnt<'p>) -> Result<Case<'p>> {
         Case::find(policy, &self.field_class, &self.decision, self.tier.as_deref(), self.rate, learnt)
     }
+
+    /// Runs `body` on the whole case.
+    #[inline(always)]
+    fn with_case<R>(&self, policy: &Policy, learnt: Learnt<'_>, body: impl FnOnce(Case<'_>) -> Result<R>) -> Result<R> {
+        let case = self.case(policy, learnt)?;
+        let rhythm = self.profile.map(with_zone).transpose()?;
+        body(case.with_rhythm(rhythm.as_ref().map(|rhythm| rhythm as _)))
+    }
+
+    #[inline(always)]
+    fn terms(&self, policy: &Policy, learnt: Learnt<'_>) -> Result<Terms> {
+        self.with_case(
+            policy,
+            learnt,
+            #[inline(always)]
+            |case| Ok(case.terms(self.at)),
+        )
+    }
 }
 
 /// What one call site keeps between rows.
@@ -68,10 +86,16 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// A value's verdict, as SQL has it.
+    /// The verdict of the value that `read` gives, as SQL has it.
     #[inline(always)]
-    pub fn evaluate(&mut self, row: Reading<'_>, question: Question<'_>) -> Result<EnumValue> {
-        let terms = self.terms(row.learnt, question)?;
+    pub fn evaluate<'k>(
+        &mut self,
+        question: Question<'_>,
+        read: impl FnOnce(Purpose<'_>) -> Result<Reading<'k>>,
+    ) -> Result<EnumValue> {
+        let policy = self.policy.get()?;
+        let row = read(Purpose::VerdictAlone(question, policy))?;
+        let terms = question.terms(policy, row.learnt)?;
         Ok(self.verdict(terms.verdict(&row.seen, question.is_down(&row), question.at)))
     }
 
@@ -83,18 +107,14 @@ impl Judge {
     /// What the decision asks of a value.
     #[inline(always)]
     pub fn terms(&mut self, learnt: Learnt<'_>, question: Question<'_>) -> Result<Terms> {
-        self.with_case(
-            question,
-            learnt,
-            #[inline(always)]
-            |case| Ok(case.terms(question.at)),
-        )
+        question.terms(self.policy.get()?, learnt)
     }
 
     /// A value's assessment, and its age in words.
     pub fn assess(&mut self, row: Reading<'_>, question: Question<'_>) -> Result<(Assessment, Label)> {
         let (is_down, at) = (question.is_down(&row), question.at);
-        let assessment = self.with_case(question, row.learnt, |case| Assessment::new(&case, &row.seen, is_down, at))?;
+        let assessment = question
+            .with_case(self.policy.get()?, row.learnt, |case| Assessment::new(&case, &row.seen, is_down, at))?;
         Ok((assessment, words(row.seen.as_of(), Style::Relative, at, TimeZone::current())))
     }
 
@@ -113,19 +133,6 @@ impl Judge {
             &words,
             &assessment.origin.name(),
         ]))
-    }
-
-    /// Runs `body` on the case that the arguments describe.
-    #[inline(always)]
-    fn with_case<R>(
-        &mut self,
-        question: Question<'_>,
-        learnt: Learnt<'_>,
-        body: impl FnOnce(Case<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let case = question.case(self.policy.get()?, learnt)?;
-        let rhythm = question.profile.map(with_zone).transpose()?;
-        body(case.with_rhythm(rhythm.as_ref().map(|rhythm| rhythm as _)))
     }
 
     #[inline(always)]
@@ -183,7 +190,7 @@ fn evaluate(
 ) -> SqlResult<EnumValue> {
     let seen = Observation { observed_at, source_as_of, valid_until, ..Observation::default() };
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
-    Ok(call.with_site(|judge: &mut Judge| judge.evaluate(seen.into(), question))?)
+    Ok(call.with_site(|judge: &mut Judge| judge.evaluate(question, |_| Ok(seen.into())))?)
 }
 
 /// The verdict by the policy, with the facts behind it.
@@ -218,5 +225,7 @@ fn budget(
     at: Timestamp,
 ) -> SqlResult<Span> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down: None, at };
-    Ok(call.with_site(|judge: &mut Judge| judge.with_case(question, Learnt::Nothing, |case| Ok(case.budget(at))))?)
+    Ok(call.with_site(|judge: &mut Judge| {
+        question.with_case(judge.policy.get()?, Learnt::Nothing, |case| Ok(case.budget(at)))
+    })?)
 }

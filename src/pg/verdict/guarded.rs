@@ -119,7 +119,9 @@ impl GuardedReader {
         let (guard, knowledge, class) = (&*self.mapping.guard, &*self.knowledge, &mut self.classes[class]);
         let (row, place, is_stored) = (self.mapping.row(pick), class.place, found.provenance == Provenance::Stored);
         let harm = match (purpose, place) {
-            (Purpose::Verdict(question), Some(place)) if !knowledge.harms.is_empty() => {
+            (Purpose::Verdict(question) | Purpose::VerdictAlone(question, _), Some(place))
+                if !knowledge.harms.is_empty() =>
+            {
                 knowledge.harms.get(place, &question.decision)
             }
             _ => None,
@@ -152,8 +154,15 @@ impl GuardedReader {
         }
         let Some(bucket) = &feed.bucket else { return Ok(Reading { seen, learnt: unlearnt, is_down }) };
 
-        let (forecast, own) = (&bucket.forecast, bucket.outlook(guard.key_hash(&row)?)?);
+        let forecast = &bucket.forecast;
         let is_current = seen.as_of().is_none_or(|as_of| forecast.is_current(as_of));
+        if let (Purpose::VerdictAlone(question, policy), Some(as_of)) = (purpose, seen.as_of())
+            && let Some(peak_rate) = bucket.peak_rate.filter(|_| is_current && question.profile.is_none())
+            && question.case(policy, unlearnt)?.is_young(peak_rate * forecast.clock.exposure(as_of, question.at))
+        {
+            return Ok(Reading { seen, learnt: Learnt::Young, is_down });
+        }
+        let own = bucket.outlook(guard.key_hash(&row)?)?;
         if let Some(notes) = notes {
             notes.learning = Some(Learning { made_at: forecast.made_at, is_current, has_history: own.is_some() });
         }

@@ -33,9 +33,9 @@ fn note_read(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     call.with_site(|(rows, judge, recorder): &mut (WholeRows, Judge, Recorder)| {
-        let row = rows.read(offer, Purpose::Verdict(question), None)?;
-        let verdict = judge.evaluate(row, question)?;
+        let verdict = judge.evaluate(question, |purpose| rows.read(offer, purpose, None))?;
         if let Some((sample, offer)) = draw(sample)?.zip(offer) {
+            let row = rows.read(Some(offer), Purpose::Verdict(question), None)?;
             let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);
             let read = Read { field_class: &field_class, decision: &decision, seen, terms, at, sample };
             recorder.record(&read, || rows.identify(call.memory(), offer))?;
@@ -64,9 +64,13 @@ fn note_read_columns(
     call.with_site(
         #[inline(always)]
         |(rows, judge, recorder): &mut (PickedRows, Judge, Recorder)| {
-            let row = rows.read(table, columns, Purpose::Verdict(question), None)?;
-            let verdict = judge.evaluate(row, question)?;
+            let verdict = judge.evaluate(
+                question,
+                #[inline(always)]
+                |purpose| rows.read(table, columns, purpose, None),
+            )?;
             if let Some(sample) = draw(sample)? {
+                let row = rows.read(table, columns, Purpose::Verdict(question), None)?;
                 let (seen, terms) = (row.seen, judge.terms(row.learnt, question)?);
                 let read = Read { field_class: &field_class, decision: &decision, seen, terms, at, sample };
                 recorder.record(&read, || rows.identify(call.memory(), columns))?;

@@ -10,6 +10,7 @@ use crate::model::guard::dates::Dates;
 use crate::model::time::Timestamp;
 use crate::model::verdict::budget::Learnt;
 use crate::model::verdict::explanation::Notes;
+use crate::model::verdict::policy::Policy;
 use crate::model::verdict::rule::Observation;
 use crate::pg::monitor::reads::Identity;
 use crate::pg::sys::datum::Value;
@@ -35,6 +36,8 @@ impl From<Observation> for Reading<'_> {
 #[derive(Clone, Copy)]
 pub enum Purpose<'q> {
     Verdict(Question<'q>),
+    /// The verdict under this policy, with no need of the budget or the risk.
+    VerdictAlone(Question<'q>, &'q Policy),
     /// The age at this instant of its oldest class.
     Label(Timestamp),
 }
@@ -43,7 +46,7 @@ impl<'q> Purpose<'q> {
     #[inline(always)]
     pub fn field_class(self) -> Option<&'q str> {
         match self {
-            Self::Verdict(question) => Some(question.field_class.0),
+            Self::Verdict(question) | Self::VerdictAlone(question, _) => Some(question.field_class.0),
             Self::Label(_) => None,
         }
     }
@@ -51,7 +54,7 @@ impl<'q> Purpose<'q> {
     #[inline(always)]
     pub fn at(self) -> Timestamp {
         match self {
-            Self::Verdict(question) => question.at,
+            Self::Verdict(question) | Self::VerdictAlone(question, _) => question.at,
             Self::Label(at) => at,
         }
     }

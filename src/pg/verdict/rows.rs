@@ -108,7 +108,7 @@ fn evaluate_row(
 ) -> SqlResult<EnumValue> {
     let question = Question { field_class, decision, tier, rate, profile, upstream_down, at };
     Ok(call.with_site(|(rows, judge): &mut (WholeRows, Judge)| {
-        judge.evaluate(rows.read(offer, Purpose::Verdict(question), None)?, question)
+        judge.evaluate(question, |purpose| rows.read(offer, purpose, None))
     })?)
 }
 
@@ -167,7 +167,11 @@ fn evaluate_columns(
     Ok(call.with_site(
         #[inline(always)]
         |(rows, judge): &mut (PickedRows, Judge)| {
-            judge.evaluate(rows.read(table, columns, Purpose::Verdict(question), None)?, question)
+            judge.evaluate(
+                question,
+                #[inline(always)]
+                |purpose| rows.read(table, columns, purpose, None),
+            )
         },
     )?)
 }

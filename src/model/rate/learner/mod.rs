@@ -20,6 +20,7 @@ pub mod harm_trials;
 mod minute;
 mod pace;
 pub mod pacer;
+pub mod peak;
 pub mod record;
 pub mod risk;
 pub mod run;
