@@ -112,3 +112,15 @@ def test_it_shows_nothing_past_privileges_policies_or_a_handover(lived):
 @pytest.mark.parametrize(("key", "sqlstate"), [('{"sku": "k"}', "22023"), ("[1]", "22023"), (None, "22004")])
 def test_a_bad_key_is_refused(offers, key, sqlstate):
     assert offers.fails(sqlstate, "select freshness.row_history('offer', %s)", key).message_hint
+
+
+def test_a_first_sighting_comes_first_among_imported_entries_of_one_time(offers):
+    ingest(offers, put(2, 2), at=5)
+    offers.run("truncate freshness.recent_write, freshness.log_block")
+    entry = "insert into freshness.change_entry select guard_id, %s, null, null, false, %s, 'a', %s, %s, %s, %s, %s"
+    for rest in (
+        ("updated", KEY, "price", '{"price": 1}', '{"price": 2}', "2"),
+        ("inserted", KEY, None, None, None, "1"),
+    ):
+        offers.run(f"{entry} from freshness.guards", t(5), *rest)
+    assert [(value, outcome) for value, _, _, outcome, _ in prices(offers)] == [(1, "inserted"), (2, "updated")]

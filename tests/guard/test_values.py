@@ -134,14 +134,18 @@ HANDOVERS = [
 
 @pytest.mark.parametrize("handover", HANDOVERS)
 @pytest.mark.parametrize("arguments", ["", ", source_column => 'tenant'"])
-def test_a_key_that_changes_hands_does_not_show_its_past(db, handover, arguments):
+@pytest.mark.parametrize("policies_come_later", [False, True])
+def test_a_key_that_changes_hands_does_not_show_its_past(db, handover, arguments, policies_come_later):
     second = db.connect("second")
     db.run(f"""create table t (id int primary key, tenant text, price int, {BOOKS});
                select freshness.guard('t'{arguments});
                alter table t enable row level security; create policy own on t using (tenant = current_user);
                grant all on t to second; insert into t values (1, 'first', 111, 1)""")
+    if policies_come_later:
+        db.run("alter table t disable row level security")
     db.run("update t set price = 222, source_version = 2; update t set price = 333, source_version = 2")
     db.run(handover)
+    db.run("alter table t enable row level security")
     second.run("update t set price = 4, source_version = 4")
     assert second.rows("select old_value, new_value from freshness.change_log where version = '4'") == [
         ({"price": 3}, {"price": 4})

@@ -7,6 +7,7 @@ pub mod dates;
 pub mod decide;
 pub mod entry;
 pub mod file;
+pub mod handover;
 pub mod headings;
 pub mod history;
 pub mod key;

@@ -7,8 +7,10 @@ use pgrx::pg_extern;
 
 use super::column::{Column, Columns};
 use super::layout::Guard;
+use super::log_reader::LogReader;
 use super::lookup;
 use crate::model::error::{Kind, Result};
+use crate::model::guard::handover;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::statement_time;
 use crate::pg::sys::call::{Call, Text};
@@ -59,6 +61,8 @@ pub struct Policies {
     /// These give the key and the source of every row, and of the one with a key.
     all: String,
     by_key: String,
+    /// The columns that the policies read, but for the key's.
+    watched: Vec<String>,
 }
 
 /// Who has a visible row now, and since when. Its key may have changed hands before.
@@ -84,10 +88,12 @@ impl<'a> Columns<'a> for Found<'_, 'a> {
 }
 
 impl Policies {
-    fn new(table: &Table, guard: Rc<Guard>) -> Self {
+    fn new(table: &Table, guard: Rc<Guard>) -> Result<Self> {
         let shown: Vec<String> = guard.key.iter().chain(&guard.source).map(Column::sql_name).collect();
         let all = format!("SELECT {} FROM {}", shown.join(", "), table.sql_name());
-        Self { by_key: format!("{all} WHERE {}", guard.key_condition()), all, guard }
+        let mut watched = guard.constraints(table.oid())?.policy_columns.clone().unwrap_or_default();
+        watched.retain(|name| !guard.settings.key.contains(name));
+        Ok(Self { by_key: format!("{all} WHERE {}", guard.key_condition()), all, watched, guard })
     }
 
     /// Reads the row with this key, if the policies let it through.
@@ -108,10 +114,21 @@ impl Policies {
     pub fn tenure(&self, key: Json<'_>) -> Result<Option<Tenure>> {
         let guard = &self.guard;
         self.find(key, |row| {
-            let (id, key, handovers) = (guard.id(), guard.key_text(row)?, Table::own("handover")?);
-            let since = handovers.stable_cursor("handover_pkey", 2)?.first(&[&id, &key], |row| row.get("at"))?;
-            Ok(Tenure { source: guard.source_of(row)?.into_owned(), since })
+            let (id, text, handovers) = (guard.id(), guard.key_text(row)?, Table::own("handover")?);
+            let noted = handovers.stable_cursor("handover_pkey", 2)?.first(&[&id, &text], |row| row.get("at"))?;
+            Ok(Tenure { source: guard.source_of(row)?.into_owned(), since: self.logged_handover(key)?.max(noted) })
         })
+    }
+
+    /// Writers note a handover only while there are policies. The log shows the earlier ones.
+    fn logged_handover(&self, key: Json<'_>) -> Result<Option<Timestamp>> {
+        if self.watched.is_empty() {
+            return Ok(None);
+        }
+        let writes = LogReader::writes_of(self.guard.id(), key)?;
+        let source = self.guard.source.as_ref().map(|column| column.name.as_str());
+        let last = handover::last(writes.iter().map(|write| (&*write.layout, &write.entry)), &self.watched, source);
+        Ok(last.map(|entry| entry.logged_at.unwrap_or(Timestamp::NEG_INFINITY)))
     }
 
     /// Whether it is certain that they let no row of this source through.
@@ -248,7 +265,9 @@ pub fn visibility(id: i64) -> Result<RowAccess> {
     Ok(match grant_on(id)? {
         None => RowAccess::Nothing,
         Some(Grant { has_policies: false, .. }) => RowAccess::Everything,
-        Some(Grant { target, .. }) => open_guarded(target)
-            .map_or(RowAccess::Nothing, |(table, guard)| RowAccess::Policies(Policies::new(&table, guard))),
+        Some(Grant { target, .. }) => match open_guarded(target) {
+            Some((table, guard)) => RowAccess::Policies(Policies::new(&table, guard)?),
+            None => RowAccess::Nothing,
+        },
     })
 }

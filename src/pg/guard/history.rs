@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use pgrx::pg_extern;
 
 use super::access::{self, RowAccess, Tenure};
-use super::cell::{self, key_from_json};
+use super::cell;
 use super::column::{Column, Columns, object_of};
 use super::input::Parsed;
 use super::layout::Guard;
-use super::log_reader::{LogReader, LoggedWrite, Search};
+use super::log_reader::{LogReader, LoggedWrite};
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::entry::{Change, Entry};
@@ -60,7 +60,11 @@ fn key_history<'a>(call: Call<'a>, target: NotNull<Oid>, key: Json<'a>) -> SqlRe
         },
         _ => None,
     };
-    add_values(&mut output, &guard, &writes(&guard, key, tenure.as_ref())?, present(&table, &guard, &row)?)?;
+    let mut writes = LogReader::writes_of(guard.id(), key)?;
+    writes.retain(|LoggedWrite { entry, .. }| {
+        tenure.as_ref().is_none_or(|tenure| tenure.covers(&entry.source, entry.logged_at))
+    });
+    add_values(&mut output, &guard, &writes, present(&table, &guard, &row)?)?;
     add_rejections(&mut output, &guard, key, tenure.as_ref())?;
     Ok(output)
 }
@@ -78,20 +82,6 @@ fn read_key<'a>(memory: Memory<'a>, table: &Table, guard: &Guard, key: Json<'a>)
         row.values[column.index] = value.unwrap_or_else(|error| error.at("key").rethrow());
     }
     Ok(row)
-}
-
-/// The key's entries, in the order in which they were logged.
-fn writes(guard: &Guard, key: Json<'_>, tenure: Option<&Tenure>) -> Result<Vec<LoggedWrite>> {
-    let search = Search { key: Some(key_from_json(key)), with_repairs: true, ..Search::ALL };
-    let (mut log, mut writes) = (LogReader::new(guard.id(), search), Vec::new());
-    while let Some(write) = log.next()? {
-        if tenure.is_none_or(|tenure| tenure.covers(&write.entry.source, write.entry.logged_at)) {
-            writes.try_reserve(1)?;
-            writes.push(write);
-        }
-    }
-    writes.sort_by_key(|write| (write.entry.logged_at, write.entry.observed_at));
-    Ok(writes)
 }
 
 fn present(table: &Table, guard: &Guard, key: &Parsed<'_>) -> Result<Present> {

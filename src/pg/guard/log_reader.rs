@@ -10,6 +10,7 @@ use super::log_store::MOST_BYTES;
 use crate::model::error::Result;
 use crate::model::guard::block::{Block, short_token, window_end};
 use crate::model::guard::entry::{Cell, Change, Entry, Key, Layout};
+use crate::model::guard::outcome::Outcome;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::check_for_interrupts;
 use crate::pg::sys::jsonb::Json;
@@ -118,6 +119,20 @@ impl LogReader {
             count: 0,
             unwanted_sources: HashSet::new(),
         }
+    }
+
+    /// One key's entries and repairs, in the order in which they were logged.
+    pub fn writes_of(guard: i64, key: Json<'_>) -> Result<Vec<LoggedWrite>> {
+        let search = Search { key: Some(cell::key_from_json(key)), with_repairs: true, ..Search::ALL };
+        let (mut log, mut writes) = (Self::new(guard, search), Vec::new());
+        while let Some(write) = log.next()? {
+            writes.try_reserve(1)?;
+            writes.push(write);
+        }
+        // Release 0.1.0 gave all the entries of one call the same time.
+        let is_change = |entry: &Entry| entry.changes.iter().any(|change| change.outcome != Outcome::Inserted);
+        writes.sort_by_key(|LoggedWrite { entry, .. }| (entry.logged_at, entry.observed_at, is_change(entry)));
+        Ok(writes)
     }
 
     pub fn next(&mut self) -> Result<Option<LoggedWrite>> {

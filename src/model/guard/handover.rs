@@ -1,0 +1,38 @@
+//! When a key may have changed hands, going by its log. That covers the time before its table had its policies.
+
+use std::collections::HashMap;
+
+use super::entry::{Entry, Layout};
+use super::outcome::Outcome;
+
+/// The last of a key's entries, given in order, that may have brought another value to a column that policies read.
+pub fn last<'a>(
+    entries: impl Iterator<Item = (&'a Layout, &'a Entry)>,
+    watched: &[String],
+    source_column: Option<&str>,
+) -> Option<&'a Entry> {
+    let (mut known, mut last) = (HashMap::new(), None);
+    let mut source = None;
+    for (layout, entry) in entries {
+        let is_logged = |name: &String| {
+            source_column == Some(name) || layout.classes.iter().any(|(_, columns)| columns.contains(name))
+        };
+        let before = source.replace(&entry.source);
+        let mut may_differ = before.is_some_and(|before| *before != entry.source);
+        for change in &entry.changes {
+            let Some((_, columns)) = layout.class_of(change) else {
+                // The key is new once more, with values that the log does not have.
+                may_differ |= before.is_some();
+                continue;
+            };
+            may_differ |= change.outcome == Outcome::Revived && !watched.iter().all(is_logged);
+            let cells = columns.iter().zip(&change.old).chain(columns.iter().zip(&change.new));
+            for (name, cell) in cells.filter(|(name, _)| watched.contains(name)) {
+                // A repair does not keep the value that it replaced.
+                may_differ |= known.insert(name, cell).map_or(entry.is_repair, |before| before != cell);
+            }
+        }
+        last = may_differ.then_some(entry).or(last);
+    }
+    last
+}
