@@ -92,11 +92,34 @@ def test_an_offered_version_counts_though_set_leaves_it_out(db, version, dead, a
     assert live(db) == rows and db.value("select sum(confirmed) from freshness.write_stats") == 0
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_offered_epoch_counts_though_set_leaves_it_out(db, order):
+    db.run("""create table t (id int primary key, price int, era int not null, source_version bigint not null,
+              observed_at timestamptz not null default now(), tombstoned boolean not null default false);
+              select freshness.guard('t', epoch => 'era')""")
+    upsert = """insert into t values (1, %s, %s, %s)
+                on conflict (id) do update set price = excluded.price, source_version = excluded.source_version"""
+    for write in [(5, 1, 100), (6, 2, 1)][::order]:
+        db.run(upsert, *write)
+    assert db.row("select price, era, source_version from t") == (6, 2, 1)
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 1, 0)])
 def test_coalesce_is_a_patch(db, order):
     table(db, KEEP)
     for number in order:
         db.run(PATCH, *[(100, 9, 1), (120, None, 3), (None, 0, 2)][number])
+    assert live(db) == [(120, 3)] and db.row(STOCK) == (0, "serve")
+
+
+def test_a_copied_row_keeps_the_age_of_each_class(db):
+    table(db, KEEP)
+    db.run("insert into t (id, units, source_version, observed_at) values (1, 9, 1, now() - interval '9 days')")
+    db.run(PATCH, 120, None, 3)
+    db.run("""create table copy as table t; set local freshness.repair = 'reload'; truncate t""")
+    db.run("insert into t table copy")
+    assert db.row(STOCK) == (9, "revalidate_first")
+    db.run(PATCH, None, 0, 2)
     assert live(db) == [(120, 3)] and db.row(STOCK) == (0, "serve")
 
 

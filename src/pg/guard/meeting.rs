@@ -130,13 +130,12 @@ impl<'w, 'a> Meeting<'w, 'a> {
         let (writer, guard) = (self.writer, self.guard);
         let offered = offer.map(|offer| offer.arrival);
         let is_dead = self.stored.presence == Presence::Tombstone;
-        let omits_version =
-            || !guard.version_is_observed_at() && !guard.ordering_columns().any(|own| self.assigns(own));
+        let is_omitted = |own: &Column| !self.assigns(own) && !own.is(&guard.observed_at);
         if let Some(offered) = offered.filter(|_| writer.batch().is_none())
-            && (is_dead || !offered.write.live || omits_version())
+            && (is_dead || !offered.write.live || guard.ordering_columns().any(is_omitted))
         {
             let row = writer.offered_row.borrow().read(self.site);
-            let version = guard.ordering_columns().filter(|_| is_dead || omits_version());
+            let version = guard.ordering_columns().filter(|own| is_dead || is_omitted(own));
             let tombstone = guard.tombstone.iter().filter(|_| is_dead || !offered.write.live);
             // With no guard a deleted key would have no row, and the upsert would insert all that it offered.
             let brought = |column: &&Column| guard.patches.is_none() || writer.brings(self.site, &row, column);

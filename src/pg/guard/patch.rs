@@ -8,6 +8,7 @@ use super::meeting::Meeting;
 use super::stored::stored_row;
 use super::writer::Writer;
 use crate::model::error::Result;
+use crate::model::guard::dates::Dates;
 use crate::model::guard::decide::{Doubt, Presence, Ruling};
 use crate::model::guard::outcome::Outcome;
 use crate::model::guard::patch::{ClassVersions, Patch, overall};
@@ -40,6 +41,15 @@ pub fn first<'a>(
     }
     if !unsure.is_empty() && stored_row(&writer.guard, site, draft)?.is_none() {
         writer.dispute(draft, &unsure, |_| false)?;
+    }
+    // A row that is copied or restored has its own, and its classes must not all take the age of its last patch.
+    if !draft.get(&patches.column).is_null() {
+        let mut carried = patches.read(draft, &version, Dates::default())?;
+        if carried.classes.iter().any(|dates| dates.observed_at.is_some()) {
+            let later = carried.classes.iter_mut().filter(|dates| dates.as_of() > arrival.dates.as_of());
+            later.for_each(|dates| *dates = arrival.dates);
+            versions = ClassVersions { deleted: deleted.or(carried.deleted), ..carried };
+        }
     }
     draft.set(Some(&patches.column), patches.write(site.memory(), &versions));
     Ok(())
