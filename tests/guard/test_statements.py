@@ -64,8 +64,14 @@ def test_an_insert_of_a_tombstoned_key_keeps_what_refers_to_it(db):
 def test_a_revival_that_is_skipped_cannot_lose_the_tombstone(offers):
     offers.run("create unique index on offer (price) where not tombstoned")
     ingest(offers, put(1, 7, sku="other"), put(1), delete(2))
-    offers.fails("23R02", f"insert into {COLUMNS} values {rows(('k', 3))} on conflict do nothing")
+    insert = f"insert into {COLUMNS} values {rows(('k', 3))} on conflict {{}} do nothing"
+    assert offers.run(insert.format("")) == 0
+    offers.fails("23505", insert.format("(supplier, sku)"))
+    offers.fails("23R02", insert.format("(price) where not tombstoned"))
     assert state(offers)[:2] == (2, None)
+    ingest(offers, delete(2, sku="other"))
+    assert offers.run(insert.format("")) == 1
+    assert state(offers)[:2] == (3, 7) and stats(offers) == {"inserted": 2, "deleted": 2, "revived": 1}
 
 
 def test_an_insert_cannot_take_a_tombstone_that_policies_hide(offers):

@@ -19,6 +19,14 @@ FILLS = [
     f"{COPY} where sku not in (select sku from offer)",
     f"{COPY} left join offer t using (supplier, sku) where t.price is null",
     f"with done as ({COPY} where sku not in (select sku from offer)) select",
+    f"{COPY} where not exists (select * from offer t where t.sku = s.sku)",
+    f"{COPY} left join (select * from offer) t using (supplier, sku) where t.price is null",
+    f"with have as (table offer) {COPY} where sku not in (select sku from have order by 1) on conflict do nothing",
+    f"{COPY} where (select count(*) from offer t where t.sku = s.sku) = 0",
+    f"{COPY} left join offer t using (supplier, sku) where t is null returning *",
+    f"{COPY} full join offer t using (supplier, sku) where t.price is null",
+    f"""with feed as (select * from feed where sku not in (select sku from offer)), done as ({COPY} returning 1)
+        select count(*) from done""",
 ]
 
 
@@ -44,7 +52,7 @@ def test_filling_in_what_is_missing_revives_a_key(deleted, fill):
 
 
 @pytest.mark.parametrize("wrap", ["{}", "do $$ begin {}; end $$"])
-@pytest.mark.parametrize("fill", [FILLS[0], FILLS[2], FILLS[4]])
+@pytest.mark.parametrize("fill", [FILLS[0], FILLS[2], FILLS[4], FILLS[8], FILLS[9]])
 def test_the_statement_that_loads_the_library_fails_instead(deleted, fill, wrap):
     other = deleted.connect()
     assert "tombstoned" in other.fails("23R02", wrap.format(fill)).message_hint
@@ -65,9 +73,31 @@ def test_a_merge_by_version_puts_back_what_a_bare_delete_took(deleted):
     assert live(deleted) == [("live", 1), ("new", 1)]
 
 
-def test_a_statement_that_reads_the_tombstone_is_left_alone(deleted):
-    deleted.run(f"{MERGE} when matched and t.tombstoned then do nothing {INSERT}")
+@pytest.mark.parametrize(
+    "fill",
+    [
+        f"{MERGE} when matched and t.tombstoned then do nothing {INSERT}",
+        f"{COPY} left join (select *, tombstoned as gone from offer) t using (supplier, sku) where gone is null",
+        f"{COPY} where (select tombstoned from offer t where t.sku = s.sku) is null",
+        f"{COPY} where not exists (select * from offer t where t.sku = s.sku and (tombstoned or price = 100))",
+    ],
+)
+@pytest.mark.parametrize("new_connection", [False, True])
+def test_a_statement_that_reads_the_tombstone_is_left_alone(deleted, fill, new_connection):
+    (deleted.connect() if new_connection else deleted).run(fill)
     assert live(deleted) == [("live", 1), ("new", 3)]
+
+
+def test_the_highest_version_may_be_a_tombstones(deleted):
+    deleted.run(f"{COPY} where s.version > (select max(source_version) from offer)")
+    assert live(deleted) == [("live", 1)]
+
+
+def test_an_update_and_an_insert_in_one_statement_revive_a_key_once(deleted):
+    deleted.run(f"""with changed as (update offer t set price = s.price, source_version = s.version from feed s
+                                     where t.sku = s.sku and t.source_version < s.version)
+                    {COPY} where not exists (select from offer t where t.sku = s.sku)""")
+    assert live(deleted) == [("back", 3), ("live", 3), ("new", 3)]
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ pub enum Intent {
     OwnUpdate {
         recorded: bool,
     },
-    /// An INSERT that only asks the row-level policies, and is rolled back.
+    /// An INSERT that only asks the row-level policies or the indexes, and is rolled back.
     Trial,
 }
 

@@ -393,8 +393,16 @@ fn ask_policies(writer: &Writer, trigger: &Trigger<'_>, draft: &Draft<'_>) -> Re
     if !is_under_policies(writer, trigger) {
         return Ok(());
     }
-    let (guard, target) = (&writer.guard, Table::open(writer.target)?);
+    let target = Table::open(writer.target)?;
     let table = if target.has_row_security() { &target } else { trigger.table() };
+    match transaction::attempt(|| insert_on_trial(&writer.guard, table, draft), |_| false) {
+        Err(error) if !error.is("23") => error.rethrow(),
+        _ => Ok(()),
+    }
+}
+
+/// Inserts a row past the guard, in a subtransaction that the caller is to roll back.
+pub fn insert_on_trial<'a>(guard: &Guard, table: &Table, row: &impl Columns<'a>) {
     let columns: Vec<&Column> = guard.key.iter().chain(guard.written()).chain(&guard.local).collect();
     let names: Vec<String> = columns.iter().map(|column| column.sql_name()).collect();
     let places: Vec<String> = (1..=columns.len()).map(|n| format!("${n}")).collect();
@@ -404,9 +412,6 @@ fn ask_policies(writer: &Writer, trigger: &Trigger<'_>, draft: &Draft<'_>) -> Re
         names.join(", "),
         places.join(", ")
     );
-    let query = columns.iter().fold(Query::volatile(&sql), |query, column| query.bind(draft.get(column)));
-    match transaction::attempt(|| intent::declare(guard.id(), Rc::new(Intent::Trial), || query.run()), |_| false) {
-        Err(error) if !error.is("23") => error.rethrow(),
-        _ => Ok(()),
-    }
+    let query = columns.iter().fold(Query::volatile(&sql), |query, column| query.bind(row.get(column)));
+    intent::declare(guard.id(), Rc::new(Intent::Trial), || query.run());
 }

@@ -9,6 +9,7 @@ use std::cell::RefCell;
 use super::column::{Column, Columns};
 use super::layout::Guard;
 use super::meeting::{Meeting, violation};
+use super::on_insert;
 use super::writer::Writer;
 use crate::model::error::{Kind, Result};
 use crate::pg::sys::cells::Cells;
@@ -19,11 +20,11 @@ use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction::{self, Listener};
 use crate::pg::sys::trigger::{Reply, Trigger};
 
-/// Decides the write against `tombstone`, which is locked. `None` if the row is hidden from the current user, whose
-/// INSERT then fails on the key.
+/// Decides the write against `tombstone`, which is locked. `None` if the tombstone is to stay in the INSERT's way:
+/// it is hidden from the current user, or the row would be skipped anyway.
 pub fn before<'a, 't>(writer: &Writer, trigger: &'a Trigger<'t>, tombstone: Row<'a>) -> Result<Option<Reply<'t>>> {
     let (guard, table, old, new) = (&*writer.guard, trigger.table(), Cells::from(tombstone), trigger.row());
-    if !is_visible(writer, table, &old)? {
+    if !is_visible(writer, table, &old)? || would_be_skipped(writer, trigger, tombstone) {
         return Ok(None);
     }
     let mut assigned = vec![true; table.shape().len()];
@@ -68,6 +69,21 @@ pub fn lock(table: &Table, row: Row<'_>) -> bool {
     as_table_owner(table, || Query::volatile(&sql).bind(tid_text(row.tid())).run()) == 1
 }
 
+/// Whether ON CONFLICT DO NOTHING would skip the row for another index, once the tombstone had gone.
+fn would_be_skipped(writer: &Writer, trigger: &Trigger<'_>, tombstone: Row<'_>) -> bool {
+    let table = trigger.table();
+    let replace = || {
+        table.remove_tuple(tombstone);
+        as_table_owner(table, || on_insert::insert_on_trial(&writer.guard, table, &trigger.row()));
+    };
+    writer.constraints.order_matters
+        && writer.plan.as_ref().is_some_and(|plan| plan.skips_any_conflict)
+        && match transaction::attempt(replace, |_| false) {
+            Err(error) if error.is("57") || error.is("40") => error.rethrow(),
+            trial => trial.is_err_and(|error| error.is("23505") || error.is("23P01")),
+        }
+}
+
 fn is_visible(writer: &Writer, table: &Table, row: &Cells<'_>) -> Result<bool> {
     let (guard, target) = (&writer.guard, Table::open(writer.target)?);
     let Some(table) = [&target, table].into_iter().find(|table| table.has_row_security()) else { return Ok(true) };
@@ -83,7 +99,7 @@ pub fn after(guard: &Guard, row: &Cells<'_>) -> Result<bool> {
 
 /// The keys whose tombstone is gone and whose row has yet to come, for each subtransaction level.
 ///
-/// ON CONFLICT DO NOTHING on another index, or a later trigger, may still skip the row. Nothing may then commit.
+/// ON CONFLICT DO NOTHING that names another index, or a later trigger, may still skip the row. Nothing may then commit.
 struct Replaced;
 
 type Keys = std::collections::HashMap<(i64, String), i64>;

@@ -49,6 +49,7 @@ pub mod timer;
 pub mod transaction;
 pub mod trigger;
 pub mod types;
+mod usage;
 pub mod versions;
 pub mod virtual_table;
 pub mod window;

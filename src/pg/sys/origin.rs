@@ -95,6 +95,15 @@ pub(super) struct Scope {
 }
 
 impl Scope {
+    /// What is round a whole statement.
+    pub(super) const EMPTY: Self = Self { levels: Vec::new(), is_live: true };
+
+    /// # Safety
+    /// `query` is directly inside this scope's, and outlives the new scope.
+    pub(super) unsafe fn enclosing(&self, query: *mut Query) -> Self {
+        Self { levels: [&self.levels[..], &[(query, vec![0; self.levels.len()])]].concat(), ..*self }
+    }
+
     /// # Safety
     /// `planner` is live, and outlives the scope.
     pub(super) unsafe fn of(planner: *mut pg_sys::PlannerInfo) -> Self {

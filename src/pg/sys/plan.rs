@@ -20,6 +20,8 @@ pub struct WritePlan {
     /// It has ON CONFLICT DO UPDATE, and that has a WHERE clause.
     pub upsert: bool,
     pub filtered: bool,
+    /// It has ON CONFLICT DO NOTHING, and names no index.
+    pub skips_any_conflict: bool,
     pub returning: bool,
     /// The statement has another write, which may take the rows that this one returns.
     pub has_other_write: bool,
@@ -171,7 +173,38 @@ pub fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
                 }
         };
         let entries = (1..).zip(nodes((*plan).rtable)).filter(|&(index, entry)| is_at_risk(index, entry.cast()));
-        entries.map(|(_, entry)| columns(&*plan, entry.cast(), false)).filter(|read| !read.is_empty()).collect()
+        let read_of = |(index, entry): (u32, *mut pg_sys::Node)| {
+            let mut read = columns(&*plan, entry.cast(), false);
+            // `SELECT *` selects them all, and means nothing by it.
+            if read.len() == trigger.table().shape().columns().count()
+                && writes(&*plan).all(|node| node.nominalRelation != index)
+            {
+                let tested = tested_anywhere(&*plan);
+                return Some(read.extract_if(.., |column| tested.contains(column)).collect());
+            }
+            Some(read).filter(|read| !read.is_empty())
+        };
+        entries.filter_map(read_of).collect()
+    }
+}
+
+/// The names of the columns in a plan's conditions.
+unsafe fn tested_anywhere(plan: &PlannedStmt) -> Vec<String> {
+    let mut tests = Vec::new();
+    // SAFETY: the caller passes a finished plan.
+    unsafe {
+        nodes(plan.subplans).chain([plan.planTree.cast()]).for_each(|tree| conditions::tests(tree.cast(), &mut tests));
+        tests.iter().filter_map(|test| name_of(plan, test)).collect()
+    }
+}
+
+/// `None` unless the test is of a column of a table.
+unsafe fn name_of(plan: &PlannedStmt, test: &Test) -> Option<String> {
+    // SAFETY: the caller passes a test of this plan, whose range table indexes count from 1.
+    unsafe {
+        let entry = nodes(plan.rtable).nth(usize::try_from(test.table - 1).ok()?)?.cast::<pg_sys::RangeTblEntry>();
+        let name = pg_sys::get_attname((*entry).relid, test.column, true);
+        (!name.is_null()).then(|| text::from_c(name))
     }
 }
 
@@ -220,12 +253,9 @@ impl WritePlan {
             }
             // A condition is on a partition's own columns.
             let tested = |only_named: bool| -> Vec<String> {
-                let is_own =
-                    |test: &&Test| test.column != 0 && pg_sys::list_member_int(node.resultRelations, test.table);
-                let name = |test: &Test| {
-                    Some(text::from_c(pg_sys::get_attname((*entry(test.table as usize)?).relid, test.column, false)))
-                };
-                tests.iter().filter(|test| test.is_named || !only_named).filter(is_own).filter_map(name).collect()
+                let is_own = |test: &&Test| pg_sys::list_member_int(node.resultRelations, test.table);
+                let tests = tests.iter().filter(|test| test.is_named || !only_named).filter(is_own);
+                tests.filter_map(|test| name_of(plan, test)).collect()
             };
             let read = || {
                 let (mut returned, mut read) = (std::ptr::null_mut(), columns(plan, named, false));
@@ -243,6 +273,8 @@ impl WritePlan {
             Some(Self {
                 upsert: node.onConflictAction == OnConflictAction::ONCONFLICT_UPDATE,
                 filtered: !node.onConflictWhere.is_null(),
+                skips_any_conflict: node.onConflictAction == OnConflictAction::ONCONFLICT_NOTHING
+                    && node.arbiterIndexes.is_null(),
                 returning: !node.returningLists.is_null(),
                 has_other_write: writes(plan).count() > 1,
                 inserted: (with_inserted && inserts).then(|| columns(plan, named, true)),

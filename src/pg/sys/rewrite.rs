@@ -1,7 +1,7 @@
 //! What a write to a guarded table needs before its triggers can fire, added to it before it is planned.
 //!
 //! A MERGE, or an INSERT with NOT EXISTS, would take a tombstone for a row and do nothing. So it gets the condition that
-//! its author had no need of without a guard, unless it reads the tombstone column. An UPDATE or a DELETE gets a call
+//! its author had no need of without a guard, unless it uses the tombstone column. An UPDATE or a DELETE gets a call
 //! that takes each row's source's lock ahead of the row's own.
 
 use std::ffi::{c_char, c_int, c_void};
@@ -17,7 +17,7 @@ use super::composite::nodes;
 use super::datum::Oid;
 use super::plan::{is_matched, may_skip_a_match};
 use super::table::Table;
-use super::{memory, text};
+use super::{memory, text, usage};
 use crate::pg::guard::{source_lock, tombstones};
 
 unsafe extern "C-unwind" {
@@ -49,32 +49,87 @@ unsafe extern "C-unwind" fn plan(
     // SAFETY: an error may jump over this frame, which owns nothing. The planner may scribble on its query.
     unsafe {
         if (*query).resultRelation > 0 || (*query).hasModifyingCTE {
-            visit(query.cast(), std::ptr::null_mut());
+            mend(query);
         }
         PREVIOUS.get().copied().flatten().unwrap_or(standard_planner)(query, text, options, values)
     }
 }
 
-/// Walks a tree. `inserted` is null, or the entry of the table that the INSERT round it writes.
+/// Mends each of a statement's writes. They are all at its top level.
 #[pg_guard]
-extern "C-unwind" fn visit(node: *mut Node, inserted: *mut c_void) -> bool {
-    // SAFETY: the walkers pass null or a node, which is cast as its tag says.
+extern "C-unwind" fn mend(statement: *mut Query) {
+    // SAFETY: the caller passes a query, and each of its CTEs holds one.
+    unsafe {
+        let ctes = (*statement).cteList;
+        let parts =
+            || nodes(ctes).map(|cte| (*cte.cast::<pg_sys::CommonTableExpr>()).ctequery.cast()).chain([statement]);
+        let target = |query: *mut Query| (*entry(&*query, (*query).resultRelation)).relid;
+        for query in parts() {
+            match (*query).commandType {
+                CmdType::CMD_MERGE => mend_merge(statement, query),
+                CmdType::CMD_UPDATE | CmdType::CMD_DELETE => add_source_lock(&mut *query),
+                CmdType::CMD_INSERT => {
+                    let mut insert = Insert { statement, table: target(query), is_mended: false };
+                    mend_reads(if query == statement { query.cast() } else { ctes.cast() }, (&raw mut insert).cast());
+                    let is_beside = |&other: &*mut Query| {
+                        insert.is_mended && (*other).commandType == CmdType::CMD_UPDATE && target(other) == insert.table
+                    };
+                    parts().filter(is_beside).for_each(|update| leave_tombstones(statement, update));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An INSERT whose readings of its own table are being mended.
+struct Insert {
+    statement: *mut Query,
+    table: Oid,
+    is_mended: bool,
+}
+
+/// Mends each SELECT in a tree, for an [`Insert`].
+#[pg_guard]
+extern "C-unwind" fn mend_reads(node: *mut Node, insert: *mut c_void) -> bool {
+    // SAFETY: the walkers pass null or a node, which is cast as its tag says, and the context that they were given.
     unsafe {
         if node.is_null() || (*node).type_ != NodeTag::T_Query {
-            return !node.is_null() && pg_sys::expression_tree_walker(node, Some(visit), inserted);
+            return !node.is_null() && pg_sys::expression_tree_walker(node, Some(mend_reads), insert);
         }
-        let (query, mut inserted) = (&mut *node.cast::<Query>(), inserted);
-        match query.commandType {
-            CmdType::CMD_INSERT => inserted = entry(query, query.resultRelation).cast(),
-            CmdType::CMD_MERGE => mend_merge(query),
-            CmdType::CMD_UPDATE | CmdType::CMD_DELETE => add_source_lock(query),
-            // The highest version or key so far may well be a tombstone's.
-            CmdType::CMD_SELECT if !inserted.is_null() && !query.hasAggs && query.sortClause.is_null() => {
-                mend_join(query, query.jointree.cast(), (*inserted.cast::<RangeTblEntry>()).relid);
-            }
-            _ => {}
+        let query = node.cast::<Query>();
+        // The highest version or key so far may well be a tombstone's.
+        let takes_first = !(*query).sortClause.is_null() && !(*query).limitCount.is_null();
+        let takes_highest = takes_first || (*query).hasAggs && has_extreme((*query).targetList.cast(), insert);
+        if (*query).commandType == CmdType::CMD_SELECT && !takes_highest {
+            mend_join(&mut *insert.cast(), query, (*query).jointree.cast());
         }
-        pg_sys::query_tree_walker(query, Some(visit), inserted, 0)
+        pg_sys::query_tree_walker(query, Some(mend_reads), insert, 0)
+    }
+}
+
+/// Whether an expression has the aggregate `max` or `min`.
+#[pg_guard]
+extern "C-unwind" fn has_extreme(node: *mut Node, unused: *mut c_void) -> bool {
+    // SAFETY: the walker passes null or a node, which is cast as its tag says.
+    unsafe {
+        match node.as_ref().map(|node| node.type_) {
+            Some(NodeTag::T_Aggref) => ["max", "min"]
+                .contains(&&*text::from_c(pg_sys::get_func_name((*node.cast::<pg_sys::Aggref>()).aggfnoid))),
+            Some(_) => pg_sys::expression_tree_walker(node, Some(has_extreme), unused),
+            None => false,
+        }
+    }
+}
+
+/// An UPDATE beside an INSERT of what is missing leaves the tombstones to that: a statement writes a row only once.
+unsafe fn leave_tombstones(statement: *mut Query, update: *mut Query) {
+    // SAFETY: the caller passes an UPDATE that is part of the statement.
+    unsafe {
+        if let Some(is_live) = live_test(statement, update, (*update).resultRelation) {
+            let from = (*update).jointree;
+            (*from).quals = pg_sys::make_and_qual((*from).quals, is_live);
+        }
     }
 }
 
@@ -108,11 +163,14 @@ unsafe fn add_source_lock(query: &mut Query) {
 }
 
 /// A tombstone matches only if an UPDATE action would take it. Any other goes to the INSERT action.
-unsafe fn mend_merge(query: &mut Query) {
+unsafe fn mend_merge(statement: *mut Query, query: *mut Query) {
     // SAFETY: the caller passes a MERGE, whose actions' conditions are not yet planned.
     unsafe {
-        let is_risky = may_skip_a_match(query.mergeActionList);
-        let Some(is_live) = is_risky.then(|| live_test(query, query.resultRelation)).flatten() else { return };
+        let is_risky = may_skip_a_match((*query).mergeActionList);
+        let Some(is_live) = is_risky.then(|| live_test(statement, query, (*query).resultRelation)).flatten() else {
+            return;
+        };
+        let query = &mut *query;
         let actions: Vec<_> = nodes(query.mergeActionList).map(|node| &*node.cast::<pg_sys::MergeAction>()).collect();
         let is_updated =
             actions.into_iter().filter(|action| is_matched(action)).rfold(constant(false), |later, action| {
@@ -134,8 +192,8 @@ unsafe fn mend_merge(query: &mut Query) {
     }
 }
 
-/// Filters the tombstones of `table` out of a FROM list or a join, where its own condition can do that.
-unsafe fn mend_join(query: &Query, node: *mut Node, table: Oid) {
+/// Filters the tombstones of the INSERT's table out of a FROM list or a join.
+unsafe fn mend_join(insert: &mut Insert, query: *mut Query, node: *mut Node) {
     // SAFETY: the caller passes a node of the query's join tree, which is cast as its tag says.
     unsafe {
         pg_sys::check_stack_depth();
@@ -156,10 +214,20 @@ unsafe fn mend_join(query: &Query, node: *mut Node, table: Oid) {
         for (member, can_filter) in members {
             let index =
                 ((*member).type_ == NodeTag::T_RangeTblRef).then(|| (*member.cast::<pg_sys::RangeTblRef>()).rtindex);
-            let own = index.filter(|&index| can_filter && (*entry(query, index)).relid == table);
-            match own.and_then(|index| live_test(query, index)) {
-                Some(is_live) => *condition = pg_sys::make_and_qual(*condition, is_live),
-                None => mend_join(query, member, table),
+            let own = index.filter(|&index| (*entry(&*query, index)).relid == insert.table);
+            let Some((index, is_live)) =
+                own.and_then(|index| Some((index, live_test(insert.statement, query, index)?)))
+            else {
+                mend_join(insert, query, member);
+                continue;
+            };
+            insert.is_mended = true;
+            if can_filter {
+                *condition = pg_sys::make_and_qual(*condition, is_live);
+            } else {
+                // An outer join keeps rows that fail its condition. These are tested in the scan, but can cost an index.
+                let entry = entry(&*query, index);
+                (*entry).securityQuals = pg_sys::lappend((*entry).securityQuals, is_live.cast());
             }
         }
     }
@@ -170,20 +238,23 @@ unsafe fn entry(query: &Query, index: c_int) -> *mut RangeTblEntry {
     unsafe { nodes(query.rtable).nth(index as usize - 1).expect("it is in the range table").cast() }
 }
 
-/// The condition that a row of this entry is live, if it is a guarded table whose tombstone column is not read.
-unsafe fn live_test(query: &Query, index: c_int) -> Option<*mut Node> {
-    // SAFETY: the caller passes an index into the query's range table. The variable has its column's type.
+/// The condition that a row of this entry is live, if it is a guarded table whose tombstone column is not used.
+unsafe fn live_test(statement: *mut Query, query: *mut Query, index: c_int) -> Option<*mut Node> {
+    // SAFETY: the caller passes a part of the statement, and an index into its range table. The variable has its
+    // column's type.
     unsafe {
-        let entry = entry(query, index);
+        let entry = entry(&*query, index);
         let table = Table::open((*entry).relid).ok().filter(|_| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)?;
         let column = tombstones::column_of(&table)?;
         #[cfg(feature = "pg15")]
         let rights = entry;
         #[cfg(not(feature = "pg15"))]
-        let rights = ((*entry).perminfoindex > 0).then(|| pg_sys::getRTEPermissionInfo(query.rteperminfos, entry))?;
-        let is_read =
-            |number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, (*rights).selectedCols);
-        if is_read(0) || is_read(column as c_int + 1) {
+        let rights =
+            ((*entry).perminfoindex > 0).then(|| pg_sys::getRTEPermissionInfo((*query).rteperminfos, entry))?;
+        let has = |set, number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, set);
+        let (number, read) = (column as c_int + 1, (*rights).selectedCols);
+        let is_assigned = (*query).commandType == CmdType::CMD_UPDATE && has((*rights).updatedCols, number);
+        if is_assigned || (has(read, 0) || has(read, number)) && usage::uses(statement, table.oid(), column) {
             return None;
         }
         let arg = variable(&table, index, column);
