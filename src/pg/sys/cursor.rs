@@ -4,31 +4,16 @@
 //! other levels fail if it moved. pgrx reaches tables only by SPI. By callgrind, to find, lock and update a queue's
 //! item takes 30,000 instructions this way, and 185,000 by kept plans.
 
-use pgrx::pg_sys::{self, LockWaitPolicy, TM_Result};
+use pgrx::pg_sys::{self, LockTupleMode, LockWaitPolicy, TM_Result};
 
 use super::backend;
 use super::datum::{ToValue, Value};
-use super::error::protect;
 use super::index::{Index, Scan};
 use super::memory::{self, Memory, Scratch};
 use super::resource::Owner;
 use super::rows::Row;
 use super::table::Table;
 use crate::model::error::{Kind, Result};
-
-// A wait may well end in a deadlock or a time-out, and that error must reach the client whole.
-unsafe extern "C-unwind" {
-    fn heap_lock_tuple(
-        table: pg_sys::Relation,
-        row: pg_sys::HeapTuple,
-        command: pg_sys::CommandId,
-        mode: pg_sys::LockTupleMode::Type,
-        policy: LockWaitPolicy::Type,
-        follow_updates: bool,
-        buffer: *mut pg_sys::Buffer,
-        failure: *mut pg_sys::TM_FailureData,
-    ) -> TM_Result::Type;
-}
 
 /// What came of asking for a row's lock.
 pub enum Locked<T> {
@@ -131,19 +116,9 @@ impl<'a> Cursor<'a> {
             if !wanted(row)? {
                 return Ok(Locked::No);
             }
-            // SAFETY: the row was just found in this table. `heap_lock_tuple` always leaves its buffer pinned.
-            let (result, repeatable) = unsafe {
-                let mut place = pg_sys::HeapTupleData { t_self: (*row.tuple).t_self, ..Default::default() };
-                let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
-                let (table, command) = (self.table.raw(), pg_sys::GetCurrentCommandId(true));
-                let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
-                let result = protect(|| {
-                    heap_lock_tuple(table, &mut place, command, mode, policy, false, &mut buffer, &mut failure)
-                });
-                pg_sys::ReleaseBuffer(buffer);
-                (result, pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32)
-            };
-            match result {
+            // SAFETY: it reads a variable.
+            let repeatable = unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 };
+            match self.table.lock_row(row, LockTupleMode::LockTupleNoKeyExclusive, policy, false)? {
                 TM_Result::TM_Ok => return Ok(Locked::Yes(row)),
                 TM_Result::TM_WouldBlock => return Ok(Locked::Busy),
                 TM_Result::TM_Updated | TM_Result::TM_Deleted if repeatable => {

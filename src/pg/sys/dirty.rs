@@ -33,8 +33,8 @@ impl Table {
         key: &[Value<'_>],
     ) -> Result<Option<Row<'a>>> {
         loop {
-            let Some((row, writer)) = self.find_dirty(memory, index, key)? else { return Ok(None) };
-            let Some(writer) = writer else { return Ok(Some(row)) };
+            let Some(version) = self.versions_up_to(1, memory, index, key)?.pop() else { return Ok(None) };
+            let Some(writer) = version.writer else { return Ok(Some(version.row)) };
             // SAFETY: no scan is open.
             unsafe {
                 protect(|| XactLockTableWait(writer, self.raw(), std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None))
@@ -44,26 +44,7 @@ impl Table {
 
     /// Whether any row, committed or not, has these leading index columns.
     pub fn may_have(&self, index: &Rc<Index>, key: &[Value<'_>]) -> Result<bool> {
-        memory::with_current(|memory| Ok(self.find_dirty(memory, index, key)?.is_some()))
-    }
-
-    /// The first such row, and whoever else is writing it.
-    fn find_dirty<'a>(
-        &'a self,
-        memory: Memory<'a>,
-        index: &Rc<Index>,
-        key: &[Value<'_>],
-    ) -> Result<Option<(Row<'a>, Option<TransactionId>)>> {
-        let mut snapshot =
-            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
-        let snapshot = &raw mut snapshot;
-        // SAFETY: the scan ends first. It writes to the snapshot who is inserting or deleting the row.
-        unsafe {
-            let mut scan = Scan::new(self, index, key.len(), snapshot, memory)?;
-            scan.seek(key);
-            let writer = || [(*snapshot).xmin, (*snapshot).xmax].into_iter().find(|&xid| xid != TransactionId::INVALID);
-            Ok(scan.next_row(memory).map(|row| (row, writer())))
-        }
+        memory::with_current(|memory| Ok(!self.versions_up_to(1, memory, index, key)?.is_empty()))
     }
 }
 

@@ -33,8 +33,8 @@ pub struct Version<'a> {
     pub row: Row<'a>,
     /// Another transaction has written it, and has not ended.
     pub is_uncommitted: bool,
-    /// Such a transaction has written it or is replacing it.
-    pub has_writer: bool,
+    /// Such a transaction that has written it or is replacing it.
+    pub writer: Option<TransactionId>,
 }
 
 /// Tells a version from any other of its table.
@@ -69,6 +69,17 @@ impl Table {
         index: &Rc<Index>,
         key: &[Value<'_>],
     ) -> Result<Vec<Version<'a>>> {
+        self.versions_up_to(usize::MAX, memory, index, key)
+    }
+
+    /// The first `most` of them. It will do for the leading columns of the index, too.
+    pub(super) fn versions_up_to<'a>(
+        &'a self,
+        most: usize,
+        memory: Memory<'a>,
+        index: &Rc<Index>,
+        key: &[Value<'_>],
+    ) -> Result<Vec<Version<'a>>> {
         let mut snapshot =
             pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
         let snapshot = &raw mut snapshot;
@@ -77,10 +88,11 @@ impl Table {
             let mut scan = Scan::new(self, index, key.len(), snapshot, memory)?;
             scan.seek(key);
             let version = |row| {
-                let [inserted, deleted] = [(*snapshot).xmin, (*snapshot).xmax].map(|by| by != TransactionId::INVALID);
-                Version { row, is_uncommitted: inserted, has_writer: inserted || deleted }
+                let [inserter, deleter] =
+                    [(*snapshot).xmin, (*snapshot).xmax].map(|by| Some(by).filter(|&by| by != TransactionId::INVALID));
+                Version { row, is_uncommitted: inserter.is_some(), writer: inserter.or(deleter) }
             };
-            Ok(std::iter::from_fn(|| scan.next_row(memory).map(version)).collect())
+            Ok(std::iter::from_fn(|| scan.next_row(memory).map(version)).take(most).collect())
         }
     }
 
@@ -104,6 +116,18 @@ impl Table {
             RowLock::KeyShareIfFree => (LockTupleMode::LockTupleKeyShare, LockWaitPolicy::LockWaitSkip),
             RowLock::ShareIfFree => (LockTupleMode::LockTupleShare, LockWaitPolicy::LockWaitSkip),
         };
+        assert!(!version.is_uncommitted);
+        Ok(self.lock_row(version.row, mode, policy, true)? == pg_sys::TM_Result::TM_Ok)
+    }
+
+    /// Locks a row that was found under a snapshot that is still in force.
+    pub(super) fn lock_row(
+        &self,
+        row: Row<'_>,
+        mode: LockTupleMode::Type,
+        policy: LockWaitPolicy::Type,
+        follow_updates: bool,
+    ) -> Result<pg_sys::TM_Result::Type> {
         // SAFETY: the row is checked to be this heap's, and the snapshot keeps it from being removed.
         // `heap_lock_tuple` always leaves its buffer pinned.
         unsafe {
@@ -111,14 +135,15 @@ impl Table {
                 let error = Kind::Unsupported.error(format!("cannot lock a row of \"{}\"", self.name()));
                 return Err(error.hint("Use a table with the heap access method."));
             }
-            assert!((*version.row.tuple).t_tableOid == self.oid() && !version.is_uncommitted);
-            let mut place = pg_sys::HeapTupleData { t_self: (*version.row.tuple).t_self, ..Default::default() };
+            assert!((*row.tuple).t_tableOid == self.oid());
+            let mut place = pg_sys::HeapTupleData { t_self: (*row.tuple).t_self, ..Default::default() };
             let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
             let (table, command) = (self.raw(), pg_sys::GetCurrentCommandId(true));
-            let result =
-                protect(|| heap_lock_tuple(table, &mut place, command, mode, policy, true, &mut buffer, &mut failure));
+            let result = protect(|| {
+                heap_lock_tuple(table, &mut place, command, mode, policy, follow_updates, &mut buffer, &mut failure)
+            });
             pg_sys::ReleaseBuffer(buffer);
-            Ok(result == pg_sys::TM_Result::TM_Ok)
+            Ok(result)
         }
     }
 }

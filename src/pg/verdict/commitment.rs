@@ -180,7 +180,7 @@ impl Reference {
         let Some(committed) = committed else { return Ok(Look::Again) };
 
         let assessment = judge.worst(&self.check, table, &versions)?;
-        let has_writer = versions.iter().any(|version| version.has_writer);
+        let has_writer = versions.iter().any(|version| version.writer.is_some());
         if assessment.verdict != Verdict::Serve {
             // The writer may be confirming the offer, or may yet roll its tombstone back.
             if has_writer && std::mem::take(&mut progress.may_wait) {
