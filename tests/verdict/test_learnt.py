@@ -102,9 +102,10 @@ def disagreements(db, more=""):
     return count
 
 
-def test_a_young_row_needs_no_rate_of_its_own(learnt):
+def test_a_young_row_or_a_tombstone_needs_no_rate_of_its_own(learnt):
+    learnt.run("delete from t where sku = 'fast'")
     fetched = "select pg_stat_get_xact_tuples_fetched('freshness.learnt_rate_pkey'::regclass)"
-    for age, rates in ("1 s", 0), ("1 hour", 2):
+    for age, rates in ("1 s", 0), ("1 hour", 1):
         new = learnt.connect()
         new.run("begin")
         new.run(f"select freshness.evaluate_row(t, 'availability', 'quote', at => observed_at + '{age}') from t")

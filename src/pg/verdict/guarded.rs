@@ -118,7 +118,7 @@ impl GuardedReader {
         let unlearnt = self.unlearnt(class);
         let (guard, knowledge, class) = (&*self.mapping.guard, &*self.knowledge, &mut self.classes[class]);
         let (row, place, is_stored) = (self.mapping.row(pick), class.place, found.provenance == Provenance::Stored);
-        let harm = match (purpose, place) {
+        let harm = || match (purpose, place) {
             (Purpose::Verdict(question) | Purpose::VerdictAlone(question, _), Some(place))
                 if !knowledge.harms.is_empty() =>
             {
@@ -129,7 +129,7 @@ impl GuardedReader {
         if let Some(notes) = &mut notes {
             notes.recognition = if is_stored { Recognition::Stored } else { Recognition::Copy };
             notes.dates = dates_of(&seen);
-            notes.harms = harm_notes(harm, &self.mapping, &row)?;
+            notes.harms = harm_notes(harm(), &self.mapping, &row)?;
         }
         if let Some(disputes) = knowledge.disputes.as_ref().filter(|_| class.name.is_some()) {
             let touches = |columns: &[String]| dispute::touches(guard, columns, place);
@@ -152,7 +152,10 @@ impl GuardedReader {
         if let Some(notes) = &mut notes {
             (notes.watermark, notes.down_since) = (feed.credit, feed.down_since);
         }
-        let Some(bucket) = &feed.bucket else { return Ok(Reading { seen, learnt: unlearnt, is_down }) };
+        let is_settled = seen.tombstoned && matches!(purpose, Purpose::VerdictAlone(..));
+        let Some(bucket) = feed.bucket.as_ref().filter(|_| !is_settled) else {
+            return Ok(Reading { seen, learnt: unlearnt, is_down });
+        };
 
         let forecast = &bucket.forecast;
         let is_current = seen.as_of().is_none_or(|as_of| forecast.is_current(as_of));
@@ -167,7 +170,7 @@ impl GuardedReader {
             notes.learning = Some(Learning { made_at: forecast.made_at, is_current, has_history: own.is_some() });
         }
         let outlook = own.unwrap_or_else(|| forecast.newcomer());
-        let learnt = match harm.filter(|harm| harm.rules.iter().all(|rule| self.mapping.has(&rule.column))) {
+        let learnt = match harm().filter(|harm| harm.rules.iter().all(|rule| self.mapping.has(&rule.column))) {
             _ if !is_current => unlearnt,
             Some(harm) => Learnt::Item(harm.risk(forecast, outlook, &row)?),
             None => Learnt::Item(forecast.risk(outlook)),
