@@ -101,10 +101,12 @@ impl<'t> Asker<'t> {
         at: Timestamp,
     ) -> Result<bool> {
         let guard = self.guard;
-        let source = match self.stored_source(row)? {
+        let is_in_key = self.fields.len() == guard.key.len();
+        // Whoever may add a key needs no row for it, unless that must tell its source.
+        let source = match if is_in_key && self.may_add { None } else { self.stored_source(row)? } {
             Some(source) => source,
             None if !self.may_add => return Err(self.no_such_row(key)),
-            None if self.fields.len() == guard.key.len() => guard.source_of(row)?.into_owned(),
+            None if is_in_key => guard.source_of(row)?.into_owned(),
             None => named_source.map_or_else(|| self.only_source(key), Ok)?,
         };
         if !self.by_source.contains_key(&source) {

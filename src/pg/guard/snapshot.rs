@@ -7,7 +7,6 @@ use pgrx::pg_extern;
 
 use super::batch::{Order, Sorted, in_working_order};
 use super::column::Column;
-use super::constraints::require_triggers;
 use super::ingest::totals;
 use super::input::{Parsed, Reader};
 use super::intent::{Action, Mode};
@@ -151,7 +150,6 @@ impl<'a> Snapshot<'a> {
         let (mode, max_change) = (Mode::new(Some(true), at)?, max_change.unwrap_or(0.05));
         snapshot::check(as_of, max_change, mode.at, wall_time())?;
         claim::require_whole(table, guard)?;
-        require_triggers(table)?;
         let (source, source_name) = read_source(memory, guard, source)?;
         let (watermark, lock) =
             (watermark::check(guard, &source_name, as_of)?, source_lock::name(guard.id(), &source_name));

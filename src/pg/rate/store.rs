@@ -148,8 +148,10 @@ impl BucketId {
 
 /// The buckets of some of a source's field classes, or of all, that have a forecast. The busiest is first.
 pub fn row_buckets(guard_id: i64, source: &str, field_classes: Option<&[String]>) -> Result<Vec<BucketId>> {
+    // Each answer of an endpoint asks this. With the values hidden from the planner, it settles on one plan.
     let sql = "SELECT bucket FROM freshness.learnt_bucket
-               WHERE guard_id = $1 AND source = $2 AND (field_class = ANY ($3)) IS NOT FALSE AND forecast IS NOT NULL
+               WHERE guard_id = (SELECT $1) AND source = (SELECT $2) AND (field_class = ANY ($3)) IS NOT FALSE
+                 AND forecast IS NOT NULL
                ORDER BY rate DESC, bucket";
     let query = Query::stable(sql).bind(guard_id).bind(source).bind(field_classes.map(<[String]>::to_vec));
     as_extension_owner(|| query.map(|row| Ok(BucketId { guard_id, bucket: row.get(0)? })))
