@@ -201,6 +201,7 @@ WRITES: dict[str, tuple[str, str | None]] = {
     "promote_snapshot, dry run": ("select count(*) from freshness.promote_snapshot('offer', 'cells_{n}', now(), 'listed {n}', dry_run => true)", f"select o.sku is null, m.sku is null, sign(m.source_version - o.source_version), (m.price, m.units, m.about) = (o.price, o.units, o.about), count(*) from {CELLS.format('cells_{n}')} full join (select * from by_hand where supplier = 'listed {{n}}') o using (sku) group by 1, 2, 3, 4"),
     "upsert under an endpoint": (UPSERT.format("mirror", POLLED), f"with written as ({UPSERT.format('by_hand', POLLED)} returning sku) update poll p set due_at = now() + gap from written w where (p.supplier, p.sku) = ('keyed', w.sku)"),
     "set_watermark": each("freshness.set_watermark('offer', now() + n * interval '1 us', supplier)", "mark_by_hand(supplier, now() + n * interval '1 us')"),
+    "note_sequence, set_watermark": each("row(freshness.note_sequence('s', n), freshness.set_watermark('offer', now() + n * interval '1 us', 'supplier 0', 's'))"),
     "explain_row": ("select count(*) from (select o from offer o limit {n}) r, freshness.explain_row(o, 'price', 'listing')", None),
     "row_history": ("select count(*) from {rows}, freshness.row_history('offer', jsonb_build_object('supplier', supplier, 'sku', sku))", "select count(until) from {rows}, lateral (select value, at, lead(at) over (partition by field_class order by at) as until from history h where (h.supplier, h.sku) = (r.supplier, r.sku)) h"),
     "claim_requests": counted(*requests("keyed", 1)),

@@ -1,6 +1,10 @@
 """A watermark keeps unchanged rows fresh, for as long as nothing says that the stream has lost a message."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+
+from tests.cluster import wait_until
 
 AS_OF = """select sku, extract(epoch from a.as_of - '2026-03-01Z')::int / 60
            from t, freshness.assess_row(t, 'availability', 'listing', at => '2026-03-02Z') a order by sku"""
@@ -58,6 +62,34 @@ def test_it_vouches_for_live_rows_of_its_source_that_were_right_since_it_began(f
     assert feed.value(label) == "5 minutes ago"
     mark(feed, 61, f", since => {minute(0)}")
     assert dict(feed.rows(AS_OF))["early"] == 61
+
+
+def test_the_loser_of_a_race_to_set_the_first_does_not_move_it_back(feed):
+    first, second = feed.connect(), feed.connect()
+    first.run("begin")
+    mark(first, 60, f", since => {minute(0)}")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(mark, second, 30)
+        wait_until(lambda: feed.rows("select from pg_locks where not granted"))
+        first.run("commit")
+        waiting.result()
+    assert feed.rows(AS_OF) == [("k", 60)]
+
+
+def test_a_claim_that_is_rolled_back_to_a_savepoint_leaves_the_one_before(feed):
+    feed.run("begin")
+    for number, at in (1, 20), (2, 30):
+        note(feed, number, at)
+        mark(feed, at, f", stream => 's', since => {minute(0)}")
+    feed.run("savepoint s")
+    note(feed, 3, 90)
+    mark(feed, 90)
+    feed.run("rollback to s")
+    mark(feed, 40)
+    assert feed.rows(AS_OF) == [("k", 40)]
+    note(feed, 4, 50)
+    mark(feed, 50)
+    assert feed.rows(AS_OF) == [("k", 10)]
 
 
 def test_a_commitment_goes_by_it(feed):

@@ -8,6 +8,7 @@ use crate::model::names::check_length;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::write_time;
 use crate::pg::sys::call::{Call, Encoded, NotNull, Text};
+use crate::pg::sys::datum::Value;
 use crate::pg::sys::error::SqlResult;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::role::as_extension_owner;
@@ -43,7 +44,7 @@ fn note_sequence(
     check_length("stream", stream)?;
     let (streams, at) = (Heap::open("stream")?, write_time(at)?);
     let locked = loop {
-        if let Some(locked) = streams.lock_hot(call.memory(), "stream_pkey", &stream)? {
+        if let Some(locked) = streams.lock_hot(call.memory(), "stream_pkey", &[Value::text(call.memory(), stream)])? {
             break locked;
         }
         if as_extension_owner(|| Query::volatile(START).bind(stream).bind(number).bind(at).run()) == 1 {

@@ -11,20 +11,18 @@ use crate::model::time::Timestamp;
 use crate::model::verdict::watermark::{Assertion, Credit, LossTest, Vouched, Watermark};
 use crate::pg::sys::backend::{wall_time, write_time};
 use crate::pg::sys::call::{Call, NotNull, Text};
-use crate::pg::sys::datum::{Oid, ToValue};
+use crate::pg::sys::datum::{Oid, ToValue, Value};
 use crate::pg::sys::error::SqlResult;
+use crate::pg::sys::heap::{Fields, Heap};
+use crate::pg::sys::memory::Memory;
 use crate::pg::sys::role::as_extension_owner;
 use crate::pg::sys::rows::Row;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction;
 
-const LOCK: &str = "SELECT * FROM freshness.watermark WHERE guard_id = $1 AND source = $2 FOR UPDATE";
-const STORE: &str = "
-    INSERT INTO freshness.watermark VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-    ON CONFLICT (guard_id, source) DO UPDATE
-    SET (stream, since, as_of, advanced_at, longest_pause, mark_numbers, mark_times, marked_in)
-      = ($3, $4, $5, $6, $7, $8, $9, $10)";
+const START: &str =
+    "INSERT INTO freshness.watermark VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING";
 
 #[pg_extern(sql = false)]
 fn set_watermark(
@@ -45,7 +43,8 @@ fn set_watermark(
     let (_, source) = read_source(call.memory(), &guard, source.as_deref())?;
     check_length("source", &source)?;
     stream.map(|stream| check_length("stream", &stream)).transpose()?;
-    Ok(as_extension_owner(|| store(guard.id(), &source, stream.map(String::from), claim))?)
+    while !as_extension_owner(|| store(call.memory(), guard.id(), &source, stream.map(String::from), claim))? {}
+    Ok(())
 }
 
 /// To vouch for rows is to confirm them. Policies cannot be asked of every row, so under them it takes the queue duty.
@@ -60,12 +59,15 @@ fn require_writer(table: &Table) -> Result<()> {
         .hint("It takes the UPDATE privilege, and under row-level security the queue duty too."))
 }
 
-fn store(guard: i64, source: &str, stream: Option<String>, claim: Assertion) -> Result<()> {
-    let (mut known, known_stream) = Query::volatile(LOCK).bind(guard).bind(source).first(read)?.unzip();
+/// False if the feed had no watermark, and another transaction has just given it one.
+fn store(memory: Memory<'_>, guard: i64, source: &str, stream: Option<String>, claim: Assertion) -> Result<bool> {
+    let table = Heap::open("watermark")?;
+    let locked = table.lock_hot(memory, "watermark_pkey", &[guard.into(), Value::text(memory, source)])?;
+    let (mut known, known_stream) = locked.as_ref().map(|locked| read(locked.row)).transpose()?.unzip();
     let known_stream = known_stream.flatten();
     // A call that leaves the stream out must not slip past its gaps.
     let stream = stream.or_else(|| known_stream.clone());
-    let (high_water, gaps) = stream.as_deref().map_or(Ok((i64::MIN, Vec::new())), progress)?;
+    let (high_water, gaps) = stream.as_deref().map_or(Ok((i64::MIN, Vec::new())), |stream| progress(memory, stream))?;
     if let Some(known) = known.as_mut().filter(|_| known_stream != stream) {
         require_no_gap(known_stream.as_deref())?;
         // Nothing says which of the new stream's numbers had come by then, so any gap in it holds all back.
@@ -75,19 +77,35 @@ fn store(guard: i64, source: &str, stream: Option<String>, claim: Assertion) -> 
 
     let Watermark { claimed, marks, marked_in, advanced_at, longest_pause } = Watermark::after(known, claim, &gaps);
     let (numbers, times): (Vec<_>, Vec<_>) = marks.into_iter().unzip();
-    let query = Query::volatile(STORE).bind(guard).bind(source).bind(stream).bind(claimed.since).bind(claimed.until);
-    query.bind(advanced_at).bind(longest_pause).bind(numbers).bind(times).bind(marked_in).run();
-    Ok(())
+    let fields: &Fields<'_> = &[
+        ("stream", &stream),
+        ("since", &claimed.since),
+        ("as_of", &claimed.until),
+        ("advanced_at", &advanced_at),
+        ("longest_pause", &longest_pause),
+        ("mark_numbers", &numbers),
+        ("mark_times", &times),
+        ("marked_in", &marked_in),
+    ];
+    let Some(locked) = locked else {
+        let query = Query::volatile(START).bind(guard).bind(source);
+        return Ok(fields.iter().fold(query, |query, (_, value)| query.bind(value.to_value(memory))).run() == 1);
+    };
+    locked.update(fields);
+    Ok(true)
 }
 
 /// A stream's highest number, and the first missing number of each of its gaps.
 ///
 /// A misspelt name would never have a gap, so an unknown one is refused, unless there is no stream to mistake it for.
-fn progress(stream: &str) -> Result<(i64, Vec<i64>)> {
-    let sql = "SELECT high_water, ARRAY(SELECT first_missing FROM freshness.stream_gap WHERE stream = $1)
-               FROM freshness.stream WHERE stream = $1";
-    match Query::volatile(sql).bind(stream).first(|row| Ok((row.get(0)?, row.get(1)?)))? {
-        Some(progress) => Ok(progress),
+fn progress(memory: Memory<'_>, stream: &str) -> Result<(i64, Vec<i64>)> {
+    let (streams, gaps) = (Table::own("stream")?, Table::own("stream_gap")?);
+    match streams.read_hot(memory, "stream_pkey", &[Value::text(memory, stream)])? {
+        // The gaps are read second, so that none below that number is missed.
+        Some(row) => Ok((
+            row.get("high_water")?,
+            gaps.cursor("stream_gap_pkey", 1)?.map(&[&stream], |gap| gap.get("first_missing"))?,
+        )),
         None if Query::volatile("SELECT FROM freshness.stream LIMIT 1").run() == 0 => Ok((i64::MIN, Vec::new())),
         None => Err(Kind::InvalidParameter
             .error(format!("no number has been noted on stream \"{stream}\""))

@@ -72,8 +72,9 @@ impl Gate {
     ) -> Result<T> {
         let table = Heap::open("queue_gate")?;
         memory::with_current(|memory| {
-            let locked =
-                table.lock_hot(memory, "queue_gate_pkey", &source.id)?.ok_or_else(|| source::unknown(&source.name))?;
+            let locked = table
+                .lock_hot(memory, "queue_gate_pkey", &[source.id.into()])?
+                .ok_or_else(|| source::unknown(&source.name))?;
             let (mut gate, at) = (Self::read(locked.row)?, write_time(at)?);
             // The reports come first: each one's class is then sure to be seen.
             let reports = GateReport::take_all(source.id)?;

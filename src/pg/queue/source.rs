@@ -108,7 +108,7 @@ impl Class {
         }
         let table = Heap::open("queue_class")?;
         memory::with_current(|memory| {
-            if let Some(locked) = table.lock_hot(memory, "queue_class_pkey", &self.id)? {
+            if let Some(locked) = table.lock_hot(memory, "queue_class_pkey", &[self.id.into()])? {
                 locked.update(&[
                     ("items", &self.items),
                     ("refusals", &self.credit.streak.requests),

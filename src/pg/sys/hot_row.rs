@@ -5,16 +5,18 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
 use pgrx::pg_sys::{self, TransactionId};
 
 use super::cursor::Locked;
-use super::datum::{FromDatum, ToValue};
+use super::datum::Value;
 use super::heap::{Fields, Heap};
 use super::index::Index;
 use super::memory::Memory;
 use super::rows::Row;
+use super::table::Table;
+use super::types::Type;
 use crate::model::error::Result;
 
 const MOST_REMEMBERED: usize = 10_000;
@@ -33,21 +35,38 @@ pub struct HotRow<'a> {
 
 impl Heap {
     /// Locks the row with this key, which is all of the unique `index`.
-    pub fn lock_hot<'a, K>(&'a self, memory: Memory<'a>, index: &str, key: &'a K) -> Result<Option<HotRow<'a>>>
-    where
-        K: FromDatum<'a> + ToValue + Eq + Hash,
-    {
+    pub fn lock_hot<'a>(&'a self, memory: Memory<'a>, index: &str, key: &[Value<'a>]) -> Result<Option<HotRow<'a>>> {
+        let (name, own) = self.remembered(memory, index, key)?;
+        let row = match own {
+            Some(row) => Locked::Yes(row),
+            None => self.cursor(index, key.len())?.lock(memory, key, true, |_| Ok(true))?,
+        };
+        Ok(if let Locked::Yes(row) = row { Some(HotRow { row, heap: self, name }) } else { None })
+    }
+}
+
+impl Table {
+    /// Reads such a row as a new statement would see it, and does not lock it.
+    pub fn read_hot<'a>(&'a self, memory: Memory<'a>, index: &str, key: &[Value<'a>]) -> Result<Option<Row<'a>>> {
+        Ok(match self.remembered(memory, index, key)?.1 {
+            None => self.cursor(index, key.len())?.seek(key).next(memory),
+            own => own,
+        })
+    }
+
+    /// What a key is remembered under, and its row if that is where it was left.
+    fn remembered<'a>(&'a self, memory: Memory<'a>, index: &str, key: &[Value<'_>]) -> Result<(u64, Option<Row<'a>>)> {
+        let index = Index::own(index)?;
+        let columns = || index.columns().iter().map(|&column| (column, Type::of(self.shape(), column))).zip(key);
+        let texts = columns().map(|((_, kind), &value)| kind.portable_text(value)).collect::<Result<Vec<_>>>()?;
         // SAFETY: it reads a variable.
         let transaction = unsafe { pg_sys::GetTopTransactionIdIfAny() };
         let (name, tid) = NEWEST.with_borrow(|(writer, tids)| {
-            let name = tids.hasher().hash_one((self.oid(), key));
+            let name = tids.hasher().hash_one((self.oid(), texts));
             (name, tids.get(&name).copied().filter(|_| *writer == transaction))
         });
-        let row = match tid.and_then(|tid| self.own_version(memory, tid)) {
-            Some(row) if row.get::<K>(Index::own(index)?.columns()[0])? == *key => Locked::Yes(row),
-            _ => self.cursor(index, 1)?.lock(memory, &[key.to_value(memory)], true, |_| Ok(true))?,
-        };
-        Ok(if let Locked::Yes(row) = row { Some(HotRow { row, heap: self, name }) } else { None })
+        let has_key = |row: &Row<'_>| columns().all(|((column, kind), &value)| kind.same(row.value(column), value));
+        Ok((name, tid.and_then(|tid| self.own_version(memory, tid)).filter(has_key)))
     }
 
     /// The row with this `tid`, if this transaction wrote it and it still stands. Nobody else can then touch it.
