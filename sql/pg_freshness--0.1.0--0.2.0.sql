@@ -306,7 +306,7 @@ $$;
 COMMENT ON FUNCTION freshness_internal.log_page IS 'internal: a guard''s next blocks, in the order of their times';
 CREATE OR REPLACE FUNCTION freshness_internal.recent_with(guard bigint, wanted integer[])
 RETURNS TABLE (last_at timestamptz, id bigint, block bytea) LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
     SELECT w.last_at, w.id, w.block FROM freshness.recent_write w WHERE w.token = ANY (wanted) AND (w.guard_id = guard) IS TRUE;
@@ -315,7 +315,7 @@ $$;
 COMMENT ON FUNCTION freshness_internal.recent_with IS 'internal: a guard''s recent writes that have any of these tokens';
 CREATE OR REPLACE FUNCTION freshness_internal.blocks_with(guard bigint, wanted smallint[])
 RETURNS TABLE (last_at timestamptz, id bigint, block bytea) LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
     SELECT b.last_at, b.id, b.block FROM freshness.log_block b WHERE b.tokens && wanted AND (b.guard_id = guard) IS TRUE;
