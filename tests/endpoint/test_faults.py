@@ -153,3 +153,59 @@ def test_a_request_that_was_not_sent_is_no_ones_fault(mirror):
     requests = mirror.table(20).endpoint().claim(0)
     mirror.call("complete_requests", [request.ticket for request in requests], [0] * 20)
     assert len(mirror.claim(0)) == 20 and mirror.item("failures") == 0
+
+
+SHAPES = {
+    "listing": (20, "https://acme.test/offers", 1),
+    "few keys": (4, "https://acme.test/offers/{sku}", 1),
+    "one batch": (30, "https://acme.test/offers?skus={sku}", 50),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "answer"),
+    [
+        *((shape, (status, None)) for shape in SHAPES for status in (503, 401, 404)),
+        ("one batch", (200, [])),
+    ],
+)
+def test_a_small_source_is_known_to_be_down_and_its_rows_do_not_wait_once_it_is_back(mirror, shape, answer):
+    rows, url, batch = SHAPES[shape]
+    mirror.table(rows).endpoint(url, batch=batch)
+    everything = [{"sku": f"k{number}"} for number in range(rows)]
+
+    def served(request):
+        return 200, [key | ROW for key in request.keys or everything]
+
+    mirror.poll(0, served)
+    for at in range(600, 8 * HOUR, 300):
+        mirror.poll(at, lambda request: answer)
+    assert mirror.status("breaker") != "closed"
+    for at in range(8 * HOUR, 9 * HOUR, 120):
+        mirror.poll(at, served)
+    assert mirror.status("breaker") == "closed" and mirror.live() == rows
+    assert mirror.db.value("select min(observed_at) from offer") >= mirror.time(8 * HOUR)
+
+
+def test_a_key_that_fails_for_good_beside_healthy_ones_backs_off_and_is_no_outage(mirror):
+    mirror.table(5).endpoint().poll(0)
+    failed = 0
+    for at in range(600, DAY, 600):
+        failed += mirror.poll(at, lambda request: (200, ROW) if number(request) else (500, None))["failed"]
+        assert mirror.status("breaker") == "closed"
+    assert failed <= 10
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"X-RateLimit-Requests-Remaining": "0", "X-RateLimit-Requests-Reset": "600"}, 600),
+        ({"x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "1m0s"}, 60),
+        ({"X-RateLimit-Remaining-Minute": "7", "X-RateLimit-Remaining-Second": "0"}, 1),
+        ({"X-RateLimit-Remaining-Day": "0", "X-RateLimit-Remaining-Second": "0"}, 60),
+    ],
+)
+def test_a_quota_under_a_gateways_own_names_is_kept_to(mirror, headers, wait):
+    mirror.table(2).endpoint()
+    mirror.complete(*mirror.claim(0, 1), 0, 200, ROW, **headers)
+    assert mirror.keys(wait - 0.1) == [] and "k1" in mirror.keys(wait)

@@ -126,3 +126,17 @@ def test_a_listing_finds_the_keys_that_another_class_asks_for(mirror):
     assert mirror.row("cents, units") == (7, None)
     mirror.answer(1, body={"units": 3, "cents": 999})
     assert mirror.row("cents, units") == (7, 3) and mirror.claim(2) == []
+
+
+@pytest.mark.parametrize("path", ["$.states", "$.states[*]"])
+def test_a_row_may_be_an_array(mirror, path):
+    columns = '{"sku": "$[0]", "cents": "$[1]", "units": "$[2]"}'
+    mirror.table().endpoint("https://acme.test/states", rows=path, columns=columns)
+    assert mirror.answer(0, body={"states": [["k0", 7, 8], ["k1", 9, None]]}) == {"inserted": 2}
+    assert mirror.row("cents, units") == (7, 8)
+
+
+def test_a_link_with_single_quotes_and_dots_is_followed(mirror):
+    mirror.table().endpoint("https://acme.test/v1/offers")
+    mirror.answer(0, body=[{"sku": "k0", "cents": 1, "units": 1}], Link="<../v2/./offers?page=2>; rel='next'")
+    assert [request.url for request in mirror.claim(0)] == ["https://acme.test/v2/offers?page=2"]

@@ -143,6 +143,13 @@ def test_a_short_gap_after_the_first_load_sets_no_timetable(offers):
     assert snapshot_alarms(offers, day(3, 1)) == {}
 
 
+def test_trial_runs_set_no_timetable_for_a_slow_feed(offers):
+    for at in day(0, 14), day(0, 15), day(0, 16), day(1, 10), day(13, 6), day(43, 6):
+        snapshot(offers, 7, at)
+    assert snapshot_alarms(offers, day(72)) == {}
+    assert list(snapshot_alarms(offers, day(90))) == ["snapshot_overdue"]
+
+
 def test_a_broken_guard(offers):
     offers.run("alter table offer disable trigger user")
     assert list(alarms(offers)) == [("broken_guard", "public.offer")]

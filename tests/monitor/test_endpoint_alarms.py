@@ -54,3 +54,20 @@ def test_a_locked_table_with_an_endpoint_holds_up_neither_alarms_nor_maintain(mi
     assert mirror.db.rows("select rows is not null, problem from freshness.maintain() where step = 'note'") == [
         (True, None)
     ]
+
+
+def test_content_that_is_never_ready_alarms_after_an_hour(mirror):
+    for at in range(0, 3600, 600):
+        assert mirror.answer(at, 202) == {"deferred": 1}
+        assert raised(mirror, at, "requests_failing") == []
+    mirror.answer(3600, 202)
+    assert len(raised(mirror, 3600, "requests_failing")) == 1
+
+
+def test_a_listing_that_the_queue_puts_off_is_not_overdue(db):
+    mirror = Mirror(db).table(rows=1).endpoint("https://acme.test/offers")
+    for at in range(0, 3000, 600):
+        assert mirror.answer(at, body=[{"sku": "k0", **GOOD}]) == {"updated": 1}
+    assert raised(mirror, 4 * 3600, "snapshot_overdue") == []
+    db.run("select freshness.drop_endpoint('offer', 'acme')")
+    assert len(raised(mirror, 4 * 3600, "snapshot_overdue")) == 1

@@ -37,7 +37,7 @@ pub fn excerpt(body: &[u8]) -> String {
 /// Whether a 403's body says that it is about a rate limit, as GitHub's and Google's do.
 pub fn speaks_of_a_rate_limit(body: &[u8]) -> bool {
     let text = excerpt(body).to_ascii_lowercase();
-    ["rate limit", "ratelimitexceeded"].iter().any(|words| text.contains(words))
+    ["rate limit", "ratelimitexceeded", "quotaexceeded", "dailylimitexceeded"].iter().any(|words| text.contains(words))
 }
 
 /// Whether a member's name is one under which APIs report an error.

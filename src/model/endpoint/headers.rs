@@ -11,11 +11,18 @@ const GREATEST_AGE: f64 = 2_147_483_648.0;
 const USUAL_WINDOW: Span = Span::MINUTE;
 /// A response that is older than this says nothing of the quota.
 const QUOTA_LIFE: Span = Span::seconds(5);
-/// The names of what remains and of when it resets: in the early drafts, at GitHub, and elsewhere.
-const QUOTA_HEADERS: [(&str, &str); 3] = [
-    ("ratelimit-remaining", "ratelimit-reset"),
-    ("x-ratelimit-remaining", "x-ratelimit-reset"),
-    ("x-rate-limit-remaining", "x-rate-limit-reset"),
+/// The names of what remains and of when it resets, and how long it lasts if that is not given. They are those of the
+/// early drafts, GitHub, Twitter, RapidAPI, OpenAI and Kong. A longer window is asked about again after the usual one.
+const QUOTA_HEADERS: [(&str, &str, Span); 9] = [
+    ("ratelimit-remaining", "ratelimit-reset", USUAL_WINDOW),
+    ("x-ratelimit-remaining", "x-ratelimit-reset", USUAL_WINDOW),
+    ("x-rate-limit-remaining", "x-rate-limit-reset", USUAL_WINDOW),
+    ("x-ratelimit-requests-remaining", "x-ratelimit-requests-reset", USUAL_WINDOW),
+    ("x-ratelimit-remaining-requests", "x-ratelimit-reset-requests", USUAL_WINDOW),
+    ("x-ratelimit-remaining-second", "x-ratelimit-reset-second", Span::SECOND),
+    ("x-ratelimit-remaining-minute", "x-ratelimit-reset-minute", USUAL_WINDOW),
+    ("x-ratelimit-remaining-hour", "x-ratelimit-reset-hour", USUAL_WINDOW),
+    ("x-ratelimit-remaining-day", "x-ratelimit-reset-day", USUAL_WINDOW),
 ];
 
 /// Names, in any case, and their values. A name may repeat.
@@ -48,18 +55,18 @@ impl<'a> Headers<'a> {
 
     /// The requests that are left under the tightest limit, and until when. A cached response's are long out of date.
     pub fn remaining(&self, at: Timestamp) -> Option<(i64, Timestamp)> {
-        let quota = |left: Option<&str>, reset: Option<&str>| {
+        let quota = |left: Option<&str>, reset: Option<&str>, window: Span| {
             let until = reset.and_then(|reset| http::wait_until(reset, at, self.server_time(at)));
             Some((
                 left?.trim().parse::<f64>().ok().filter(|left| left.is_finite())?.max(0.0) as i64,
-                until.unwrap_or(at + USUAL_WINDOW),
+                until.unwrap_or(at + window),
             ))
         };
-        let apart = QUOTA_HEADERS.iter().flat_map(|(left, reset)| {
+        let apart = QUOTA_HEADERS.iter().flat_map(|&(left, reset, window)| {
             // Each may list several limits, but a date has a comma of its own.
             let (left, reset) = (self.get(left).unwrap_or(""), self.get(reset).unwrap_or(""));
             let resets = reset.splitn(left.split(',').count(), ',').map(Some).chain(std::iter::repeat(None));
-            left.split(',').zip(resets).filter_map(|(left, reset)| quota(Some(left), reset))
+            left.split(',').zip(resets).filter_map(move |(left, reset)| quota(Some(left), reset, window))
         });
         // `"name";r=5;t=30, …` in the present draft, and `limit=9, remaining=5, reset=30` before it.
         let together = self.all("ratelimit").flat_map(|header| {
@@ -67,13 +74,14 @@ impl<'a> Headers<'a> {
                 .map(|policy| (parameter(policy, ';', "r"), parameter(policy, ';', "t")));
             policies.chain([(parameter(header, ',', "remaining"), parameter(header, ',', "reset"))])
         });
-        let all = apart.chain(together.filter_map(|(left, reset)| quota(left, reset)));
+        let all = apart.chain(together.filter_map(|(left, reset)| quota(left, reset, USUAL_WINDOW)));
         all.min_by_key(|&(left, until)| (left, std::cmp::Reverse(until))).filter(|_| self.age() < QUOTA_LIFE)
     }
 
     /// When its limit resets, for a 429 that does not say what remains.
     pub fn reset_at(&self, at: Timestamp) -> Option<Timestamp> {
-        let reset = QUOTA_HEADERS.iter().find_map(|(left, reset)| self.get(reset).filter(|_| self.get(left).is_none()));
+        let reset =
+            QUOTA_HEADERS.iter().find_map(|(left, reset, _)| self.get(reset).filter(|_| self.get(left).is_none()));
         http::wait_until(reset?, at, self.server_time(at))
     }
 
@@ -127,5 +135,7 @@ fn split_outside_quotes(text: &str, separator: char) -> impl Iterator<Item = &st
 /// The first `name=value` in a list, without its quotes.
 fn parameter<'t>(list: &'t str, separator: char, name: &str) -> Option<&'t str> {
     let mut pairs = split_outside_quotes(list, separator).filter_map(|pair| pair.split_once('='));
-    pairs.find(|(own, _)| own.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim().trim_matches('"'))
+    pairs
+        .find(|(own, _)| own.trim().eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.trim().trim_matches(['"', '\'']))
 }

@@ -111,7 +111,22 @@ pub fn resolve(base: &str, reference: &str) -> Option<String> {
         Some(_) => format!("{}/{reference}", path.rsplit_once('/').map_or("", |(folder, _)| folder)),
         None => own.to_owned(),
     };
-    Some(origin + &escape(&rest)).filter(|url| url.len() <= 2 * LONGEST_URL)
+    Some(origin + &escape(&without_dot_segments(&rest))).filter(|url| url.len() <= 2 * LONGEST_URL)
+}
+
+/// A path and its query, with `.` and `..` resolved in the path (RFC 3986, 5.2.4).
+fn without_dot_segments(rest: &str) -> String {
+    let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+    let mut kept = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+    }
+    kept.extend((path.ends_with("/.") || path.ends_with("/..")).then_some(""));
+    kept.into_iter().flat_map(|segment| ["/", segment]).chain([query]).collect()
 }
 
 /// A URL with one parameter of its query set.
@@ -168,6 +183,10 @@ mod tests {
             ("?y", "http://a/b/c/d;p?y"),
             ("g?y#s", "http://a/b/c/g?y"),
             ("", "http://a/b/c/d;p?q"),
+            ("./g/.", "http://a/b/c/g/"),
+            ("..", "http://a/b/"),
+            ("../../../g", "http://a/g"),
+            ("g/../h//..g?y/../x", "http://a/b/c/h//..g?y/../x"),
             ("HTTP://A:80/x y", "http://a/x%20y"),
         ] {
             assert_eq!(resolve("http://a/b/c/d;p?q", reference).as_deref(), Some(url));

@@ -12,6 +12,9 @@ const BELIEVED_IN_A_ROW: i32 = 3;
 const WIDESPREAD_SHARE: f64 = 0.15;
 const WIDESPREAD_ITEMS: i64 = 50;
 
+/// A failure that has lasted for the breaker's whole window counts as this many refusals.
+const LASTING_WEIGHT: i32 = 5;
+
 /// What was known of an item when it failed or was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precedent {
@@ -41,6 +44,13 @@ impl Streak {
         if precedent == Precedent::None {
             self.items = self.items.saturating_add(refusal.items);
         }
+    }
+
+    /// Adds a failure. A source with few items fails too seldom to fill the breaker's window, so it is judged by
+    /// whether they all go on failing.
+    pub fn add_failure(&mut self, failure: Self, precedent: Precedent, tripping: &Tripping, at: Timestamp) {
+        let has_lasted = matches!(precedent, Precedent::Since(since) if at - since >= tripping.window);
+        self.add(Self { requests: if has_lasted { LASTING_WEIGHT } else { 0 }, ..failure }, precedent);
     }
 
     /// Whether content that left the origin at `served_at` shows it to be over. A cache's older copy does not.

@@ -17,6 +17,8 @@ const RETRY_BASE: Span = Span::SECOND;
 const RETRY_CAP: Span = Span::MINUTE;
 /// Past its deadline, an item waits up to this many times as long as it has been failing.
 const GIVING_UP: f64 = 4.0;
+/// An item that waits for its source to come back may always rest this long, as a probe does by default.
+const LEAST_REST: Span = Span::seconds(480);
 /// A validator is checked at least once in this many `max_interval`s.
 const TRUSTED_INTERVALS: i64 = 3;
 
@@ -203,6 +205,14 @@ impl<'a> QueueItem<'a> {
             self.due_at = now;
         }
         event
+    }
+
+    /// Cuts its back-off to an ordinary gap between polls, so that it does not outlast a fault that is not its own.
+    pub fn limit_wait(&mut self, rules: &Rules, now: Timestamp) {
+        if self.due_at > now + LEAST_REST {
+            let ordinary = Self { polled_at: Some(now), anchor: None, ..self.clone() }.next_due(rules, now);
+            self.due_at = self.due_at.min(ordinary.max(now + LEAST_REST));
+        }
     }
 
     /// Ends its lease with neither a poll nor a failure.

@@ -19,6 +19,8 @@ use crate::pg::sys::spi::Query;
 const LEFT_BEHIND: Span = Span::seconds(120);
 /// One key may make a source answer 500, and a large batch may time out.
 const FAILURES_BEFORE_CUT: i32 = 2;
+/// Content that is still being made after this long counts as failing.
+const LONGEST_PENDING: Span = Span::HOUR;
 /// A key that has no row is given up after failing for this long.
 const PATIENCE: Span = Span::seconds(7 * 86_400);
 
@@ -90,7 +92,10 @@ fn record(endpoint: &Endpoint, request: &Request<'_>, at: Timestamp) {
         (None, None) => "there was no answer".to_owned(),
     };
     // The breaker sees to a source that is down, and a key may well be forbidden for good.
-    let is_lasting = request.problem.is_some() || endpoint.is_listing() || outcome == StatusKind::Rejected;
+    let is_lasting = match outcome {
+        StatusKind::Pending => request.lead().failing_since.is_some_and(|since| at - since >= LONGEST_PENDING),
+        _ => request.problem.is_some() || endpoint.is_listing() || outcome == StatusKind::Rejected,
+    };
     let query = Query::volatile(RECORD).bind(endpoint.class_id).bind(request.lead().id).bind(at).bind(status);
     let query = query.bind(is_lasting).bind(problem).bind(request.url(endpoint)).bind(body);
     as_extension_owner(|| query.run());
@@ -130,6 +135,7 @@ impl Closer<'_, '_> {
         let (at, progress) = (self.at, std::mem::take(&mut request.progress));
         let began_at = progress.began.map(|(asked_at, _)| asked_at);
         let (kept, given) = (progress.finished().encode(), request.response.answer);
+        let is_empty_batch = request.is_empty_batch(self.endpoint);
         let plain = Answer { outcome: StatusKind::Content, etag: None, last_modified: None, ..given };
         for Held { row, mut item, finding } in std::mem::take(&mut request.held) {
             let answer = match finding {
@@ -144,10 +150,18 @@ impl Closer<'_, '_> {
             };
             // A listing is as old as its first page.
             item.claimed_at = began_at.or(item.claimed_at);
+            let may_be_outage = match finding {
+                Finding::Gone => self.settlement.is_down(&item),
+                _ => is_empty_batch && item.polled_at.is_some() && !self.settlement.is_own_fault(&item),
+            };
             let mut is_spent = false;
             self.settlement.change(&mut item, at, |item, rules| {
                 is_spent = item.absent_since.is_some_and(|since| at - since >= rules.settings.max_interval);
-                item.complete(rules, &answer)
+                let event = item.complete(rules, &answer);
+                if may_be_outage {
+                    item.limit_wait(rules, at);
+                }
+                event
             })?;
             // While nothing is served, its absence may be the source's fault.
             if is_spent && finding == Finding::Gone && !self.settlement.is_troubled(&item) || self.is_hopeless(&item) {
@@ -168,6 +182,8 @@ impl Closer<'_, '_> {
             && lead.failures >= FAILURES_BEFORE_CUT
             && !self.settlement.is_down(lead);
         let is_cut = self.endpoint.is_batch() && (keeps_failing || !answer.outcome.is_transient());
+        let has_set_time = answer.outcome == StatusKind::Pending && answer.retry_at.is_some();
+        let may_be_outage = !has_set_time && !self.settlement.is_own_fault(lead);
         let (size, is_shared) = (if is_cut { held.len().div_ceil(2) } else { held.len() }, held.len() > 1);
         while !held.is_empty() {
             let part: Vec<Held<'_>> = held.drain(..size.min(held.len())).collect();
@@ -183,6 +199,9 @@ impl Closer<'_, '_> {
                         progress = Progress::default();
                     }
                     item.complete(rules, &answer);
+                    if may_be_outage {
+                        item.limit_wait(rules, at);
+                    }
                     item.due_at = match due_at {
                         None if is_cut && is_shared => item.due_at.min(at + Span::SECOND),
                         None => item.due_at,

@@ -184,9 +184,13 @@ fn hear(settlement: &mut Settlement<'_>, endpoint: &Endpoint, request: &Request<
     if *is_unsent {
         return Ok(());
     }
+    let (answer, exists) = match request.is_empty_batch(endpoint) {
+        true => (&Answer { outcome: StatusKind::Rejected, ..*answer }, lead.polled_at.is_some()),
+        false => (answer, request.stored.is_some() || answer.outcome != StatusKind::Absent),
+    };
     let precedent = match request.is_own_fault || request.is_redirect() && endpoint.redirects_work {
         true => Precedent::Expected,
-        false => lead.precedent(answer, request.stored.is_some() || answer.outcome != StatusKind::Absent),
+        false => lead.precedent(answer, exists),
     };
     let mut heard = Heard::of(*place, answer, lead, precedent);
     // The first redirect has counted them.

@@ -80,12 +80,17 @@ impl<'a> Mapping<'a> {
         self.parser.read(memory, Some(&text)).unwrap_or_else(|error| error.at("the body").rethrow()).get()
     }
 
-    /// The rows in a body. An array that the path finds stands for its elements, and a null for no row.
+    /// The rows in a body. A null that the path finds stands for no row, and an array for its elements, unless
+    /// `columns` picks values from it by their places.
     pub fn rows<'m>(&self, memory: Memory<'m>, body: Json<'m>) -> Result<Vec<Json<'m>>> {
+        let goes_by_place = self.target.endpoint.columns.iter().any(|(_, path)| path.contains("$["));
+        let is_value = |(_, first)| !matches!(first, Json::Array(_) | Json::Object(_));
         let mut rows = Vec::new();
         for found in self.rows.map_or_else(|| vec![body], |path| path.find(memory, body)) {
             match found {
-                Json::Array(array) => rows.extend(array.members().map(|(_, row)| row)),
+                Json::Array(array) if !(goes_by_place && array.members().next().is_some_and(is_value)) => {
+                    rows.extend(array.members().map(|(_, row)| row));
+                }
                 row => rows.push(row),
             }
         }

@@ -179,6 +179,13 @@ impl<'a> Request<'a> {
         self.goes_on && self.outcome() == StatusKind::Rejected
     }
 
+    /// Whether it is a batch that was served, with none of its keys. An expired token may look like that.
+    pub fn is_empty_batch(&self, endpoint: &Endpoint) -> bool {
+        endpoint.is_batch()
+            && self.outcome().is_served()
+            && self.held.iter().all(|held| held.finding == Finding::Missing)
+    }
+
     pub fn url(&self, endpoint: &Endpoint) -> String {
         let own = || endpoint.url_for(&self.held.iter().map(|held| held.item.key).collect::<Vec<_>>());
         self.asked_url.clone().unwrap_or_else(own)

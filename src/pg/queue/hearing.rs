@@ -20,6 +20,7 @@ pub struct Heard {
     place: usize,
     pub ticket: i64,
     class_id: i32,
+    of_endpoint: bool,
     status: Option<i32>,
     pub outcome: StatusKind,
     precedent: Precedent,
@@ -45,6 +46,7 @@ impl Heard {
             place,
             ticket,
             class_id: item.class_id,
+            of_endpoint: item.of_endpoint,
             status,
             outcome,
             precedent,
@@ -151,6 +153,9 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
     } else if !is_probe && (outcome != StatusKind::Throttled || heard.pause.is_none_or(|until| until <= at)) {
         // A supplier that says when to come back is busy, not down.
         gate.breaker.record(tripping, at, 0, 1);
+        if heard.of_endpoint {
+            gate.streak.add_failure(heard.refusal, precedent, tripping, at);
+        }
     }
     if !outcome.source_is_up() || gate.is_refusing(source, classes) {
         (gate.last_failure_at, gate.last_failure) = (Some(at), heard.status);

@@ -12,7 +12,7 @@ use super::items::{self, Items};
 use super::learn;
 use super::source::{self, Class, Source};
 use crate::model::error::{Kind, Result};
-use crate::model::queue::blame::Precedent;
+use crate::model::queue::blame::{Credit, Precedent};
 use crate::model::queue::breaker::Breaker;
 use crate::model::queue::item::{Answer, QueueItem, ticket_id, turns_behind};
 use crate::model::queue::log::Events;
@@ -143,8 +143,18 @@ impl<'i> Settlement<'i> {
 
     /// Whether it was, or the item's class had refused since it last served.
     pub fn is_troubled(&self, item: &QueueItem<'_>) -> bool {
+        self.is_down(item) || self.credit(item).streak.requests > 0
+    }
+
+    /// Whether another item of its class has been served since this one began to fail.
+    pub fn is_own_fault(&self, item: &QueueItem<'_>) -> bool {
+        self.credit(item).served_at > item.failing_since
+    }
+
+    /// That of an item's class, when the call began.
+    fn credit(&self, item: &QueueItem<'_>) -> Credit {
         let mut classes = self.sources.get(&item.source_id).into_iter().flat_map(|batch| &batch.classes);
-        self.is_down(item) || classes.any(|class| class.id == item.class_id && class.credit.streak.requests > 0)
+        classes.find(|class| class.id == item.class_id).map(|class| class.credit).unwrap_or_default()
     }
 
     /// Saves an item whose lease [`Self::change`] has ended.

@@ -8,6 +8,10 @@ use crate::model::monitor::series::{slot, start};
 use crate::model::monitor::words::span;
 use crate::model::time::{Span, Timestamp};
 
+/// A feed that is being set up may have this many snapshots within this time, whatever its timetable.
+const MOST_TRIALS: usize = 5;
+const TRIALS_WITHIN: Span = Span::seconds(2 * 86_400);
+
 /// Whether the latest snapshot, taken at `at` with `live_rows` in the table, looks cut short. Page sizes and export
 /// limits are thousands, or powers of two give or take a header. Hundreds are too, if the count fell.
 pub fn check_size(at: Timestamp, rows: i64, live_rows: i64) -> Option<Symptom> {
@@ -41,9 +45,17 @@ fn by_timetable(times: &[Timestamp]) -> Option<(Span, Span)> {
     Some((start(due.at) - start(*starts.last()?), start(due.deadline) - start(due.at)))
 }
 
+/// The times, newest first, less all but the last of a few trial runs with which a slow feed began.
+fn without_trials(times: &[Timestamp]) -> &[Timestamp] {
+    let later = times.last().map_or(0, |&first| times.partition_point(|&time| time - first > TRIALS_WITHIN));
+    let is_slow = later > 0 && slot(times[later - 1]) - slot(times[later]) >= WEEKLY;
+    if is_slow && times.len() - later <= MOST_TRIALS { &times[..=later] } else { times }
+}
+
 impl Delay {
     /// `times` are those of the latest snapshots, newest first. It takes three to set a timetable.
     pub fn find(times: &[Timestamp], at: Timestamp) -> Option<Self> {
+        let times = without_trials(times);
         let mut waits: Vec<Span> = times.windows(2).map(|pair| pair[0] - pair[1]).collect();
         if waits.len() < 2 {
             return None;
