@@ -24,6 +24,8 @@ FILLS = [
     f"with have as (table offer) {COPY} where sku not in (select sku from have order by 1) on conflict do nothing",
     f"{COPY} where (select count(*) from offer t where t.sku = s.sku) = 0",
     f"{COPY} left join offer t using (supplier, sku) where t is null returning *",
+    f"{COPY} where sku not in (select sku from offer) and not exists (select * from offer t where t.sku = s.sku)",
+    f"""merge into offer using (select * from feed where sku not in (select sku from offer)) s on false {INSERT}""",
     f"{COPY} full join offer t using (supplier, sku) where t.price is null",
     f"""with feed as (select * from feed where sku not in (select sku from offer)), done as ({COPY} returning 1)
         select count(*) from done""",
@@ -112,6 +114,10 @@ def test_an_update_and_an_insert_in_one_statement_revive_a_key_once(deleted):
         ("from feed s where (s.supplier, s.sku) = (t.supplier, t.sku)", True),
         ("where sku in (select sku from feed)", True),
         (", tombstoned = false", True),
+        ("where sku in (select sku from offer where sku <> 'late' order by 1 limit 9)", False),
+        ("where ctid in (select ctid from offer)", False),
+        ("from offer o where o.sku = t.sku", False),
+        (", tombstoned = false where sku in (select sku from offer)", True),
     ],
 )
 @pytest.mark.parametrize("off", ["hashjoin = off; set enable_mergejoin", "nestloop = off; set enable_indexscan"])
@@ -132,3 +138,25 @@ def test_a_sweep_by_observed_at_is_refused_whatever_it_returns(deleted, sweep):
     ingest(deleted, put(1, sku="live"))
     deleted.fails("23R02", sweep)
     assert deleted.run("update offer set tombstoned = true where sku = 'live' returning *") == 1
+
+
+def test_a_merge_that_names_no_key_passes_tombstones_over(deleted):
+    deleted.run("merge into offer t using (select) s on supplier = 'a' when matched then update set source_version = 5")
+    assert live(deleted) == [("live", 5)]
+
+
+def test_a_local_edit_reaches_the_tombstones_that_its_subquery_finds(deleted):
+    assert deleted.run("update offer set note = 'erased' where sku in (select sku from offer)") == 3
+
+
+@pytest.mark.parametrize("condition", ["", "where not tombstoned"])
+def test_a_view_of_every_column_is_written_as_the_table_is(deleted, condition):
+    deleted.run(f"create view shown as select * from offer {condition}")
+    deleted.run("update shown set price = 5, source_version = 2 where supplier = 'a'")
+    assert live(deleted) == [("live", 2)]
+    for _ in range(2):
+        deleted.run(f"""{COPY.replace("offer", "shown")} on conflict (supplier, sku)
+                        do update set price = excluded.price, source_version = excluded.source_version""")
+    deleted.run("delete from shown where sku = 'new'")
+    assert live(deleted) == [("back", 3), ("live", 3)]
+    deleted.fails("23R02", "delete from shown where observed_at < now()")

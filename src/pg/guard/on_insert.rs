@@ -95,11 +95,13 @@ pub fn offer(writer: &Writer, draft: &mut Draft<'_>) -> Result<Offer> {
 /// Takes a row whose key has a tombstone in the table, unless ON CONFLICT will bring it to `on_update`.
 ///
 /// The usual WHERE clause of an upsert compares with the stored row, and could keep from it a put that revives the key.
+/// And ON CONFLICT fails on a row that the statement's view hides.
 #[inline]
 fn meet_tombstone<'t>(writer: &Writer, trigger: &Trigger<'t>) -> Result<Option<Reply<'t>>> {
     let (guard, table, row) = (&*writer.guard, trigger.table(), trigger.row());
-    let is_upsert = writer.is_upsert() || writer.met_conflict.get();
-    let is_filtered = writer.plan.as_ref().is_some_and(|plan| plan.filtered);
+    let (is_filtered, through_view) =
+        writer.plan.as_ref().map_or((false, false), |plan| (plan.filtered, plan.through_view));
+    let is_upsert = (writer.is_upsert() || writer.met_conflict.get()) && !through_view;
     if guard.tombstone.is_none() || is_upsert && !is_filtered {
         return Ok(None);
     }

@@ -12,12 +12,18 @@ use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::trigger::Trigger;
 
-/// The place of a guarded table's tombstone column.
-pub fn column_of(table: &Table) -> Option<usize> {
-    Some(lookup::guard_of(table).ok()??.tombstone.as_ref()?.index)
+/// The places of two of a guarded table's columns.
+pub struct Places {
+    pub tombstone: usize,
+    pub version: usize,
 }
 
-/// The statement that loads the library was planned before `sys::rewrite` could mend it. So if it inserts only what
+pub fn columns_of(table: &Table) -> Option<Places> {
+    let guard = lookup::guard_of(table).ok()??;
+    Some(Places { tombstone: guard.tombstone.as_ref()?.index, version: guard.version.index })
+}
+
+/// The statement that loads the library was planned before `sys::live_rows` could mend it. So if it inserts only what
 /// the table lacks, and may have been misled by a tombstone, it fails.
 pub fn check_unmended(trigger: &Trigger<'_>) -> Result<()> {
     let (table, reads) = (trigger.table(), plan::unmended_reads(trigger));
@@ -45,7 +51,7 @@ pub fn check_unmended(trigger: &Trigger<'_>) -> Result<()> {
 }
 
 impl Writer {
-    /// Whether the statement is an UPDATE that names no key, and shows no sign of knowing about tombstones.
+    /// Whether the statement is an UPDATE or a MERGE that names no key, and shows no sign of knowing about tombstones.
     pub fn is_blind_to_tombstones(&self, trigger: &Trigger<'_>) -> bool {
         let (guard, Some(plan)) = (&self.guard, &self.plan) else { return false };
         let (Some(named), Some(tombstone)) = (&plan.named, &guard.tombstone) else { return false };

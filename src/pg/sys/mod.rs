@@ -25,6 +25,7 @@ pub mod index;
 pub mod internal;
 pub mod invalidation;
 pub mod jsonb;
+mod live_rows;
 pub mod lock;
 pub mod memory;
 #[cfg(misuse)]

@@ -23,13 +23,15 @@ pub struct WritePlan {
     /// It has ON CONFLICT DO NOTHING, and names no index.
     pub skips_any_conflict: bool,
     pub returning: bool,
+    /// It writes through a view, which may hide tombstones.
+    pub through_view: bool,
     /// The statement has another write, which may take the rows that this one returns.
     pub has_other_write: bool,
     /// The columns that an INSERT or COPY names, if they were asked for.
     pub inserted: Option<Vec<String>>,
-    /// The columns that an UPDATE or DELETE reads, but for those that it only returns.
+    /// The columns that an UPDATE or DELETE reads, but for those that it only returns or its view only shows.
     pub read: Vec<String>,
-    /// For a plain UPDATE, the columns whose values its conditions name.
+    /// For an UPDATE, or a MERGE that cannot insert, the columns whose values its conditions name.
     pub named: Option<Vec<String>>,
     /// The columns that ON CONFLICT sets to a COALESCE.
     pub coalesced: Vec<String>,
@@ -242,7 +244,7 @@ impl WritePlan {
                 cells.unwrap_or_default().iter().map(|cell| name(cell.int_value))
             };
             let actions = nodes(node.mergeActionLists).take(1).flat_map(|list| nodes(list.cast()));
-            let actions = actions.map(|action| &*action.cast::<pg_sys::MergeAction>());
+            let actions: Vec<_> = actions.map(|action| &*action.cast::<pg_sys::MergeAction>()).collect();
             let named = entry(node.nominalRelation as usize)?;
             let is_coalesce =
                 |set: *mut c_void| (*(*set.cast::<pg_sys::TargetEntry>()).expr).type_ == NodeTag::T_CoalesceExpr;
@@ -257,6 +259,9 @@ impl WritePlan {
                 let tests = tests.iter().filter(|test| test.is_named || !only_named).filter(is_own);
                 tests.filter_map(|test| name_of(plan, test)).collect()
             };
+            let through_view = nodes(plan.rtable).map(|entry| &*entry.cast::<pg_sys::RangeTblEntry>()).any(|entry| {
+                entry.relkind as u8 == pg_sys::RELKIND_VIEW && entry.rellockmode == pg_sys::RowExclusiveLock as c_int
+            });
             let read = || {
                 let (mut returned, mut read) = (std::ptr::null_mut(), columns(plan, named, false));
                 let result = (*(*node.resultRelations).elements).int_value as pg_sys::Index;
@@ -264,9 +269,11 @@ impl WritePlan {
                 let is_returned =
                     |number| pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, returned);
                 let number_of = |column: &str| pg_sys::get_attnum((*first).relid, text::c_string(column)).into();
-                if !returned.is_null() {
+                if through_view || !returned.is_null() {
                     let tested = tested(false);
-                    read.retain(|column| tested.contains(column) || !is_returned(0) && !is_returned(number_of(column)));
+                    read.retain(|column| {
+                        tested.contains(column) || !through_view && !is_returned(0) && !is_returned(number_of(column))
+                    });
                 }
                 read
             };
@@ -276,12 +283,15 @@ impl WritePlan {
                 skips_any_conflict: node.onConflictAction == OnConflictAction::ONCONFLICT_NOTHING
                     && node.arbiterIndexes.is_null(),
                 returning: !node.returningLists.is_null(),
+                through_view,
                 has_other_write: writes(plan).count() > 1,
                 inserted: (with_inserted && inserts).then(|| columns(plan, named, true)),
                 read: if inserts { Vec::new() } else { read() },
-                named: (node.operation == CmdType::CMD_UPDATE).then(|| tested(true)),
+                named: (!inserts && !deletes && actions.iter().all(|action| action.commandType != CmdType::CMD_INSERT))
+                    .then(|| tested(true)),
                 coalesced: sets.filter(|&(set, _)| is_coalesce(set.cast())).map(|(_, name)| name).collect(),
                 merge_updates: actions
+                    .iter()
                     .filter(|action| action.commandType == CmdType::CMD_UPDATE)
                     .map(|action| names(action.updateColnos).collect())
                     .collect(),
