@@ -1039,6 +1039,7 @@ CREATE TABLE freshness.harm_entry (
     harm      text NOT NULL,
     threshold float8,
     margin    float8 NOT NULL,
+    attnum    smallint NOT NULL,  -- by which guard knows the column after a rename
     PRIMARY KEY (guard_id, "column", decision)
 ) USING heap;
 COMMENT ON TABLE freshness.harm_entry IS 'internal: the entries behind harms';
@@ -2701,6 +2702,9 @@ LANGUAGE sql STABLE PARALLEL SAFE COST 10000 ROWS 1 SET search_path = pg_catalog
     FROM feed f, LATERAL freshness_internal.snapshot_last_week(f.times, $1) last_week
     LEFT JOIN LATERAL freshness_internal.snapshots_around(f.guard_id, f.source, last_week) w ON true,
     LATERAL freshness_internal.check_snapshots(f.times, f.rows, f.live_rows, w.before, w.after, $1) c
+    -- The queue keeps no timetable for a listing, and has its own alarms.
+    WHERE c.alarm <> 'snapshot_overdue'
+       OR NOT EXISTS (SELECT FROM freshness.endpoint e WHERE (e.guard_id, e.source_value, e.key_columns) = (f.guard_id, f.source, '{}'))
 $$;
 REVOKE ALL ON FUNCTION freshness_internal.snapshot_last_week, freshness_internal.check_snapshots FROM PUBLIC;
 CREATE OR REPLACE VIEW freshness.alarm_kinds (alarm, severity, owner, advice) AS VALUES

@@ -7,6 +7,7 @@ CREATE TABLE freshness.harm_entry (
     harm      text NOT NULL,
     threshold float8,
     margin    float8 NOT NULL,
+    attnum    smallint NOT NULL,  -- by which guard knows the column after a rename
     PRIMARY KEY (guard_id, "column", decision)
 ) USING heap;
 COMMENT ON TABLE freshness.harm_entry IS 'internal: the entries behind harms';

@@ -52,6 +52,18 @@ def test_a_harm_set_today_is_learnt_from_the_log(db, kind):
     assert db.column(BUDGETS, "reservation", ["30"]) == pytest.approx([any_change], rel=0.05)
 
 
+@pytest.mark.parametrize("old, new", [("units", "stock"), ("note", "remark")])
+def test_what_was_learnt_of_a_harm_outlasts_a_rename(db, old, new):
+    walk(db)
+    db.run(HARM)
+    before = budgets(db, 4, 30)
+    db.run(f"alter table offer rename {old} to {new}")
+    fields = '{"availability": ["units", "note"]}'.replace(old, new)
+    db.run("select freshness.guard('offer', version => 'observed_at', fields => %s)", fields)
+    db.run(f"select freshness.learn('offer', at => {END})")
+    assert db.column(BUDGETS.replace(old, new), "reservation", ["4", "30"]) == pytest.approx(before, rel=0.05)
+
+
 def test_with_too_little_evidence_any_change_counts(db):
     walk(db)
     db.run("delete from offer where sku > 1; select freshness.purge_tombstones('offer', '0')")

@@ -11,6 +11,7 @@ use super::rowless::Rowless;
 use super::{claim, lookup};
 use crate::model::error::{Kind, Result};
 use crate::model::guard::settings::{Absent, CLASS_VERSIONS, FORMAT, Settings, parse_fields};
+use crate::pg::rate::set_harm::follow_renames;
 use crate::pg::shards;
 use crate::pg::sys::array::Elements;
 use crate::pg::sys::backend::{random_id, wall_time};
@@ -174,6 +175,7 @@ fn take_over(table: &Table, guard: &mut Guard) -> Result<()> {
             .detail("It keeps tombstones of purged or unseen keys under the old ones.")
             .hint("Call freshness.unguard() first, which forgets them."));
     }
+    follow_renames(table, id, old.columns().map(|(_, column)| column.to_owned()).collect());
     // Rates are filed under the key's spelling.
     let outdated = (old.key == new.key).then_some(fresh_classes);
     as_extension_owner(|| {

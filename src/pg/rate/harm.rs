@@ -187,16 +187,24 @@ impl LearntHarms<'_> {
     /// What a logged change did, for each rule.
     pub fn moves(&self, write: &LoggedWrite, change: &entry::Change) -> Vec<Move> {
         let names = write.layout.class_of(change).map_or(&[][..], |(_, names)| names);
-        let place = |column: &Column| names.iter().position(|name| *name == column.name);
         let each = |&(rule, others): &(&ColumnHarm, &[Column])| {
+            let place = |column| place_in(names, column, others.iter().chain([&rule.column]));
             let number = |cells: &[Cell], place: usize| cells.get(place).and_then(Cell::number).unwrap_or(f64::NAN);
             let values = place(&rule.column).map(|place| (number(&change.old, place), number(&change.new, place)));
-            // An entry from before a column was renamed cannot be read, so it is taken to have hurt.
+            // An entry that cannot be read is taken to have hurt.
             let differs = |column| place(column).is_none_or(|place| change.old.get(place) != change.new.get(place));
             Move { values, others: values.is_none() || others.iter().any(differs) }
         };
         self.0.iter().map(each).collect()
     }
+}
+
+/// Where a log entry with these names has one of a class's `columns`. If just one name has gone, it was renamed.
+fn place_in<'c>(names: &[String], column: &Column, columns: impl Iterator<Item = &'c Column> + Clone) -> Option<usize> {
+    names.iter().position(|name| *name == column.name).or_else(|| {
+        let mut gone = (0..names.len()).filter(|&place| columns.clone().all(|column| column.name != names[place]));
+        gone.next().filter(|_| gone.next().is_none() && columns.clone().count() == names.len())
+    })
 }
 
 /// The harm of a decision for whole rows of one source: a row is wrong if any of some classes is.

@@ -11,6 +11,6 @@ mod prior;
 pub mod profile;
 mod progress;
 mod samples;
-mod set_harm;
+pub mod set_harm;
 pub mod store;
 pub mod unfinished;

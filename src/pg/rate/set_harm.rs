@@ -23,9 +23,18 @@ use crate::pg::sys::types::Type;
 use crate::pg::verdict::store as policy;
 
 const SAVE: &str = r#"
-    INSERT INTO freshness.harm_entry AS h VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (guard_id, "column", decision)
+    INSERT INTO freshness.harm_entry AS h SELECT $1, $2, $3, $4, $5, $6, a.attnum
+    FROM freshness.guard_claim k JOIN pg_attribute a ON a.attrelid = k.target WHERE k.guard_id = $1 AND a.attname = $2
+    ON CONFLICT (guard_id, "column", decision)
     DO UPDATE SET (harm, threshold, margin) = ($4, $5, $6) WHERE (h.harm, h.threshold, h.margin) IS DISTINCT FROM ($4, $5, $6)"#;
 const DROP: &str = r#"DELETE FROM freshness.harm_entry WHERE (guard_id, "column", decision) = ($1, $2, $3)"#;
+/// A restore may have numbered the columns anew, so a number is believed only if its column has a new name.
+const FOLLOW: &str = r#"
+    UPDATE freshness.harm_entry h SET ("column", attnum) = (a.attname, a.attnum) FROM pg_attribute a
+    WHERE h.guard_id = $1 AND a.attrelid = $2 AND NOT a.attisdropped
+      AND (a.attname = h."column" OR a.attnum = h.attnum AND a.attname <> ALL ($3)
+           AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = $2 AND attname = h."column")
+           AND NOT EXISTS (SELECT FROM freshness.harm_entry WHERE (guard_id, "column", decision) = ($1, a.attname, h.decision)))"#;
 
 /// Sets a column's rule for a decision. One that says that any change hurts is not kept.
 #[pg_extern(sql = false)]
@@ -54,13 +63,26 @@ fn set_harm(
             return Ok(());
         }
     }
-    // The next run of learn starts afresh from the log. Until then, what it has learnt of other rules stays in use.
-    let sql = "UPDATE freshness.learning SET history = NULL WHERE guard_id = $1";
-    as_extension_owner(|| Query::volatile(sql).bind(guard.id()).run());
+    learn_afresh(guard.id());
     // Plans pick out the columns that a verdict reads.
     let sql = "SELECT part::oid FROM freshness_internal.with_partitions($1) part";
     as_extension_owner(|| Query::volatile(sql).bind(target.0).map(|row| row.get(0).map(invalidate)))?;
     Ok(())
+}
+
+/// Moves a guard's rules to their columns' new names. It had these columns until now.
+pub fn follow_renames(table: &Table, guard_id: i64, columns: Vec<String>) {
+    let any_gone = columns.iter().any(|column| table.shape().find(column).is_none());
+    let rules = as_extension_owner(|| Query::volatile(FOLLOW).bind(guard_id).bind(table.oid()).bind(columns).run());
+    if any_gone && rules > 0 {
+        learn_afresh(guard_id);
+    }
+}
+
+/// Makes the next run of `learn` start from the whole log. Until then, what it has learnt of other rules stays in use.
+fn learn_afresh(guard_id: i64) {
+    let sql = "UPDATE freshness.learning SET history = NULL WHERE guard_id = $1";
+    as_extension_owner(|| Query::volatile(sql).bind(guard_id).run());
 }
 
 fn check_column(table: &Table, guard: &Guard, name: &str) -> Result<()> {

@@ -245,8 +245,8 @@ impl<'a> RateWriter<'a> {
     ) -> Result<()> {
         let figures = learnt.map(|(outlook, prior)| {
             let (rate, (low, high, saturated)) = (f64::from(outlook.rate), record.bounds(prior));
-            // The bounds are of the long run, which an item that has just woken has left.
-            ([rate, low, if rate < high { high } else { 2.0 * rate }], saturated)
+            // The bounds are of the long run, which an item may have left by waking or by its value.
+            ([rate, low.min(rate), if rate < high { high } else { 2.0 * rate }], saturated)
         });
         let [rate, low, high] = [0, 1, 2].map(|figure| figures.map(|(figures, _)| figures[figure]));
         let (saturated, outlook) = (figures.is_some_and(|figures| figures.1), learnt.map(|learnt| learnt.0.to_bits()));

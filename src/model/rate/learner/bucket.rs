@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::clock::Clock;
+use super::harm_hours::HarmHours;
 use super::harm_outcomes::Outcomes;
 use super::harm_trials::RuleId;
 use super::minute::Minutes;
 use super::series::HourlySeries;
+use super::silence::Silences;
 use super::spell::{Count, Counts};
 use super::stored;
+use super::values::Values;
 use crate::model::error::Result;
 use crate::model::rate::local_time::{HOURS, Zone};
 use crate::model::rate::prior::Gamma;
@@ -39,6 +42,8 @@ pub struct Bucket {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct BucketSums {
     pub spells: Counts,
+    pub values: Values,
+    pub silences: Silences,
     pub minutes: Minutes,
     /// The hours in the changed gaps, against their number.
     pub gap_hours: Count,
@@ -48,6 +53,7 @@ pub(super) struct BucketSums {
     pub checked: Count,
     pub uncorrected: Count,
     pub harms: BTreeMap<RuleId, Outcomes>,
+    pub harm_hours: HarmHours,
 }
 
 impl BucketSums {
@@ -55,11 +61,14 @@ impl BucketSums {
     pub fn fade(&mut self, kept: f64, check_kept: f64, more: &Self) {
         let cells = self.spells.iter_mut().flatten().zip(more.spells.iter().flatten());
         cells.for_each(|(cell, &more)| *cell = cell.faded(kept, more));
+        self.values.fade(kept, &more.values);
+        self.silences.fade(kept, &more.silences);
         self.minutes.fade(kept, &more.minutes);
         self.gap_hours = self.gap_hours.faded(kept, more.gap_hours);
         self.undone = self.undone.faded(kept, more.undone);
         self.checked = self.checked.faded(check_kept, more.checked);
         self.uncorrected = self.uncorrected.faded(check_kept, more.uncorrected);
+        self.harm_hours.fade(kept * kept, &more.harm_hours);
         for (rule, outcomes) in &mut self.harms {
             outcomes.fade(kept * kept, more.harms.get(rule).unwrap_or(&Outcomes::default()));
         }

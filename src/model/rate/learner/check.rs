@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::bucket::BucketSums;
 use super::clock::{Clock, hour_of};
 use super::forecast::{Forecast, Outlook, SHELF_LIFE};
-use super::spell::{self, Count, Factors};
+use super::spell::{Count, Factors};
 use crate::model::rate::likelihood::time_to_change;
 use crate::model::rate::window::Window;
 use crate::model::time::{Span, Timestamp};
@@ -58,7 +58,7 @@ impl Check {
         if gap.end < since || changed && since > gap.start {
             return;
         }
-        let rate = f64::from(outlook.rate) * self.factors.get(outlook.tier, spell::bin(outlook.spell.into()).0);
+        let rate = f64::from(outlook.rate) * self.factors.at(outlook.tier, outlook.spell);
         let exposure = clock.exposure(since, gap.end);
         let hours = match exposure > 0.0 {
             true => self.counted.exposure(since, gap.end) / exposure,

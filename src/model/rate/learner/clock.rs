@@ -70,13 +70,30 @@ impl Clock {
         Self::new(start, [], 1.0)
     }
 
-    /// With each hour raised to this share of its busier neighbour, and all then scaled to the same total.
+    /// With each hour raised to this share of its busier neighbour, and all then scaled so that the promise of a
+    /// mean hour is as well kept as before. To keep the total instead would let one batch lower all the other hours.
     pub fn blurred(&self, share: f64) -> Self {
         let weights: Vec<f64> = self.weights().collect();
         let beside = |hour: usize| weights[hour.saturating_sub(1)].max(weights[(hour + 1).min(weights.len() - 1)]);
         let raised = (0..weights.len()).map(|hour| weights[hour].max(share * beside(hour)));
-        let scale = weights.iter().sum::<f64>() / raised.clone().sum::<f64>();
+        let scale = weights.iter().zip(raised.clone()).map(|(was, is)| was / is).sum::<f64>() / weights.len() as f64;
         Self::new(self.start, raised.map(|weight| weight * scale), self.usual)
+    }
+
+    /// With some hours raised to at least these weights.
+    pub fn raised(&self, hours: &[(Timestamp, f64)]) -> Self {
+        let mut weights: Vec<f64> = self.weights().collect();
+        for &(at, least) in hours {
+            if let Some(weight) = self.hour(at).and_then(|hour| weights.get_mut(hour)) {
+                *weight = weight.max(least);
+            }
+        }
+        Self::new(self.start, weights, self.usual)
+    }
+
+    /// The number of the hour that holds an instant, unless that is before `start`.
+    fn hour(&self, at: Timestamp) -> Option<usize> {
+        usize::try_from((at - self.start).0.div_euclid(Span::HOUR.0)).ok()
     }
 
     pub fn start(&self) -> Timestamp {
@@ -95,8 +112,9 @@ impl Clock {
 
     /// The weight of the hour that holds an instant.
     pub fn weight(&self, at: Timestamp) -> f64 {
-        let hour = usize::try_from((at - self.start).0.div_euclid(Span::HOUR.0)).ok();
-        hour.and_then(|hour| self.readings.get(hour..hour + 2)).map_or(self.usual, |pair| (pair[1] - pair[0]) / HOUR)
+        self.hour(at)
+            .and_then(|hour| self.readings.get(hour..hour + 2))
+            .map_or(self.usual, |pair| (pair[1] - pair[0]) / HOUR)
     }
 
     /// The exposure between two instants: zero unless `since` is the earlier, and infinite if either is.

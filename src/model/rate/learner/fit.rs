@@ -1,9 +1,11 @@
 //! From a bucket's sums to its forecast.
 
+use super::batches;
 use super::bucket::{Bucket, BucketSums};
 use super::check;
 use super::clock::{Clock, HOUR, hour_of};
-use super::forecast::Forecast;
+use super::forecast::{BESIDE, Forecast};
+use super::freeze::Census;
 use super::pace::Pace;
 use super::series::HourlySeries;
 use super::spell::{Count, Factors};
@@ -31,15 +33,14 @@ pub struct Learnt {
 }
 
 /// The forecast is made at the end of the `past` hours that it lists. The series and the sums hold what is deferred too.
-/// A lull that began after `doubted_since` may yet turn out to be a freeze of some items.
-pub(super) fn fit(
+pub(super) fn fit<Z: Zone>(
     mut bucket: Bucket,
     series: &HourlySeries,
     sums: &BucketSums,
     past: Window,
-    doubted_since: Timestamp,
+    census: &Census,
     half_life: Span,
-    zone: &impl Zone,
+    zone: &Z,
 ) -> Learnt {
     let Window { start: since, end: at } = past;
     let timetable = Timetable::fit(series, half_life, zone);
@@ -49,10 +50,14 @@ pub(super) fn fit(
     };
     let mut hours: Vec<Count> = series.counts().enumerate().map(timed).collect();
     hours.truncate(hours.iter().rposition(|hour| hour.expected > 0.0).map_or(0, |last| last + 1));
+    // A lull since then may yet turn out to be a freeze of some items.
+    let doubted_since = census.blind_since(&bucket.activity);
     let gap = (sums.gap_hours.seen / sums.gap_hours.expected.max(1.0)).round() as usize;
     let pace = Pace::fit(&hours, gap, ((series.time(hours.len()) - doubted_since).as_seconds() / HOUR) as usize);
+    // A calm between batches says nothing of the next one.
+    let slowest = if timetable.has_batches() { pace.mean } else { 0.0 };
     let pace_at = |at: Timestamp| match usize::try_from((at - series.start).0.div_euclid(Span::HOUR.0)) {
-        Ok(hour) => pace.past.get(hour).copied().unwrap_or_else(|| pace.ahead(hour + 1 - hours.len())),
+        Ok(hour) => pace.past.get(hour).copied().unwrap_or_else(|| pace.ahead(hour + 1 - hours.len()).max(slowest)),
         Err(_) => pace.mean,
     };
     let start = hour_of(since, series.start);
@@ -60,18 +65,29 @@ pub(super) fn fit(
         (0..).map(|hour| start + Span(hour * Span::HOUR.0)).take(((at - start).as_seconds() / HOUR) as usize + AHEAD);
     let usual = times.clone().map(|at| timetable.weight(at, zone) * pace.mean);
     bucket.usual = Some(Clock::new(start, usual, pace.mean));
-    let clock = Clock::new(start, times.map(|at| timetable.weight(at, zone) * pace_at(at)), pace.ahead(usize::MAX));
+    let clock_of = |weight: fn(&Timetable, Timestamp, &Z) -> f64| {
+        Clock::new(start, times.clone().map(|at| weight(&timetable, at, zone) * pace_at(at)), pace.ahead(usize::MAX))
+    };
     bucket.level = pace.mean;
 
-    let correction = check::correction(sums);
-    let mean_rate = bucket.prior().map(|prior| prior.mean);
-    let forecast = mean_rate.map(|mean| Forecast {
-        factors: Factors::fit(&sums.spells, !timetable.has_batches()),
-        correction: correction as f32,
-        harms: sums.harms.iter().map(|(&rule, outcomes)| (rule, outcomes.fit())).collect(),
-        harm_horizon: HARM_HORIZON * pace.mean * HOUR * hours.iter().filter(|hour| hour.expected > 0.0).count() as f64,
-        publication: sums.minutes.publication(),
-        ..Forecast::plain(at, mean, clock)
+    let forecast = bucket.prior().map(|prior| {
+        let echoes = batches::echoes(series, (census.items.max(1.0) * prior.mean * HOUR).recip(), at - Span::HOUR);
+        let promised = clock_of(Timetable::cautious_weight).blurred(BESIDE).raised(&echoes);
+        let factors = Factors::fit(&sums.spells, !timetable.has_batches());
+        Forecast {
+            harm_clock: sums.harm_hours.fit(&promised).filter(|_| !sums.harms.is_empty()),
+            clock: promised,
+            // Until a freeze was noticed, it taught that long spells are calm.
+            factors: if bucket.frozen_since.is_some() { factors.without_calm() } else { factors },
+            correction: check::correction(sums) as f32,
+            harms: sums.harms.iter().map(|(&rule, outcomes)| (rule, outcomes.fit())).collect(),
+            harm_horizon: HARM_HORIZON
+                * pace.mean
+                * HOUR
+                * hours.iter().filter(|hour| hour.expected > 0.0).count() as f64,
+            publication: sums.minutes.publication(),
+            ..Forecast::plain(at, prior.mean, clock_of(Timetable::weight))
+        }
     });
     let wrong_over_promised = check::wrong_over_promised(sums);
     Learnt { bucket, forecast, week: timetable.week, pace: pace_at(at + Span::HOUR), wrong_over_promised }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use super::harm_curve::HarmCurve;
+use super::harm_hours::HarmClock;
 use super::harm_outcomes::{Curves, Peers, Proneness};
 use super::harm_trials::{Rule, RuleId};
 use super::risk::Risk;
@@ -15,10 +16,10 @@ use crate::model::time::{Span, Timestamp};
 /// A forecast is out of date for values that were seen this long after it was made.
 pub const SHELF_LIFE: Span = Span::seconds(7 * 86_400);
 /// A busy hour may come early or late, so a promise gives the hours beside it this share of its weight.
-const BESIDE: f64 = 0.8;
+pub(super) const BESIDE: f64 = 0.8;
 /// A trend can turn, as when prices that have fallen for a month go up again. So under a rule that has no threshold, each
 /// item is taken to move harmfully at least once in this many days, if it changes that often.
-const LONGEST_TREND: f64 = 45.0;
+const LONGEST_TREND: f64 = 30.0;
 /// An outlook has room for its item's proneness to this many rules. To any further ones it is as prone as its bucket.
 const PRONE_RULES: usize = 4;
 
@@ -41,8 +42,9 @@ pub struct Forecast {
     /// The best guess at each hour's weight. Polls are timed by it.
     pub likeliest: Clock,
     /// What promises are made by.
-    #[serde(skip, default = "Forecast::no_clock")]
     pub clock: Clock,
+    /// The same for harmful changes, if a harm has been learnt.
+    pub(super) harm_clock: Option<HarmClock>,
     pub(super) factors: Factors,
     /// The rate of an item with no history.
     pub(super) mean_rate: f32,
@@ -61,11 +63,11 @@ impl Forecast {
     /// For a bucket of which only a mean rate and a clock are known.
     pub fn plain(made_at: Timestamp, mean_rate: f64, clock: Clock) -> Self {
         let day_ahead = clock.exposure(made_at, made_at + Span::DAY);
-        let (clock, likeliest) = (clock.blurred(BESIDE), clock);
         Self {
             made_at,
-            likeliest,
-            clock,
+            clock: clock.blurred(BESIDE),
+            likeliest: clock,
+            harm_clock: None,
             factors: Factors::NEUTRAL,
             mean_rate: mean_rate as f32,
             correction: 1.0,
@@ -144,12 +146,7 @@ impl Forecast {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let forecast: Self = stored::decode(bytes)?;
-        Ok(Self { clock: forecast.likeliest.blurred(BESIDE), ..forecast })
-    }
-
-    fn no_clock() -> Clock {
-        Clock::steady(Timestamp(0))
+        stored::decode(bytes)
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::clock::Clock;
+use super::record::ItemRecord;
 use crate::model::time::{Span, Timestamp};
 
 /// The times since which a freeze is looked for are this many, each so many times as long ago as the last.
@@ -28,7 +29,7 @@ const CHANGES_TO_TELL: f64 = 0.6;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Census {
-    items: f64,
+    pub items: f64,
     starts: Vec<Since>,
 }
 
@@ -56,9 +57,11 @@ impl Census {
     }
 
     /// Counts an item that has been watched `until` some time, and changes at `rate` by the `usual` clock.
-    pub fn add(&mut self, rate: f64, changed_at: Timestamp, until: Timestamp, usual: &Clock) {
+    pub fn add(&mut self, record: &ItemRecord, rate: f64, until: Timestamp, usual: &Clock) {
+        let changed_at = record.changed_at;
         self.items += 1.0;
-        for since in &mut self.starts {
+        // One that was stuck already has kept its rate, and would pass for a new freeze at every run.
+        for since in self.starts.iter_mut().filter(|since| !record.is_stuck || since.start < record.until) {
             let expected = rate * usual.exposure(since.start, until);
             since.expected += expected;
             // One that has never changed has only its bucket's word that it would have.

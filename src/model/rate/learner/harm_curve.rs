@@ -59,6 +59,12 @@ impl HarmCurve {
         if self.is_any_change() { harmful } else { interpolate(self.points().map(|(x, y)| (y, x)), harmful) }
     }
 
+    /// The greatest share of the changes up to any knot that are harmful.
+    #[inline]
+    pub fn most_share(self) -> f64 {
+        share(self.0.into_iter().fold(u8::MAX, u8::min))
+    }
+
     /// The same, with no less than this share of the changes harmful.
     #[inline]
     pub fn at_least(self, share: f64) -> Self {

@@ -1,11 +1,13 @@
 //! The one learner, behind both `learn` and the queue. It works on a *bucket*: one source's items, for one field class.
 //!
-//! An item changes at its own rate × a factor for the time since it last changed × the feed's hourly weight.
+//! An item changes at its own rate × factors for its value and for the time since it last changed × the feed's hourly
+//! weight.
 //!
 //! A [`run::Run`] folds new gaps into each item's [`record::Record`] and into the [`bucket::Bucket`]'s sums, both of
 //! bounded size, and then publishes a [`forecast::Forecast`]. The next run scores that forecast, and corrects for it.
 
 pub mod activity;
+mod batches;
 pub mod bucket;
 mod check;
 pub mod clock;
@@ -15,6 +17,7 @@ pub mod fold;
 pub mod forecast;
 mod freeze;
 pub mod harm_curve;
+mod harm_hours;
 mod harm_outcomes;
 pub mod harm_trials;
 mod minute;
@@ -26,11 +29,13 @@ pub mod risk;
 pub mod run;
 pub mod scope;
 mod series;
+mod silence;
 #[cfg(test)]
 mod simulations;
 mod spell;
 pub mod stored;
 mod timetable;
+mod values;
 
 /// The 64-bit FNV-1a hash, of a text that may come in pieces. It is a stored format.
 #[derive(Clone, Copy, Debug)]

@@ -57,6 +57,12 @@ impl GapSums {
         }
     }
 
+    /// A rate, raised to that of these gaps. What so many standard deviations of chance could explain is let go.
+    fn raise(self, rate: f64, deviations: f64) -> f64 {
+        let exposure = f64::from(self.quiet + self.changed / 2.0) + HOUR;
+        rate.max((f64::from(self.changes) - 1.0 - deviations * (rate * exposure).sqrt()) / exposure)
+    }
+
     /// The rate, given a prior. For gaps of one length this is the maximum of the likelihood.
     fn rate(self, prior: Gamma) -> f64 {
         let (changes, quiet) =
@@ -95,11 +101,16 @@ pub struct ItemRecord {
     pub changed_at: Timestamp,
     long_run: GapSums,
     recent: GapSums,
+    /// The gaps between its bucket's batches, if there are any.
+    lulls: Option<GapSums>,
     /// The exposure since it last changed, or was first watched.
     pub(super) spell: f32,
     pub(super) tier: u8,
-    /// A fingerprint of the value before the present one; zero if none is known.
-    pub(super) former_value: u32,
+    /// Fingerprints of the value before the present one, and of that; zero if they are not known.
+    pub(super) values: (u32, u32),
+    /// Whether its present silence has grown too long to be believed, and whether the one before had.
+    pub(super) is_stuck: bool,
+    pub(super) was_stuck: bool,
     /// Whether a message has changed it, or else a look.
     pub pushed: Option<bool>,
     /// Oldest first.
@@ -116,9 +127,12 @@ impl ItemRecord {
             changed_at: Timestamp::NEG_INFINITY,
             long_run: GapSums::default(),
             recent: GapSums::default(),
+            lulls: None,
             spell: 0.0,
             tier: 0,
-            former_value: 0,
+            values: (0, 0),
+            is_stuck: false,
+            was_stuck: false,
             pushed: None,
             last_changes: Vec::new(),
             trials: Vec::new(),
@@ -147,10 +161,14 @@ impl ItemRecord {
         let unexplained = prior.shape * (long_run / prior.mean - 1.0);
         let is_outlier = unexplained > 3.0 * f64::from(self.long_run.changes).max(1.0).sqrt();
         let long_run = if is_outlier { self.long_run.rate(prior.weakened()) } else { long_run };
-        // Nor is one that has just woken held to its past. What chance could explain of its recent changes is let go.
-        let GapSums { changes, changed, quiet } = self.recent;
-        let exposure = f64::from(quiet + changed / 2.0) + HOUR;
-        long_run.max((f64::from(changes) - 1.0 - WOKEN * (long_run * exposure).sqrt()) / exposure)
+        // Nor is one that has just woken held to its past.
+        self.recent.raise(long_run, WOKEN)
+    }
+
+    /// The rate to promise by. An item that does not keep to its bucket's batches must be right between them too.
+    pub(super) fn promised_rate(&self, prior: Gamma) -> f64 {
+        let rate = self.rate(prior);
+        self.lulls.map_or(rate, |lulls| lulls.raise(rate, 0.0))
     }
 
     /// The long run, as the likelihood takes it.
@@ -179,9 +197,20 @@ impl ItemRecord {
         self.recent.add(half_lives * RECENT_FADING, exposure, changed);
     }
 
+    /// Counts the part of a gap that lay between batches.
+    pub(super) fn add_lull(&mut self, half_lives: f64, exposure: f64, changed: bool) {
+        self.lulls.get_or_insert_default().add(half_lives, exposure, changed);
+    }
+
+    /// Lets go of what it showed between batches, once its bucket has none.
+    pub(super) fn forget_lulls(&mut self) {
+        self.lulls = None;
+    }
+
     /// Starts a new spell.
     pub(super) fn note_change(&mut self, since: Timestamp, until: Timestamp, prior: Gamma) {
         (self.changed_at, self.spell, self.tier) = (until, 0.0, spell::tier(self.rate(prior) / prior.mean));
+        self.was_stuck = std::mem::take(&mut self.is_stuck);
         if self.last_changes.len() >= LAST_CHANGES {
             self.last_changes.remove(0);
         }

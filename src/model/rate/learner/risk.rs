@@ -17,7 +17,7 @@ impl<'a> Risk<'a> {
     /// What measures its exposure.
     #[inline(always)]
     pub fn clock(self) -> &'a Clock {
-        &self.forecast.clock
+        self.forecast.harm_clock.as_ref().and_then(|clock| clock.of(self.harm)).unwrap_or(&self.forecast.clock)
     }
 
     /// False if every change counts, as it does when too little is known of a harm.

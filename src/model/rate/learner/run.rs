@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::batches;
 use super::bucket::{Bucket, BucketSums};
 use super::check::{CHECK_HALF_LIFE, Check, MARGIN};
 use super::clock::{Clock, HOUR};
@@ -67,6 +68,10 @@ pub struct Run {
     watch: Watch,
     /// The last forecast, which exposure is measured by.
     last: Forecast,
+    /// Its clock between batches, if it expects any.
+    lulls: Option<Clock>,
+    /// The most changes that may fail to come before an item is taken to be stuck.
+    longest_silence: Option<f64>,
     check: Option<Check>,
     settled: Gathered,
     deferred: Gathered,
@@ -102,6 +107,8 @@ impl Run {
         let empty = Gathered { hours: Additions::to(&bucket.series), sums: BucketSums::default() };
         let last = last.unwrap_or_else(|| Forecast::plain(until, 0.0, Clock::steady(bucket.series.start)));
         Self {
+            lulls: batches::lulls(&last.likeliest, bucket.level),
+            longest_silence: bucket.sums.silences.longest(),
             census: Census::new(until, bucket.frozen_since),
             scope,
             bucket,
@@ -129,6 +136,8 @@ impl Run {
             let learnt = trial.finish_over(self.bucket.series.window(), zone);
             if let Some(forecast) = learnt.forecast.filter(|_| self.bucket.prior.is_some()) {
                 (self.last, self.bucket.level) = (forecast, learnt.bucket.level);
+                self.lulls = batches::lulls(&self.last.likeliest, self.bucket.level);
+                self.longest_silence = learnt.bucket.sums.silences.longest();
             }
             (self.bucket.prior, self.bucket.usual) = (learnt.bucket.prior, learnt.bucket.usual);
             (self.bucket.frozen_since, self.watch.frozen_since) =
@@ -158,6 +167,7 @@ impl Run {
             _ if Some(event.at()) <= item.counted || event.at() > self.scope.window.end => {}
             Event::Appeared(at) if item.counted.is_none() || at > item.record.until || !item.is_live => {
                 (item.record.until, item.is_live, item.is_changed) = (at, true, true);
+                (item.record.is_stuck, item.record.values.1) = (false, 0);
                 for (trials, &change) in item.record.trials.iter_mut().zip(moves) {
                     trials.apply(change);
                     trials.restart();
@@ -165,7 +175,8 @@ impl Run {
             }
             Event::Unwatched(since, until) => {
                 item.is_changed = true;
-                self.add_quiet(item, self.watch.trusted_until(&item.record, since).min(since));
+                let until_then = self.believed_until(item, self.watch.trusted_until(&item.record, since).min(since));
+                self.add_quiet(item, until_then);
                 item.record.until = item.record.until.max(until);
             }
             Event::Changed(change) | Event::Deleted(change) if item.is_live => {
@@ -188,7 +199,7 @@ impl Run {
     /// Ends an item whose value was last seen at `as_of`, and gives its outlook.
     pub fn end(&mut self, item: &mut OpenItem, as_of: Option<Timestamp>) -> Result<Outlook> {
         let until = as_of.map_or(Timestamp::NEG_INFINITY, |as_of| self.watch.trusted_until(&item.record, as_of));
-        let since = item.record.until;
+        let (since, until) = (item.record.until, self.believed_until(item, until));
         if item.is_live && until > since {
             item.is_changed |= until - since > LONGEST_DEFERRAL
                 || self.last.likeliest.exposure(since, until) > DEFERRED_SHARE * f64::from(item.record.spell);
@@ -205,7 +216,7 @@ impl Run {
         self.count_rate(&item.record)?;
         if let Some(((usual, prior), as_of)) = self.bucket.usual.as_ref().zip(self.prior()).zip(as_of) {
             let record = &item.record;
-            self.census.add(record.rate(prior), record.changed_at, self.watch.watched_until(record, as_of), usual);
+            self.census.add(record, record.rate(prior), self.watch.watched_until(record, as_of), usual);
         }
         Ok(item.promised.filter(|_| !item.is_changed).unwrap_or_else(|| self.outlook(&item.record)))
     }
@@ -223,15 +234,37 @@ impl Run {
     /// A look finds no change if the value has come back meanwhile, which is likelier the more often it changes in
     /// a gap, and the more of the feed's changes are undone. For a random walk this is about exact.
     fn outlook(&self, record: &ItemRecord) -> Outlook {
-        let rate = record.rate(self.prior().unwrap_or(NO_PRIOR));
+        let rate =
+            record.promised_rate(self.prior().unwrap_or(NO_PRIOR)) * self.bucket.sums.values.factor(record.values.1);
         let undone = self.bucket.sums.undone.faded(1.0, self.settled.sums.undone);
         let (undone, gap) = (undone.seen / (undone.expected + 5.0), record.changed_gap());
         let changes = (rate * self.last.factors.sum(record.tier.max(1), 0.0, gap).max(gap)).min(1.5);
         // A random walk undoes half of its changes. More than that is flicker, most of which no look sees.
         let hidden = undone * changes * (1.0 + changes) / 2.0 + FLICKER * (undone - 0.5).max(0.0);
         let unbounded = if record.is_saturated() { SATURATED } else { 1.0 };
-        Outlook { spell: record.spell, tier: record.tier, ..Outlook::steady(rate * (1.0 + hidden) * unbounded) }
+        // A stuck item gains nothing from the calm of a long spell.
+        let calm = if record.is_stuck { self.last.factors.at(record.tier, record.spell).min(1.0) } else { 1.0 };
+        Outlook { spell: record.spell, tier: record.tier, ..Outlook::steady(rate * (1.0 + hidden) * unbounded / calm) }
             .with_proneness(record.trials.iter().map(Trials::proneness))
+    }
+
+    /// How much of an item's silence up to `until` is believed. If not all, it is stuck until it changes.
+    fn believed_until(&self, item: &mut OpenItem, until: Timestamp) -> Timestamp {
+        let (record, clock) = (&mut item.record, &self.last.likeliest);
+        if record.is_stuck {
+            return until.min(record.until);
+        }
+        // Between batches all items are silent alike, and would all seem stuck at once.
+        let Some(longest) = self.longest_silence.filter(|_| record.changed_at.is_finite() && self.lulls.is_none())
+        else {
+            return until;
+        };
+        let left = (longest / record.rate(self.prior().unwrap_or(NO_PRIOR)) - f64::from(record.spell)).max(0.0);
+        if clock.exposure(record.until, until) <= left {
+            return until;
+        }
+        (record.is_stuck, item.is_changed) = (true, true);
+        record.until + clock.look_ahead(record.until, left)
     }
 
     /// Counts the time up to `until` as quiet.
@@ -248,7 +281,13 @@ impl Run {
         let since = last_seen.unwrap_or(at).min(at);
         // Time before a change in a silent feed, such as an edit by hand, is no better known than the rest.
         let trusted = self.watch.trusted_until(&item.record, since).min(since);
-        self.add_quiet(item, trusted);
+        if item.record.changed_at.is_finite() {
+            let silence = f64::from(item.record.spell) + self.last.likeliest.exposure(item.record.until, trusted);
+            self.settled.sums.silences.add(silence * item.record.rate(self.prior().unwrap_or(NO_PRIOR)));
+        }
+        // An item that is stuck twice in a row has slowed down.
+        let believed = self.believed_until(item, trusted);
+        self.add_quiet(item, if item.record.was_stuck { trusted } else { believed });
         let since = since.max(item.record.until.min(at));
         if self.watch.counts(at, last_seen.is_some()) {
             let changes = self.add_gap(item, Window { start: since.max(at - LONGEST), end: at }, true);
@@ -256,13 +295,13 @@ impl Run {
             let hours = Count { seen: ((at - since).as_seconds() / HOUR).min(48.0), expected: 1.0 };
             self.settled.sums.gap_hours = hours.faded(1.0, self.settled.sums.gap_hours);
             self.settled.sums.minutes.add(Window { start: since, end: at });
-            if item.record.former_value != 0 {
-                let seen = f64::from(values.1 == item.record.former_value);
+            if item.record.values.0 != 0 {
+                let seen = f64::from(values.1 == item.record.values.0);
                 self.settled.sums.undone = Count { seen, expected: 1.0 }.faded(1.0, self.settled.sums.undone);
             }
         }
         item.record.trials.iter_mut().zip(moves).for_each(|(trials, &change)| trials.apply(change));
-        (item.record.until, item.record.former_value) = (item.record.until.max(at), values.0);
+        (item.record.until, item.record.values) = (item.record.until.max(at), values);
         item.record.note_change(since, at, self.prior().unwrap_or(NO_PRIOR));
     }
 
@@ -311,7 +350,20 @@ impl Run {
         if changed {
             record.add(gap.length().as_seconds() / half_life, (end - start) / level, true);
         }
-        changes
+        gathered.sums.values.add(record.values.1, Count { seen: changed.into(), expected: changes * at_risk });
+        self.add_lull(record, gap, changed);
+        changes * self.bucket.sums.values.factor(record.values.1)
+    }
+
+    /// Counts what a gap says of the time between batches. A change is the batch's if most of its gap was.
+    fn add_lull(&self, record: &mut ItemRecord, gap: Window, changed: bool) {
+        let Some(lulls) = &self.lulls else { return record.forget_lulls() };
+        let since = gap.start.min(gap.end - Span::seconds(1));
+        let [lull, whole] = [lulls, &self.last.likeliest].map(|clock| clock.exposure(since, gap.end));
+        if !changed || lull > whole / 2.0 {
+            let factor = self.last.factors.at(record.tier, record.spell) * f64::from(self.last.correction) / MARGIN;
+            record.add_lull(gap.length().as_seconds() / self.scope.half_life.as_seconds(), lull * factor, changed);
+        }
     }
 
     /// Lets an item's values stand for a gap in which this many changes were expected. If a look then found a harmful
@@ -328,9 +380,14 @@ impl Run {
         let (gathered, last) = (if item.is_changed { &mut self.settled } else { &mut self.deferred }, &self.last);
         for (number, (trials, &rule)) in item.record.trials.iter_mut().zip(&self.scope.rules).enumerate() {
             let mut changes = changes * f64::from(last.correction) / MARGIN;
-            if moves.get(number).is_some_and(|&change| trials.is_hurt_by(rule.harm, change)) {
-                changes *= time_to_change(last.harm_curve(rule, outlook, trials.value).harmful(changes), 1.0);
-            }
+            let is_hurt = moves.get(number).is_some_and(|&change| trials.is_hurt_by(rule.harm, change));
+            let harmful = last.harm_curve(rule, outlook, trials.value).harmful(changes);
+            // A promise is for each value alike, so the few that often come to harm must not set the hours for all.
+            let say = (changes / harmful).sqrt();
+            let at_risk = if is_hurt { time_to_change(harmful, 1.0) } else { 1.0 };
+            let count = Count { seen: say * f64::from(is_hurt), expected: say * harmful * at_risk };
+            gathered.sums.harm_hours.add(gap, &last.likeliest, count);
+            changes *= at_risk;
             let filing = Filing { peers: last.peers(outlook, trials.proneness()), weight: weight as f32 };
             let curves = last.harms.iter().find(|(id, _)| *id == rule.id).map(|(_, curves)| curves);
             trials.wait(
@@ -364,9 +421,8 @@ impl Run {
             [&mut series, &mut bucket.series].into_iter().for_each(|series| series.erase_from(since));
             (sums.uncorrected, bucket.sums.uncorrected) = Default::default();
         }
-        let doubted_since = self.census.blind_since(&bucket.activity);
         series.trim();
         bucket.series.keep_from(series.start);
-        fit(bucket, &series, &sums, listed, doubted_since, self.scope.half_life, zone)
+        fit(bucket, &series, &sums, listed, &self.census, self.scope.half_life, zone)
     }
 }

@@ -268,27 +268,86 @@ fn many_small_runs_agree_with_one_and_leave_quiet_items_alone() {
     assert!(often.writes < 24 * 200 / 5, "{}", often.writes);
 }
 
+/// Items of one rate, of which a share is frozen from the 20th day until the 50th; and the numbers of those.
+fn partly_frozen(daily: f64, share: f64) -> (Feed, Vec<usize>) {
+    let feed = Feed::new(200, 30.0, |draws| {
+        let is_frozen = draws.draw() < share;
+        let days = arrivals(draws, 60.0, daily, daytime).into_iter();
+        rising(days.filter(|day| !is_frozen || !(20.0..50.0).contains(day)).collect())
+    });
+    let frozen = (0..200).filter(|&item| feed.value(item, 20.0) == feed.value(item, 50.0)).collect();
+    (feed, frozen)
+}
+
 #[test]
 fn items_that_freeze_while_others_go_on_are_not_learnt_as_calm() {
-    for (daily, share) in [(0.5, 0.8), (2.0, 0.5), (2.0, 0.9), (10.0, 0.9)] {
-        let feed = || {
-            Feed::new(200, 30.0, |draws| {
-                let days = if draws.draw() < share { 20.0 } else { 60.0 };
-                rising(arrivals(draws, days, daily, daytime).into_iter().filter(|&day| day < days).collect())
-            })
-        };
-        let mut followed = feed();
+    for (daily, share) in [(0.5, 0.8), (2.0, 0.5), (2.0, 0.9), (10.0, 0.9), (0.5, 0.2), (2.0, 0.3), (10.0, 0.05)] {
+        let (mut followed, frozen) = partly_frozen(daily, share);
+        let budgets = |feed: &Feed| frozen.iter().map(|&item| feed.budget(item)).sum::<f64>();
         followed.learn(20.0);
-        let before = followed.mean_budget();
-        for half in 41..=2 * 50 {
+        let before = budgets(&followed);
+        for half in 41..=2 * 55 {
             followed.learn(f64::from(half) / 2.0);
-            // It takes a few changes of each item to tell a freeze from a lull, and a fast feed never quite recovers.
-            let most = if f64::from(half - 40) / 2.0 * daily < 8.0 || daily > 5.0 { 3.0 } else { 2.0 };
-            let longer = followed.mean_budget() / before;
+            // It takes a few changes of each item to tell a freeze from a lull.
+            let most = if f64::from(half - 40) / 2.0 * daily < 8.0 { 2.5 } else { 2.0 };
+            let longer = budgets(&followed) / before;
             assert!(half % 2 == 1 || longer < most, "{daily} a day, {share} frozen, day {}: {longer}", half / 2);
         }
-        let mut at_once = feed();
+        let (mut at_once, _) = partly_frozen(daily, share);
         at_once.learn(32.0);
-        assert!(at_once.mean_budget() < 1.2 * before, "{daily} a day, {share} frozen");
+        let most = if share < 0.4 && 12.0 * daily < 8.0 { 2.0 } else { 1.2 };
+        assert!(budgets(&at_once) < most * before, "{daily} a day, {share} frozen");
     }
+}
+
+#[test]
+fn an_item_that_slows_down_for_good_is_believed_in_the_end() {
+    let mut feed = poisson(|_| 1.0);
+    let days = (0..200).map(|change| f64::from(change) / 10.0).chain((2..7).map(|change| f64::from(change) * 10.0));
+    feed.truth[0] = days.zip(1..).collect();
+    feed.learn(20.0);
+    let before = feed.budget(0);
+    (21..=29).for_each(|day| feed.learn(day.into()));
+    assert!(feed.budget(0) < 1.3 * before, "{} after {before}", feed.budget(0));
+    (30..=61).for_each(|day| feed.learn(day.into()));
+    assert!(feed.budget(0) > 2.0 * before, "{} after {before}", feed.budget(0));
+}
+
+/// Nine items in ten are reset late on each of these days. The rest change by day, when they like.
+fn regulated(resets: &[i32]) -> Feed {
+    Feed::new(200, 60.0, |draws| match draws.draw() < 0.9 {
+        true => rising(resets.iter().map(|&day| f64::from(day) + 0.93).filter(|_| draws.draw() < 0.9).collect()),
+        false => rising(arrivals(draws, 100.0, 0.4, daytime)),
+    })
+}
+
+#[test]
+fn a_batch_that_is_late_or_a_week_early_is_not_slept_through() {
+    for resets in [&[0, 14, 28, 42, 56, 70][..], &[0, 14, 28, 43, 56, 70], &[0, 14, 28, 35, 42, 49, 56, 63]] {
+        let mut feed = regulated(resets);
+        (1..28).for_each(|day| feed.learn(day.into()));
+        assert_kept(feed.calibration(28..60), 0.0..1.1);
+    }
+}
+
+#[test]
+fn a_value_that_seldom_lasts_has_a_shorter_budget() {
+    let mut feed = Feed::new(200, 30.0, |draws| {
+        let (mut day, mut steps) = (0.0, Vec::new());
+        for (step, mean_days) in [(1, 2.0), (1, 0.3), (-2, 2.0)].into_iter().cycle().take(90) {
+            day -= mean_days * (1.0 - draws.draw()).ln();
+            steps.push((day, step));
+        }
+        steps
+    });
+    (20..=28).for_each(|day| feed.learn(day.into()));
+    let mean_budget = |value: u32| {
+        let items: Vec<usize> = (0..200).filter(|&item| feed.value(item, 28.0) == (1 << 20) + value).collect();
+        items.iter().map(|&item| feed.budget(item)).sum::<f64>() / items.len() as f64
+    };
+    assert!(
+        mean_budget(1) < 1.3 * 0.03 * 0.3 && mean_budget(2) > 3.0 * mean_budget(1),
+        "{:?}",
+        [1, 2].map(mean_budget)
+    );
 }

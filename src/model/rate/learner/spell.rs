@@ -11,9 +11,9 @@ pub const TIERS: usize = 6;
 /// The first bin's length, in seconds of exposure.
 const FIRST: f64 = 1_800.0;
 /// A factor is shrunk by this many changes.
-const DOUBT: f64 = 40.0;
+pub const DOUBT: f64 = 40.0;
 /// A factor under 1 is raised to this power.
-const CALM: f64 = 0.4;
+const CALM: f64 = 0.3;
 
 /// The tier of an item that changes at `ratio` times its bucket's mean.
 pub fn tier(ratio: f64) -> u8 {
@@ -80,6 +80,16 @@ impl Factors {
                 factor.max(factor.powf(CALM)) as f32
             })
         }))
+    }
+
+    /// With no calm believed.
+    pub fn without_calm(self) -> Self {
+        Self(self.0.map(|tier| tier.map(|factor| factor.max(1.0))))
+    }
+
+    /// The factor at one point of a spell.
+    pub fn at(&self, tier: u8, spell: f32) -> f64 {
+        self.get(tier, bin(spell.into()).0)
     }
 
     #[inline]

@@ -12,13 +12,13 @@ const PERIODS: std::ops::RangeInclusive<usize> = 8..=28;
 const UNEXPLAINED: f64 = 0.2;
 const LEAST_GAIN: f64 = 20.0;
 /// The share of the rate that is spread over all the days of a period, since timetables slip.
-const FLOOR: f64 = 0.03;
+const FLOOR: f64 = 0.015;
 
 /// Changes come in batches if the mean change falls in an hour of this weight.
 const BATCHES: f64 = 8.0;
-/// An hour is as busy as the busier of two fits says. They fade this many times as fast as an item's evidence, if that
-/// lasts at least this long.
-const RHYTHM_FADINGS: [f64; 2] = [2.0, 8.0];
+/// For a promise, an hour is as busy as the busier of two fits says. They fade this many times as fast as an item's
+/// evidence, if that lasts at least this long.
+const RHYTHM_FADINGS: [f64; 2] = [4.0, 8.0];
 const SHORTEST_HALF_LIFE: Span = Span::seconds(14 * 86_400);
 /// But a half-life holds at least this many changes.
 const FEWEST_CHANGES: f64 = 200.0;
@@ -26,6 +26,8 @@ const FEWEST_CHANGES: f64 = 200.0;
 pub struct Timetable {
     /// By the hour of the local week, with a mean of 1.
     pub week: [f64; HOURS],
+    /// The same, to promise by.
+    cautious: [f64; HOURS],
     /// By the local day's number, modulo their count; with a mean of 1.
     days: Vec<f64>,
 }
@@ -37,11 +39,12 @@ impl Timetable {
         for (count, &(_, day)) in series.counts().zip(&places).filter(|(count, _)| count.expected > 0.0) {
             let day = (day - first_day).max(0) as usize;
             days.resize(days.len().max(day + 1), Count::default());
-            days[day] = count.faded(1.0, days[day]);
+            // Days are compared by the hour. What was expected of the first batches came from rates that knew of none.
+            days[day] = Count { expected: 1.0, ..count }.faded(1.0, days[day]);
         }
         // The first and last days are cut short, so a batch in them is no larger for that, and a lack of one says nothing.
+        let usual = Count::total(days.iter().copied()).ratio(1.0, 0.5);
         if let [first, second, .., before, last] = &mut days[..] {
-            let usual = Count::total(series.counts()).ratio(1.0, 0.5);
             for (cut, whole) in [(first, second), (last, before)] {
                 let had_a_batch = cut.seen > usual * cut.expected;
                 *cut = if had_a_batch {
@@ -70,10 +73,13 @@ impl Timetable {
             }
             weights::fit(&cells)
         });
-        let week: [f64; HOURS] = std::array::from_fn(|hour| if period > 1 { hour % 24 } else { hour })
-            .map(|hour| slow[hour].max(fast[hour]));
-        let mean = week.iter().sum::<f64>() / HOURS as f64;
-        Self { week: week.map(|weight| weight / mean), days }
+        let [week, cautious] = [slow, std::array::from_fn(|hour| slow[hour].max(fast[hour]))].map(|fitted| {
+            let week: [f64; HOURS] = std::array::from_fn(|hour| fitted[if period > 1 { hour % 24 } else { hour }]);
+            let mean = week.iter().sum::<f64>() / HOURS as f64;
+            week.map(|weight| weight / mean)
+        });
+        // The last days of a longer period say nothing of its batches.
+        Self { week, cautious: if period > 1 { week } else { cautious }, days }
     }
 
     /// Whether most changes come in a few batches.
@@ -85,8 +91,18 @@ impl Timetable {
 
     /// The weight of the hour that starts at `at`.
     pub fn weight(&self, at: Timestamp, zone: &impl Zone) -> f64 {
-        let (cell, day) = place(at, zone);
-        self.week[cell % HOURS] * self.days[day.rem_euclid(self.days.len() as i64) as usize]
+        self.weigh(&self.week, place(at, zone))
+    }
+
+    /// The same, to promise by.
+    pub fn cautious_weight(&self, at: Timestamp, zone: &impl Zone) -> f64 {
+        self.weigh(&self.cautious, place(at, zone))
+    }
+
+    fn weigh(&self, week: &[f64; HOURS], (cell, day): (usize, i64)) -> f64 {
+        // What even the quietest hour has is there on every day, whether or not that is a busy one.
+        let least = if self.days.len() > 1 { week[..24].iter().copied().fold(1.0, f64::min) } else { 0.0 };
+        least + (week[cell % HOURS] - least) * self.days[day.rem_euclid(self.days.len() as i64) as usize]
     }
 }
 
