@@ -69,7 +69,8 @@ def test_only_the_owner_of_a_guarded_table_sets_a_rule(offer):
 def test_a_rule_follows_a_renamed_column_and_not_one_that_takes_a_dropped_ones_place(offer):
     offer.run("""
         select freshness.set_harm('offer', 'units', 'reservation', 'fall', 4),
-               freshness.set_harm('offer', 'cents', 'quote', 'rise'), freshness.set_harm('offer', 'weight', 'quote', 'rise');
+               freshness.set_harm('offer', 'cents', 'quote', 'rise'),
+               freshness.set_harm('offer', 'weight', 'quote', 'rise');
         alter table offer rename units to stock; alter table offer rename cents to price;
         alter table offer drop weight, add height real; select freshness.guard('offer', version => 'observed_at')""")
     assert offer.rows(HARMS) == [("price", "quote", "rise", None, 0), ("stock", "reservation", "fall", "4", 0)]
