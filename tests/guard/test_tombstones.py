@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.guard.offers import delete, ingest, put
+from tests.guard.offers import GUARD, TABLE, delete, ingest, put
 
 COLUMNS = "(supplier, sku, price, units, source_version, observed_at)"
 VALUES = "s.supplier, s.sku, s.price, 1, s.version, now()"
@@ -29,6 +29,13 @@ FILLS = [
     f"{COPY} full join offer t using (supplier, sku) where t.price is null",
     f"""with feed as (select * from feed where sku not in (select sku from offer)), done as ({COPY} returning 1)
         select count(*) from done""",
+    f"{COPY} left join offer t using (supplier, sku) where t.sku is null order by s.sku limit 100",
+    f"""insert into offer {COLUMNS} select supplier, sku, max(s.price), 1, max(s.version), now()
+        from feed s left join offer t using (supplier, sku) where t.price is null group by 1, 2""",
+    f"""{COPY} where not exists (select * from offer t where t.sku = s.sku) and to_jsonb(s) is not null
+        returning to_jsonb(offer), tombstoned""",
+    f"""create view fenced with (security_barrier) as select * from offer where supplier = 'a';
+        {COPY} where sku not in (select sku from fenced)""",
 ]
 
 
@@ -90,9 +97,53 @@ def test_a_statement_that_reads_the_tombstone_is_left_alone(deleted, fill, new_c
     assert live(deleted) == [("live", 1), ("new", 3)]
 
 
-def test_the_highest_version_may_be_a_tombstones(deleted):
-    deleted.run(f"{COPY} where s.version > (select max(source_version) from offer)")
+@pytest.mark.parametrize(
+    "highest",
+    [
+        "select max(source_version) from offer",
+        "select max(source_version) from (select * from offer) o",
+        "with o as (table offer) select source_version from o order by 1 desc limit 1",
+        "select distinct max(source_version) over () from offer",
+    ],
+)
+def test_the_highest_version_may_be_a_tombstones(deleted, highest):
+    deleted.run(f"{COPY} where s.version > ({highest})")
     assert live(deleted) == [("live", 1)]
+
+
+def test_an_update_finds_the_highest_version_too(deleted):
+    deleted.run("update offer set source_version = (select max(source_version) + 1 from offer) where sku = 'live'")
+    assert live(deleted) == [("live", 10)]
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "select count(*) from (select tombstoned from offer group by tombstoned) o",
+        "select count(*) from (select sku, tombstoned from offer except select 'live', false) o",
+        "select count(*) from (select * from offer) o where to_jsonb(o) ->> 'tombstoned' = 'true'",
+    ],
+)
+def test_to_group_or_compare_by_the_tombstone_is_to_read_it(deleted, count):
+    assert (
+        deleted.value(f"insert into offer {COLUMNS} values ('a', 'new', ({count}), 1, 1, now()) returning price") == 2
+    )
+
+
+def test_a_cte_that_the_write_does_not_read_is_left_alone(deleted):
+    assert deleted.value(f"with o as (table offer), done as ({COPY} where sku = 'new') select count(*) from o") == 3
+
+
+@pytest.mark.parametrize("hidden", ["secret", "fenced"])
+def test_a_policy_or_a_barrier_that_goes_by_a_tombstone_hides_as_much_from_a_write(deleted, hidden):
+    alice, shown = deleted.connect("alice"), "sku not in (select sku from offer)"
+    deleted.run(f"""create table secret as table feed; alter table secret enable row level security;
+                    create policy unlisted on secret using ({shown});
+                    create view fenced with (security_barrier) as select * from feed where {shown};
+                    grant all on offer, secret, fenced to alice""")
+    alice.run("update offer set note = 'the library is loaded'")
+    copy = COPY.replace("feed", hidden).replace("s.sku", "s.sku || '2'")
+    assert alice.column(f"{copy} returning sku") == ["new2"]
 
 
 def test_an_update_and_an_insert_in_one_statement_revive_a_key_once(deleted):
@@ -118,6 +169,9 @@ def test_an_update_and_an_insert_in_one_statement_revive_a_key_once(deleted):
         ("where ctid in (select ctid from offer)", False),
         ("from offer o where o.sku = t.sku", False),
         (", tombstoned = false where sku in (select sku from offer)", True),
+        ("from (select sku, max(source_version) from offer group by 1) o where o.sku = t.sku", False),
+        ("where sku in ((select min(sku) from offer), 'live')", False),
+        ("from offer o where o.sku = t.sku returning to_jsonb(o), t", False),
     ],
 )
 @pytest.mark.parametrize("off", ["hashjoin = off; set enable_mergejoin", "nestloop = off; set enable_indexscan"])
@@ -140,9 +194,54 @@ def test_a_sweep_by_observed_at_is_refused_whatever_it_returns(deleted, sweep):
     assert deleted.run("update offer set tombstoned = true where sku = 'live' returning *") == 1
 
 
-def test_a_merge_that_names_no_key_passes_tombstones_over(deleted):
-    deleted.run("merge into offer t using (select) s on supplier = 'a' when matched then update set source_version = 5")
+BUMP = "update offer set source_version = 5"
+BUMPS_BY_ITSELF = [
+    f"{BUMP} where sku in (select sku from offer order by sku limit 2 for update skip locked)",
+    *(
+        f"merge into offer t using {source} on t.sku = s.sku when matched then update set source_version = 5"
+        for source in ("offer s", "(table offer) s", "feed s join offer o using (sku)")
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    "bump",
+    [
+        *BUMPS_BY_ITSELF,
+        "merge into offer t using (select) s on supplier = 'a' when matched then update set source_version = 5",
+        f"with bumped as ({BUMP}) {COPY} where false",
+    ],
+)
+def test_other_ways_to_update_every_row_pass_tombstones_over(deleted, bump):
+    deleted.run(bump)
     assert live(deleted) == [("live", 5)]
+
+
+@pytest.mark.parametrize("bump", BUMPS_BY_ITSELF)
+def test_an_update_that_loads_the_library_fails_where_it_may_be_misled(deleted, bump):
+    other = deleted.connect()
+    assert "tombstoned" in other.fails("23R02", bump).message_hint
+    other.run(bump)
+    assert live(deleted) == [("live", 5)]
+    deleted.connect().run(f"{BUMP} where sku in (select sku from feed)")
+    assert live(deleted) == [("back", 5), ("live", 5)]
+
+
+def test_two_updates_in_one_statement_do_not_revive_unasked(deleted):
+    assert deleted.fails("23R02", f"with bumped as ({BUMP}) update offer set note = 'x' where false").message_hint
+
+
+@pytest.mark.parametrize(("written", "read"), [("offer", "part"), ("part", "offer")])
+def test_a_partition_and_its_parent_are_one_table(db, written, read):
+    db.run(f"{TABLE} partition by list (supplier); create table part partition of offer default; {GUARD}")
+    ingest(db, put(1, sku="live"), put(1, sku="back"), delete(2, sku="back"))
+    bump = f"update {written} set source_version = 5 where sku in (select sku from {read})"
+    fill = f"""insert into {written} {COLUMNS} select 'a', 'back', 1, 1, 3, now()
+               where not exists (select from {read} where sku = 'back')"""
+    for statement in bump, fill:
+        db.connect().fails("23R02", statement)
+        db.run(statement)
+    assert live(db) == [("back", 3), ("live", 5)]
 
 
 def test_a_local_edit_reaches_the_tombstones_that_its_subquery_finds(deleted):

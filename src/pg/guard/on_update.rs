@@ -53,7 +53,7 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
         }
         Action::Write if meeting.carries_version(offer.as_ref()) => {
             // With no guard, a broad UPDATE would find no row of a deleted key.
-            if meeting.stored.presence == Presence::Tombstone && writer.is_blind_to_tombstones(trigger) {
+            if meeting.stored.presence == Presence::Tombstone && offer.is_none() && writer.passes_tombstone(trigger)? {
                 return Ok(Reply::SKIP);
             }
             meeting.versioned(offer)

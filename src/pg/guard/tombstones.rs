@@ -5,28 +5,29 @@ use super::deletion::Deletion;
 use super::lookup;
 use super::meeting::violation;
 use super::writer::Writer;
-use crate::model::error::Result;
-use crate::pg::sys::plan;
+use crate::model::error::{Error, Result};
+use crate::pg::sys::plan::{self, WritePlan};
 use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::table::Table;
 use crate::pg::sys::trigger::Trigger;
 
-/// The places of two of a guarded table's columns.
+/// A table's guard, and the places of two of its columns.
 pub struct Places {
+    pub guard: i64,
     pub tombstone: usize,
     pub version: usize,
 }
 
 pub fn columns_of(table: &Table) -> Option<Places> {
     let guard = lookup::guard_of(table).ok()??;
-    Some(Places { tombstone: guard.tombstone.as_ref()?.index, version: guard.version.index })
+    Some(Places { guard: guard.id(), tombstone: guard.tombstone.as_ref()?.index, version: guard.version.index })
 }
 
 /// The statement that loads the library was planned before `sys::live_rows` could mend it. So if it inserts only what
 /// the table lacks, and may have been misled by a tombstone, it fails.
 pub fn check_unmended(trigger: &Trigger<'_>) -> Result<()> {
-    let (table, reads) = (trigger.table(), plan::unmended_reads(trigger));
+    let (table, reads) = (trigger.table(), unmended_reads(trigger));
     let Some(guard) = (!reads.is_empty()).then(|| lookup::guard_of(table)).transpose()?.flatten() else {
         return Ok(());
     };
@@ -39,22 +40,48 @@ pub fn check_unmended(trigger: &Trigger<'_>) -> Result<()> {
         // A comparison of versions is misled only where a put of the tombstone's own version would revive it.
         let goes_by_version = read.contains(&guard.version.name) && !guard.settings.polled;
         if if goes_by_version { Deletion::any(guard.id())? } else { any_tombstone() } {
-            let hint = format!(
-                "Make its condition read \"{}\". Or run it again in this connection, or put pg_freshness in \
-                 session_preload_libraries: once the extension is loaded, it allows for tombstones itself.",
-                tombstone.name
-            );
-            return Err(violation(trigger, "this statement may have taken a tombstone for a row".to_owned(), &hint));
+            return Err(misled(trigger, tombstone));
         }
     }
     Ok(())
 }
 
+fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
+    let guard_of = |table: &Table| columns_of(table).map(|places| places.guard);
+    plan::unmended_reads(trigger, |oid| {
+        Table::open(oid).is_ok_and(|table| guard_of(&table) == guard_of(trigger.table()))
+    })
+}
+
+fn misled(trigger: &Trigger<'_>, tombstone: &Column) -> Error {
+    let hint = format!(
+        "Make its condition read \"{}\". Or run it again in this connection, or put pg_freshness in \
+         session_preload_libraries: once the extension is loaded, it allows for tombstones itself.",
+        tombstone.name
+    );
+    violation(trigger, "this statement may have taken a tombstone for a row".to_owned(), &hint)
+}
+
 impl Writer {
-    /// Whether the statement is an UPDATE or a MERGE that names no key, and shows no sign of knowing about tombstones.
-    pub fn is_blind_to_tombstones(&self, trigger: &Trigger<'_>) -> bool {
-        let (guard, Some(plan)) = (&self.guard, &self.plan) else { return false };
-        let (Some(named), Some(tombstone)) = (&plan.named, &guard.tombstone) else { return false };
+    /// Whether a user's UPDATE or MERGE, which has met a tombstone, would have found no row there with no guard.
+    /// It fails if that cannot be told.
+    pub fn passes_tombstone(&self, trigger: &Trigger<'_>) -> Result<bool> {
+        let is_unaware = |column: &&Column| self.intent.is_none() && !trigger.assigns(column.index);
+        let Some(tombstone) = self.guard.tombstone.as_ref().filter(is_unaware) else { return Ok(false) };
+        let Some(plan) = &self.plan else {
+            let message = "cannot tell whether a statement that updates this table twice means to revive a row";
+            let hint = format!("Assign \"{}\" or filter by it, or use a statement for each UPDATE.", tombstone.name);
+            return Err(violation(trigger, message.to_owned(), &hint));
+        };
+        let is_blind = self.names_no_row(plan) && !plan.read.contains(&tombstone.name);
+        if !is_blind && unmended_reads(trigger).iter().any(|read| !read.contains(&tombstone.name)) {
+            return Err(misled(trigger, tombstone));
+        }
+        Ok(is_blind)
+    }
+
+    fn names_no_row(&self, plan: &WritePlan) -> bool {
+        let (guard, Some(named)) = (&self.guard, &plan.named) else { return false };
         let is_source =
             |column: &Column| guard.key.len() > 1 && guard.source.as_ref().is_some_and(|own| own.is(column));
         let names_key = guard.key.iter().all(|column| named.contains(&column.name) || is_source(column));
@@ -64,9 +91,6 @@ impl Writer {
                 || is_local
                     && (self.constraints.surrogates.contains(name) || self.constraints.referenced.contains(name))
         };
-        !names_key
-            && !named.iter().any(is_unique)
-            && !plan.read.contains(&tombstone.name)
-            && !trigger.assigns(tombstone.index)
+        !names_key && !named.iter().any(is_unique)
     }
 }

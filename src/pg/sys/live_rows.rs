@@ -1,59 +1,114 @@
 //! Gives a write the conditions that its author had no need of without a guard, so that it takes no tombstone for a row.
 //!
 //! A MERGE, or an INSERT with NOT EXISTS, would do nothing. An UPDATE of the keys that a subquery finds would revive
-//! them. A statement that uses the tombstone column is left alone.
+//! them. A reading that uses the tombstone column is left alone, and so is whatever decides which rows a user may see.
 
-use std::collections::HashMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_guard;
 use pgrx::pg_sys::BoolExprType::{AND_EXPR, OR_EXPR};
 use pgrx::pg_sys::BoolTestType::{self, IS_NOT_TRUE, IS_TRUE};
-use pgrx::pg_sys::{self, Bitmapset, CmdType, Node, NodeTag, Query};
+use pgrx::pg_sys::{self, Bitmapset, CmdType, Node, NodeTag, Query, RangeTblEntry};
 
 use super::composite::nodes;
-use super::datum::Oid;
+use super::memory;
 use super::plan::{is_matched, may_skip_a_match};
 use super::rewrite::{constant, entry, list, parts, variable};
 use super::table::Table;
-use super::{memory, text, usage};
-use crate::pg::guard::tombstones;
+use super::usage::{Usage, is_policy};
+use crate::pg::guard::tombstones::{self, Places};
 
 pub(super) struct Mender {
     statement: *mut Query,
-    /// Whether the statement, as it was written, uses each table's tombstone column.
-    uses: HashMap<Oid, bool>,
-    /// The part of it at hand, and whether that has had a reading of its own table mended.
+    /// That of the statement as it was written, once it is needed.
+    usage: Option<Usage>,
+    /// The part of it at hand, the guard of its table, and whether it has had a reading of that table mended.
     write: *mut Query,
+    guard: i64,
     has_mended: bool,
+    /// The query that is being walked, and the statement's CTEs that have been.
+    query: *mut Query,
+    walked: Vec<*mut Node>,
 }
 
 impl Mender {
     pub(super) fn new(statement: *mut Query) -> Self {
-        Self { statement, uses: HashMap::new(), write: statement, has_mended: false }
+        let (write, query) = (statement, statement);
+        Self { statement, usage: None, write, guard: 0, has_mended: false, query, walked: Vec::new() }
     }
 
     /// # Safety
     /// `write` is an INSERT, an UPDATE or a MERGE, and one of the `parts` of a statement that is not yet planned.
     pub(super) unsafe fn mend(&mut self, write: *mut Query) {
-        (self.write, self.has_mended) = (write, false);
-        // SAFETY: the caller's promise. The walk ends before this borrow is used again.
+        // SAFETY: the caller's promise.
         unsafe {
+            let Some(guard) = brings_versions(write) else { return };
+            (self.write, self.guard, self.has_mended, self.walked) = (write, guard, false, Vec::new());
             if (*write).commandType == CmdType::CMD_MERGE {
                 self.mend_merge();
             }
-            let feeders = if write == self.statement { write.cast() } else { (*self.statement).cteList.cast() };
-            mend_reads(feeders, std::ptr::from_mut(self).cast());
+            self.mend_query(write);
             // A statement writes a row only once, so an UPDATE leaves the tombstones to an INSERT of what is missing.
             let inserts_missing = self.has_mended && (*write).commandType == CmdType::CMD_INSERT;
             for other in parts(self.statement).filter(|_| inserts_missing) {
                 if (*other).commandType == CmdType::CMD_UPDATE
-                    && target(other) == target(write)
-                    && brings_versions(other)
+                    && brings_versions(other) == Some(guard)
                     && let Some(is_live) = self.live_test(other, (*other).resultRelation)
                 {
                     (*(*other).jointree).quals = pg_sys::make_and_qual((*(*other).jointree).quals, is_live);
                 }
+            }
+        }
+    }
+
+    /// Mends a query that feeds the write, and those that feed it in turn.
+    unsafe fn mend_query(&mut self, query: *mut Query) {
+        // SAFETY: the caller passes a query of the statement. Each walk ends before this borrow is used again.
+        unsafe {
+            pg_sys::check_stack_depth();
+            for entry in nodes((*query).rtable).map(|entry| &*entry.cast::<RangeTblEntry>()) {
+                match entry.rtekind {
+                    pg_sys::RTEKind::RTE_SUBQUERY if entry.security_barrier => self.mend_barrier(entry.subquery),
+                    pg_sys::RTEKind::RTE_SUBQUERY => self.mend_query(entry.subquery),
+                    pg_sys::RTEKind::RTE_CTE => self.mend_cte(CStr::from_ptr(entry.ctename)),
+                    _ => {}
+                }
+            }
+            let around = std::mem::replace(&mut self.query, query);
+            let skipped = if query == self.statement { pg_sys::QTW_IGNORE_CTE_SUBQUERIES } else { 0 };
+            let flags = (skipped | pg_sys::QTW_IGNORE_RT_SUBQUERIES) as c_int;
+            pg_sys::query_tree_walker(query, Some(mend_inner), std::ptr::from_mut(self).cast(), flags);
+            self.query = around;
+            self.mend_join(query, (*query).jointree.cast());
+        }
+    }
+
+    /// A CTE of the statement may be there for another of its parts, so it is mended only if this write reads it.
+    unsafe fn mend_cte(&mut self, name: &CStr) {
+        // SAFETY: the list holds CTEs, each with a name and a query.
+        unsafe {
+            for cte in nodes((*self.statement).cteList).map(|cte| &*cte.cast::<pg_sys::CommonTableExpr>()) {
+                if CStr::from_ptr(cte.ctename) == name && !self.walked.contains(&cte.ctequery) {
+                    self.walked.push(cte.ctequery);
+                    self.mend_query(cte.ctequery.cast());
+                }
+            }
+        }
+    }
+
+    /// A security barrier must show no row that it otherwise would not. So only a plain view of one table is mended.
+    unsafe fn mend_barrier(&mut self, view: *mut Query) {
+        // SAFETY: the caller passes a view's query.
+        unsafe {
+            let query = &*view;
+            let is_plain = !(query.hasAggs || query.hasWindowFuncs || query.hasDistinctOn)
+                && query.limitCount.is_null()
+                && query.limitOffset.is_null();
+            if let [only] = nodes((*query.jointree).fromlist).collect::<Vec<_>>()[..]
+                && is_plain
+                && (*only).type_ == NodeTag::T_RangeTblRef
+            {
+                self.mend_join(view, query.jointree.cast());
             }
         }
     }
@@ -98,7 +153,9 @@ impl Mender {
             let (condition, members): (_, Vec<(*mut Node, bool)>) = match (*node).type_ {
                 NodeTag::T_FromExpr => {
                     let from = &mut *node.cast::<pg_sys::FromExpr>();
-                    (&mut from.quals, nodes(from.fromlist).map(|member| (member, true)).collect())
+                    // A MERGE keeps the rows of its source that fail its condition.
+                    let can_filter = (*query).commandType != CmdType::CMD_MERGE;
+                    (&mut from.quals, nodes(from.fromlist).map(|member| (member, can_filter)).collect())
                 }
                 NodeTag::T_JoinExpr => {
                     use pg_sys::JoinType::{JOIN_INNER, JOIN_LEFT, JOIN_RIGHT};
@@ -116,9 +173,8 @@ impl Mender {
                 }
                 let index = (*member.cast::<pg_sys::RangeTblRef>()).rtindex;
                 let entry = entry(query, index);
-                let is_own = index != (*query).resultRelation && (*entry).relid == target(self.write);
-                let test = (is_own && brings_versions(self.write)).then(|| self.live_test(query, index));
-                let Some(is_live) = test.flatten() else { continue };
+                let is_own = index != (*query).resultRelation && self.is_own_reading(entry);
+                let Some(is_live) = is_own.then(|| self.live_test(query, index)).flatten() else { continue };
                 self.has_mended = true;
                 if can_filter {
                     *condition = pg_sys::make_and_qual(*condition, is_live);
@@ -130,17 +186,34 @@ impl Mender {
         }
     }
 
+    /// Whether an entry reads the written table, or a partition of it, for its rows.
+    ///
+    /// The highest version or key so far may well be a tombstone's. An UPDATE has a use for that only of the version.
+    unsafe fn is_own_reading(&mut self, entry: *mut RangeTblEntry) -> bool {
+        // SAFETY: the caller passes an entry of the statement.
+        unsafe {
+            let Some((_, places)) = guarded(entry).filter(|(_, places)| places.guard == self.guard) else {
+                return false;
+            };
+            match columns(self.write).is_some_and(|[inserted, _]| !inserted.is_null()) {
+                true => !self.usage().extremes.contains(&entry.cast_const()),
+                false => !self.usage().overall_extremes.contains(&(entry, places.version)),
+            }
+        }
+    }
+
+    fn usage(&mut self) -> &Usage {
+        // SAFETY: the statement is not yet planned, and each change to it asks for this first.
+        self.usage.get_or_insert_with(|| unsafe { Usage::of(self.statement) })
+    }
+
     /// The condition that a row of this entry is live, if it is a guarded table whose tombstone column is not used.
     unsafe fn live_test(&mut self, query: *mut Query, index: c_int) -> Option<*mut Node> {
         // SAFETY: the caller passes a query of the statement, and an index into its range table.
         unsafe {
             let entry = entry(query, index);
-            let table =
-                Table::open((*entry).relid).ok().filter(|_| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)?;
-            let (column, [read, ..]) = (tombstones::columns_of(&table)?.tombstone, columns(query, index)?);
-            let is_used =
-                self.uses.entry(table.oid()).or_insert_with(|| usage::uses(self.statement, table.oid(), column));
-            if *is_used && (has(read, None) || has(read, Some(column))) {
+            let (table, Places { tombstone: column, .. }) = guarded(entry)?;
+            if self.usage().columns.contains(&(entry, column)) {
                 return None;
             }
             let arg = variable(&table, index, column);
@@ -153,75 +226,53 @@ impl Mender {
     }
 }
 
-/// Mends the FROM list of each SELECT and UPDATE in a tree, for a [`Mender`].
+/// Mends each query in an expression or a list of CTEs, for a [`Mender`].
 #[pg_guard]
-extern "C-unwind" fn mend_reads(node: *mut Node, context: *mut c_void) -> bool {
+extern "C-unwind" fn mend_inner(node: *mut Node, context: *mut c_void) -> bool {
     // SAFETY: the walkers pass null or a node, which is cast as its tag says, and the context that they were given.
     unsafe {
-        if node.is_null() || (*node).type_ != NodeTag::T_Query {
-            return !node.is_null() && pg_sys::expression_tree_walker(node, Some(mend_reads), context);
-        }
-        let (query, mender) = (node.cast::<Query>(), &mut *context.cast::<Mender>());
-        // The highest version or key so far may well be a tombstone's. For an UPDATE, a LIMIT chooses a batch.
-        let takes_first = !(*query).sortClause.is_null()
-            && !(*query).limitCount.is_null()
-            && (*mender.write).commandType == CmdType::CMD_INSERT;
-        let takes_highest = takes_first || (*query).hasAggs && has_extreme((*query).targetList.cast(), context);
-        if matches!((*query).commandType, CmdType::CMD_SELECT | CmdType::CMD_UPDATE) && !takes_highest {
-            mender.mend_join(query, (*query).jointree.cast());
-        }
-        pg_sys::query_tree_walker(query, Some(mend_reads), context, 0)
-    }
-}
-
-/// Whether an expression has the aggregate `max` or `min`.
-#[pg_guard]
-extern "C-unwind" fn has_extreme(node: *mut Node, unused: *mut c_void) -> bool {
-    // SAFETY: the walker passes null or a node, which is cast as its tag says.
-    unsafe {
+        let mender = context.cast::<Mender>();
         match node.as_ref().map(|node| node.type_) {
-            Some(NodeTag::T_Aggref) => ["max", "min"]
-                .contains(&&*text::from_c(pg_sys::get_func_name((*node.cast::<pg_sys::Aggref>()).aggfnoid))),
-            Some(_) => pg_sys::expression_tree_walker(node, Some(has_extreme), unused),
-            None => false,
+            Some(NodeTag::T_Query) => (*mender).mend_query(node.cast()),
+            Some(_) if !is_policy((*mender).query, node) => {
+                pg_sys::expression_tree_walker(node, Some(mend_inner), context);
+            }
+            _ => {}
         }
+        false
     }
 }
 
-/// Whether a write may insert or revive a row without saying so. An edit of local columns is for tombstones too.
-unsafe fn brings_versions(write: *mut Query) -> bool {
-    // SAFETY: the caller passes a write.
+/// The guard of a write that may insert or revive a row without saying so. An edit of local columns is for tombstones too.
+unsafe fn brings_versions(write: *mut Query) -> Option<i64> {
+    // SAFETY: the caller passes a write, and each set is null if it is empty.
     unsafe {
-        let guard = Table::open(target(write)).ok().and_then(|table| tombstones::columns_of(&table));
-        let (Some(guard), Some([_, inserted, updated])) = (guard, columns(write, (*write).resultRelation)) else {
-            return false;
+        let ((_, places), [inserted, updated]) = (guarded(entry(write, (*write).resultRelation))?, columns(write)?);
+        let assigns = |column: usize| {
+            pg_sys::bms_is_member(column as c_int + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber, updated)
         };
-        !inserted.is_null() || has(updated, Some(guard.version)) && !has(updated, Some(guard.tombstone))
+        (!inserted.is_null() || assigns(places.version) && !assigns(places.tombstone)).then_some(places.guard)
     }
 }
 
-unsafe fn target(write: *mut Query) -> Oid {
-    // SAFETY: the caller passes a query that writes.
-    unsafe { (*entry(write, (*write).resultRelation)).relid }
+/// The table of an entry, if it is guarded and has tombstones.
+unsafe fn guarded(entry: *mut RangeTblEntry) -> Option<(Table, Places)> {
+    // SAFETY: the caller passes an entry.
+    let entry = Some(unsafe { &*entry }).filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION)?;
+    let table = Table::open(entry.relid).ok()?;
+    tombstones::columns_of(&table).map(|places| (table, places))
 }
 
-/// The columns of a table in the range table that are selected, inserted and updated.
-unsafe fn columns(query: *mut Query, index: c_int) -> Option<[*mut Bitmapset; 3]> {
-    // SAFETY: the caller passes an index into the query's range table.
+/// The columns that a write inserts, and those that it updates.
+unsafe fn columns(write: *mut Query) -> Option<[*mut Bitmapset; 2]> {
+    // SAFETY: the caller passes a query that writes.
     unsafe {
-        let rights = entry(query, index);
+        let rights = entry(write, (*write).resultRelation);
         #[cfg(not(feature = "pg15"))]
         let rights =
-            ((*rights).perminfoindex > 0).then(|| pg_sys::getRTEPermissionInfo((*query).rteperminfos, rights))?;
-        rights.as_ref().map(|rights| [rights.selectedCols, rights.insertedCols, rights.updatedCols])
+            ((*rights).perminfoindex > 0).then(|| pg_sys::getRTEPermissionInfo((*write).rteperminfos, rights))?;
+        rights.as_ref().map(|rights| [rights.insertedCols, rights.updatedCols])
     }
-}
-
-/// Whether such a set has a column, or with `None` the whole row.
-unsafe fn has(set: *mut Bitmapset, column: Option<usize>) -> bool {
-    let number = column.map_or(0, |column| column as c_int + 1);
-    // SAFETY: the caller passes a set, or null for an empty one.
-    unsafe { pg_sys::bms_is_member(number - pg_sys::FirstLowInvalidHeapAttributeNumber, set) }
 }
 
 fn test(condition: *mut Node, booltesttype: BoolTestType::Type) -> *mut Node {

@@ -14,6 +14,8 @@ use super::table::{Table, of_row_type};
 pub struct TableScan {
     /// The entries of range tables that lead to it.
     path: Vec<usize>,
+    /// The last of them, or null.
+    pub(super) entry: *const RangeTblEntry,
     pub table: Oid,
     /// Whether the running statement reads the table. A materialized view did so earlier.
     pub is_live: bool,
@@ -49,7 +51,8 @@ pub trait Traceable {
 impl Traceable for &Table {
     fn origins(&self, column: usize) -> Vec<Origin> {
         let mut found = Vec::new();
-        let scan = TableScan { path: Vec::new(), table: self.oid(), is_live: false, with_children: true };
+        let (path, entry) = (Vec::new(), std::ptr::null());
+        let scan = TableScan { path, entry, table: self.oid(), is_live: false, with_children: true };
         follow_relation(scan, column, &mut found);
         found
     }
@@ -209,7 +212,7 @@ impl Scope {
                     // `excluded`, in an upsert, passes for a composite type: it is no stored row.
                     let is_live = self.is_live && entry.relkind as u8 != pg_sys::RELKIND_COMPOSITE_TYPE;
                     let (path, table, with_children) = (self.path_to(number), entry.relid, entry.inh);
-                    follow_relation(TableScan { path, table, is_live, with_children }, column, found);
+                    follow_relation(TableScan { path, entry, table, is_live, with_children }, column, found);
                 }
                 RTEKind::RTE_JOIN => match nodes(entry.joinaliasvars).nth(column).filter(|node| !node.is_null()) {
                     Some(node) => self.follow(node, found),
@@ -229,6 +232,22 @@ impl Scope {
                     None => found.push(Origin::Unknown),
                 },
             }
+        }
+    }
+
+    /// Adds the origins of a column, or those of each column of a whole row.
+    ///
+    /// # Safety
+    /// `variable` is of this scope's query.
+    pub(super) unsafe fn follow_columns(&self, variable: *mut pg_sys::Var, found: &mut Vec<Origin>) {
+        // SAFETY: the caller's promise. Every entry has a list of its columns' names.
+        unsafe {
+            let (number, is_whole) = ((*variable).varno as usize, (*variable).varattno == 0);
+            let Some(scope) = self.outer((*variable).varlevelsup).filter(|_| is_whole) else {
+                return self.follow(variable.cast(), found);
+            };
+            let columns = scope.entry(number).map_or(0, |entry| nodes((*entry.eref).colnames).count());
+            (0..columns).for_each(|column| scope.follow_entry(number, column, found));
         }
     }
 

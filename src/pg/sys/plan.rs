@@ -158,8 +158,8 @@ pub(super) unsafe fn may_skip_a_match(actions: *mut pg_sys::List) -> bool {
 }
 
 /// For a statement that was planned before the library was loaded: the columns of each reading of the trigger's table
-/// that may decide what is inserted into it.
-pub fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
+/// that may decide which rows it inserts or updates. `is_own` knows that table by any of its parts.
+pub fn unmended_reads(trigger: &Trigger<'_>, is_own: impl Fn(Oid) -> bool) -> Vec<Vec<String>> {
     // SAFETY: each node is cast as its list says, and range table indexes count from 1.
     unsafe {
         let context = (*(*trigger.call().info).flinfo).fn_mcxt;
@@ -167,12 +167,16 @@ pub fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
             return Vec::new();
         };
         let is_at_risk = |index: u32, entry: *mut pg_sys::RangeTblEntry| {
-            let is_table = (*entry).relid == trigger.table().oid() && (*entry).relkind as u8 == trigger.table().kind();
-            is_table
-                && match writes(&*plan).find(|node| node.nominalRelation == index) {
-                    Some(node) => nodes(node.mergeActionLists).take(1).any(|actions| may_skip_a_match(actions.cast())),
-                    None => writes(&*plan).any(|node| node.operation == CmdType::CMD_INSERT),
-                }
+            let is_written = |node: &&ModifyTable| {
+                node.nominalRelation == index || pg_sys::list_member_int(node.resultRelations, index as c_int)
+            };
+            let inserts = trigger.operation() == Operation::Insert;
+            (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION
+                && (*entry).relkind as u8 != pg_sys::RELKIND_COMPOSITE_TYPE
+                && is_own((*entry).relid)
+                && writes(&*plan).find(is_written).is_none_or(|node| {
+                    inserts && nodes(node.mergeActionLists).take(1).any(|actions| may_skip_a_match(actions.cast()))
+                })
         };
         let entries = (1..).zip(nodes((*plan).rtable)).filter(|&(index, entry)| is_at_risk(index, entry.cast()));
         let read_of = |(index, entry): (u32, *mut pg_sys::Node)| {
@@ -212,7 +216,7 @@ unsafe fn name_of(plan: &PlannedStmt, test: &Test) -> Option<String> {
 
 impl WritePlan {
     /// The plan that writes the trigger's table, by its own name or as `parent`. `None` for a statement that writes it
-    /// twice, and for a COPY inside a function.
+    /// twice in the same way, and for a COPY inside a function.
     pub fn of(trigger: &Trigger<'_>, parent: Oid, with_inserted: bool) -> Option<Self> {
         // SAFETY: each node is cast as its tag or its list says, and range table indexes count from 1.
         unsafe {
@@ -233,8 +237,14 @@ impl WritePlan {
                     && entry(node.nominalRelation as usize)
                         .is_some_and(|of| [trigger.table().oid(), parent].contains(&(*of).relid))
             };
-            let mut ours = writes(plan).filter(is_ours);
-            let node = ours.next().filter(|_| ours.next().is_none())?;
+            let mut ours: Vec<_> = writes(plan).filter(is_ours).collect();
+            if ours.len() > 1 {
+                // An upsert fires its trigger for the INSERT first.
+                let other =
+                    if trigger.operation() == Operation::Insert { CmdType::CMD_UPDATE } else { CmdType::CMD_INSERT };
+                ours.retain(|node| node.operation != other);
+            }
+            let [node] = ours[..] else { return None };
 
             // Column numbers are those of the first result table, which may be a partition.
             let first = entry((*(*node.resultRelations).elements).int_value as usize)?;
