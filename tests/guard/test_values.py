@@ -156,3 +156,14 @@ def test_a_key_that_changes_hands_does_not_show_its_past(db, handover, arguments
     assert not [
         entry for entry in seen if any(f": {price}}}" in entry or f": {price}," in entry for price in (111, 222, 333))
     ]
+
+
+def test_a_handover_stays_hidden_if_its_column_is_renamed_before_there_are_policies(db):
+    second = db.connect("second")
+    db.run(f"create table t (id int primary key, owner text, price int, {BOOKS}); select freshness.guard('t')")
+    db.run("insert into t values (1, 'first', 111, 1)")
+    for version, change in enumerate(["price = 222", "owner = 'second', price = 3", "price = 4"], 2):
+        db.run(f"update t set {change}, source_version = {version}")
+    db.run("""alter table t rename owner to tenant; select freshness.guard('t'); grant select on t to second;
+              alter table t enable row level security; create policy own on t using (tenant = current_user)""")
+    assert second.rows("select old_value, new_value from freshness.change_log") == [({"price": 3}, {"price": 4})]

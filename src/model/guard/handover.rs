@@ -6,10 +6,13 @@ use super::entry::{Entry, Layout};
 use super::outcome::Outcome;
 
 /// The last of a key's entries, given in order, that may have brought another value to a column that policies read.
+///
+/// An entry that lacks one of those may have it under a former name: any of its columns that `is_gone`.
 pub fn last<'a>(
     entries: impl Iterator<Item = (&'a Layout, &'a Entry)>,
     watched: &[String],
     source_column: Option<&str>,
+    is_gone: impl Fn(&str) -> bool,
 ) -> Option<&'a Entry> {
     let (mut known, mut last) = (HashMap::new(), None);
     let mut source = None;
@@ -17,6 +20,7 @@ pub fn last<'a>(
         let is_logged = |name: &String| {
             source_column == Some(name) || layout.classes.iter().any(|(_, columns)| columns.contains(name))
         };
+        let lacks_any = !watched.iter().all(is_logged);
         let before = source.replace(&entry.source);
         let mut may_differ = before.is_some_and(|before| *before != entry.source);
         for change in &entry.changes {
@@ -25,9 +29,9 @@ pub fn last<'a>(
                 may_differ |= before.is_some();
                 continue;
             };
-            may_differ |= change.outcome == Outcome::Revived && !watched.iter().all(is_logged);
+            may_differ |= change.outcome == Outcome::Revived && lacks_any;
             let cells = columns.iter().zip(&change.old).chain(columns.iter().zip(&change.new));
-            for (name, cell) in cells.filter(|(name, _)| watched.contains(name)) {
+            for (name, cell) in cells.filter(|(name, _)| watched.contains(name) || lacks_any && is_gone(name)) {
                 // A repair does not keep the value that it replaced.
                 may_differ |= known.insert(name, cell).map_or(entry.is_repair, |before| before != cell);
             }

@@ -127,7 +127,9 @@ impl Policies {
         }
         let writes = LogReader::writes_of(self.guard.id(), key)?;
         let source = self.guard.source.as_ref().map(|column| column.name.as_str());
-        let last = handover::last(writes.iter().map(|write| (&*write.layout, &write.entry)), &self.watched, source);
+        let is_gone = |name: &str| self.guard.settings.columns().all(|(_, column)| column != name);
+        let entries = writes.iter().map(|write| (&*write.layout, &write.entry));
+        let last = handover::last(entries, &self.watched, source, is_gone);
         Ok(last.map(|entry| entry.logged_at.unwrap_or(Timestamp::NEG_INFINITY)))
     }
 
