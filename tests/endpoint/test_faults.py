@@ -167,6 +167,7 @@ SHAPES = {
     [
         *((shape, (status, None)) for shape in SHAPES for status in (503, 401, 404)),
         ("one batch", (200, [])),
+        *((shape, (200, "<html>")) for shape in SHAPES),
     ],
 )
 def test_a_small_source_is_known_to_be_down_and_its_rows_do_not_wait_once_it_is_back(mirror, shape, answer):

@@ -146,9 +146,11 @@ fn apply(gate: &mut Gate, source: &Source, classes: &mut [Class], heard: &Heard)
         is_believed = !credit.streak.is_doubtful();
         gate.streak.add(heard.refusal, precedent);
     } else if outcome == StatusKind::Unusable {
-        // A login page for every key is an outage. Among a few items, it is more likely a few bad rows.
+        // A login page for every key is an outage. Among a few items, it is more likely a few bad rows, until it lasts.
         if has_many {
             gate.streak.add(heard.refusal, precedent);
+        } else if heard.of_endpoint {
+            gate.streak.add_failure(heard.refusal, precedent, tripping, at);
         }
     } else if !is_probe && (outcome != StatusKind::Throttled || heard.pause.is_none_or(|until| until <= at)) {
         // A supplier that says when to come back is busy, not down.
