@@ -7,7 +7,8 @@ CREATE TABLE freshness.harm_entry (
     harm      text NOT NULL,
     threshold float8,
     margin    float8 NOT NULL,
-    attnum    smallint NOT NULL,  -- by which guard knows the column after a rename
+    attrelid  oid NOT NULL,  -- by these guard knows the column after a rename; no regclass, since a restore voids both
+    attnum    smallint NOT NULL,
     PRIMARY KEY (guard_id, "column", decision)
 ) USING heap;
 COMMENT ON TABLE freshness.harm_entry IS 'internal: the entries behind harms';

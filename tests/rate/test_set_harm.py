@@ -77,6 +77,15 @@ def test_a_rule_follows_a_renamed_column_and_not_one_that_takes_a_dropped_ones_p
     assert not hurts(offer, "stock", {"stock": 200}, {"stock": 199})
 
 
+def test_a_rule_does_not_move_to_the_column_that_has_its_number_after_a_restore(offer, empty_db):
+    offer.run("""alter table offer drop units; select freshness.guard('offer', version => 'observed_at');
+                 select freshness.set_harm('offer', 'cents', 'quote', 'rise')""")
+    empty_db.psql(offer.cluster.tool("pg_dump", "-d", offer.dsn))
+    empty_db.run("""alter table offer drop cents; alter table offer rename weight to mass;
+                    select freshness.guard('offer', version => 'observed_at')""")
+    assert empty_db.rows(HARMS) == []
+
+
 def test_which_moves_hurt(offer):
     offer.run("select freshness.set_harm('offer', 'units', 'reservation', 'fall', 4)")
     moves = {(200, 199): False, (4, 3): True, (3, 4): False, (3, 0): False, (9, None): True, (None, None): False}

@@ -23,16 +23,16 @@ use crate::pg::sys::types::Type;
 use crate::pg::verdict::store as policy;
 
 const SAVE: &str = r#"
-    INSERT INTO freshness.harm_entry AS h SELECT $1, $2, $3, $4, $5, $6, a.attnum
+    INSERT INTO freshness.harm_entry AS h SELECT $1, $2, $3, $4, $5, $6, a.attrelid, a.attnum
     FROM freshness.guard_claim k JOIN pg_attribute a ON a.attrelid = k.target WHERE k.guard_id = $1 AND a.attname = $2
     ON CONFLICT (guard_id, "column", decision)
     DO UPDATE SET (harm, threshold, margin) = ($4, $5, $6) WHERE (h.harm, h.threshold, h.margin) IS DISTINCT FROM ($4, $5, $6)"#;
 const DROP: &str = r#"DELETE FROM freshness.harm_entry WHERE (guard_id, "column", decision) = ($1, $2, $3)"#;
-/// A restore may have numbered the columns anew, so a number is believed only if its column has a new name.
+/// A restore may have numbered the columns anew, so a number is believed only of the very table that it was taken from.
 const FOLLOW: &str = r#"
-    UPDATE freshness.harm_entry h SET ("column", attnum) = (a.attname, a.attnum) FROM pg_attribute a
+    UPDATE freshness.harm_entry h SET ("column", attrelid, attnum) = (a.attname, a.attrelid, a.attnum) FROM pg_attribute a
     WHERE h.guard_id = $1 AND a.attrelid = $2 AND NOT a.attisdropped
-      AND (a.attname = h."column" OR a.attnum = h.attnum AND a.attname <> ALL ($3)
+      AND (a.attname = h."column" OR (a.attrelid, a.attnum) = (h.attrelid, h.attnum) AND a.attname <> ALL ($3)
            AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = $2 AND attname = h."column")
            AND NOT EXISTS (SELECT FROM freshness.harm_entry WHERE (guard_id, "column", decision) = ($1, a.attname, h.decision)))"#;
 
