@@ -36,6 +36,11 @@ FILLS = [
         returning to_jsonb(offer), tombstoned""",
     f"""create view fenced with (security_barrier) as select * from offer where supplier = 'a';
         {COPY} where sku not in (select sku from fenced)""",
+    *(
+        f"""with noted as (update offer t set note = 'seen' from feed s where s.sku = t.sku returning t.sku)
+            {COPY} where sku not in (select sku from {known})"""
+        for known in ("noted", "offer")
+    ),
 ]
 
 

@@ -42,19 +42,20 @@ impl Mender {
     pub(super) unsafe fn mend(&mut self, write: *mut Query) {
         // SAFETY: the caller's promise.
         unsafe {
-            let Some(guard) = brings_versions(write) else { return };
+            let Some(Unaware { guard, brings_versions: true }) = Unaware::of(write) else { return };
             (self.write, self.guard, self.has_mended, self.walked) = (write, guard, false, Vec::new());
             if (*write).commandType == CmdType::CMD_MERGE {
                 self.mend_merge();
             }
             self.mend_query(write);
             // A statement writes a row only once, so an UPDATE leaves the tombstones to an INSERT of what is missing.
-            let inserts_missing = self.has_mended && (*write).commandType == CmdType::CMD_INSERT;
-            for other in parts(self.statement).filter(|_| inserts_missing) {
-                if (*other).commandType == CmdType::CMD_UPDATE
-                    && brings_versions(other) == Some(guard)
-                    && let Some(is_live) = self.live_test(other, (*other).resultRelation)
-                {
+            let is_beside = |&other: &*mut Query| {
+                (*other).commandType == CmdType::CMD_UPDATE && Unaware::of(other).is_some_and(|own| own.guard == guard)
+            };
+            let inserts_missing = (*write).commandType == CmdType::CMD_INSERT
+                && (self.has_mended || self.walked.iter().any(|cte| is_beside(&cte.cast())));
+            for other in parts(self.statement).filter(|other| inserts_missing && is_beside(other)) {
+                if let Some(is_live) = self.live_test(other, (*other).resultRelation) {
                     (*(*other).jointree).quals = pg_sys::make_and_qual((*(*other).jointree).quals, is_live);
                 }
             }
@@ -243,15 +244,24 @@ extern "C-unwind" fn mend_inner(node: *mut Node, context: *mut c_void) -> bool {
     }
 }
 
-/// The guard of a write that may insert or revive a row without saying so. An edit of local columns is for tombstones too.
-unsafe fn brings_versions(write: *mut Query) -> Option<i64> {
-    // SAFETY: the caller passes a write, and each set is null if it is empty.
-    unsafe {
-        let ((_, places), [inserted, updated]) = (guarded(entry(write, (*write).resultRelation))?, columns(write)?);
-        let assigns = |column: usize| {
-            pg_sys::bms_is_member(column as c_int + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber, updated)
-        };
-        (!inserted.is_null() || assigns(places.version) && !assigns(places.tombstone)).then_some(places.guard)
+/// A write to a guarded table, but for an UPDATE that assigns the tombstone.
+struct Unaware {
+    guard: i64,
+    /// Whether it may insert or revive a row. An edit of local columns alone is for tombstones too.
+    brings_versions: bool,
+}
+
+impl Unaware {
+    unsafe fn of(write: *mut Query) -> Option<Self> {
+        // SAFETY: the caller passes a write, and each set is null if it is empty.
+        unsafe {
+            let ((_, places), [inserted, updated]) = (guarded(entry(write, (*write).resultRelation))?, columns(write)?);
+            let assigns = |column: usize| {
+                pg_sys::bms_is_member(column as c_int + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber, updated)
+            };
+            let brings_versions = !inserted.is_null() || assigns(places.version);
+            (!inserted.is_null() || !assigns(places.tombstone)).then_some(Self { guard: places.guard, brings_versions })
+        }
     }
 }
 
