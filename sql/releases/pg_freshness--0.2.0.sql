@@ -708,9 +708,11 @@ BEGIN ATOMIC
     SELECT EXISTS (
                -- Rows of two keys cannot collide in an index that has the whole key, compared exactly.
                SELECT FROM part JOIN pg_index i ON i.indrelid = part.oid,
-               LATERAL (SELECT count(DISTINCT a.name) FILTER (WHERE a.name = ANY (key) AND c.collisdeterministic IS NOT FALSE),
+               LATERAL (SELECT count(DISTINCT a.name) FILTER (WHERE a.name = ANY (key) AND c.collisdeterministic IS NOT FALSE
+                                                                AND o.opcdefault),
                                bool_or(a.name IS NULL OR a.name = ANY (written) OR a.attgenerated <> '')
-                        FROM unnest(i.indkey[0:i.indnkeyatts - 1], i.indcollation) k (attnum, collation_oid)
+                        FROM unnest(i.indkey[0:i.indnkeyatts - 1], i.indcollation, i.indclass) k (attnum, collation_oid, class_oid)
+                        LEFT JOIN pg_opclass o ON o.oid = k.class_oid
                         LEFT JOIN named a ON (a.attrelid, a.attnum) = (i.indrelid, k.attnum)
                         LEFT JOIN pg_collation c ON c.oid = k.collation_oid) own (of_key, is_written)
                WHERE i.indisexclusion OR i.indisunique AND own.of_key < cardinality(key) AND (own.is_written OR i.indpred IS NOT NULL))

@@ -166,9 +166,22 @@ def test_a_child_may_sort_before_its_parent(db):
     assert db.rows("select * from freshness.ingest_table('node', 'staging')") == [("inserted", 2000)]
 
 
-def test_a_looser_unique_index_does_not_let_one_key_write_another(offers):
-    offers.run("""create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-                  create unique index on offer (supplier, sku collate blind)""")
+IGNORING_CASE = {
+    "collation": """create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        create unique index on offer (supplier, sku collate blind)""",
+    "operator class": """create function cmp(a text, b text) returns int immutable return bttextcmp(lower(a), lower(b));
+        create function eq(a text, b text) returns bool immutable return lower(a) = lower(b);
+        create operator === (leftarg = text, rightarg = text, function = eq);
+        create operator class blind for type text using btree as operator 3 ===, function 1 cmp;
+        create unique index on offer (supplier, sku blind)""",
+}
+
+
+@pytest.mark.parametrize("by", IGNORING_CASE)
+def test_a_looser_unique_index_does_not_let_one_key_write_another(offers, by):
+    if by == "collation" and not offers.rows("select from pg_collation where collprovider = 'i' and oid > 1000"):
+        pytest.skip("a server built without ICU has no such collation")
+    offers.run(IGNORING_CASE[by])
     ingest(offers, put(1))
     offers.fails("23R02", "select freshness.ingest('offer', %s)", dumps(put(2, 7, sku="K")))
     offers.fails("23R02", f"insert into {COLUMNS} values {rows(('K', 2))} {CONFLICT}")
