@@ -18,7 +18,9 @@ pub fn find<T>(name: &str, key: &[&dyn ToValue], read: impl FnOnce(Row<'_>) -> R
 
 /// Whether a guard has any row there, committed or not.
 pub fn any(name: &str, guard: i64) -> Result<bool> {
-    Table::own(name)?.may_have(&Index::own(&[name, "_pkey"].concat())?, &[guard.into()])
+    let table = Table::own(name)?;
+    // These tables are often empty, and a file's size is cheaper to learn than what its index holds.
+    Ok(table.pages() > 0 && table.may_have(&Index::own(&[name, "_pkey"].concat())?, &[guard.into()])?)
 }
 
 /// The error for a race that only a retry can settle.

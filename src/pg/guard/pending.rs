@@ -16,7 +16,9 @@ use crate::model::guard::entry::{Entry, Layout};
 use crate::model::names::allocated;
 use crate::model::time::Timestamp;
 use crate::pg::sys::backend::{unique_id, wall_time};
+use crate::pg::sys::datum::Oid;
 use crate::pg::sys::error::raise;
+use crate::pg::sys::extension::own_relation;
 use crate::pg::sys::heap::Heap;
 use crate::pg::sys::jsonb::Json;
 use crate::pg::sys::memory::{self, Scratch};
@@ -24,7 +26,6 @@ use crate::pg::sys::role::{as_extension_owner, session_user_name};
 use crate::pg::sys::rows::tid_text;
 use crate::pg::sys::spi::Query;
 use crate::pg::sys::spool::Spool;
-use crate::pg::sys::table::Table;
 use crate::pg::sys::transaction::{self, Listener};
 
 /// Bounds the memory of a long statement. What holds a row's values is bounded by [`MOST_BYTES`] as well.
@@ -121,7 +122,7 @@ fn append(finish: bool) {
     let level = transaction::level();
     let mut ready: Vec<Pending> = PENDING.with_borrow_mut(|all| all.extract_if(.., |one| one.level >= level).collect());
     // The extension may have been dropped by the time of the commit.
-    if ready.is_empty() || Table::own("recent_write").is_err() {
+    if ready.is_empty() || own_relation("recent_write") == Oid::INVALID {
         return;
     }
     for one in &mut ready {
