@@ -66,7 +66,7 @@ def test_filling_in_what_is_missing_revives_a_key(deleted, fill):
 
 
 @pytest.mark.parametrize("wrap", ["{}", "do $$ begin {}; end $$"])
-@pytest.mark.parametrize("fill", [FILLS[0], FILLS[2], FILLS[4], FILLS[8], FILLS[9]])
+@pytest.mark.parametrize("fill", [FILLS[0], FILLS[2], FILLS[4], FILLS[8], FILLS[9], *FILLS[-2:]])
 def test_the_statement_that_loads_the_library_fails_instead(deleted, fill, wrap):
     other = deleted.connect()
     assert "tombstoned" in other.fails("23R02", wrap.format(fill)).message_hint
@@ -79,6 +79,20 @@ def test_it_goes_through_where_no_tombstone_can_mislead_it(deleted):
     assert live(deleted) == [("back", 3), ("live", 3), ("new", 3)]
     deleted.run("select freshness.purge_tombstones('offer', '0')")
     deleted.connect().run(FILLS[0])
+
+
+@pytest.mark.parametrize(
+    ("condition", "rest"),
+    [
+        ("true", "insert into feed (sku) table noted"),
+        ("not tombstoned", f"{COPY} where sku not in (table noted)"),
+        ("sku = 'live'", f"{COPY} where sku not in (table noted)"),
+    ],
+)
+def test_a_first_edit_goes_through_where_no_tombstone_keeps_a_key_out(deleted, condition, rest):
+    deleted.connect().run(f"with noted as (update offer set note = 'seen' where {condition} returning sku) {rest}")
+    assert deleted.value("select note from offer where sku = 'live'") == "seen"
+    assert live(deleted) == ([("back", 3), ("live", 1), ("new", 3)] if COPY in rest else [("live", 1)])
 
 
 def test_a_merge_by_version_puts_back_what_a_bare_delete_took(deleted):

@@ -44,21 +44,26 @@ pub fn before<'a>(writer: &Writer, trigger: &Trigger<'a>) -> Result<Reply<'a>> {
     let offer = offer_for(writer, trigger, &old)?;
     let action = writer.merge_action(&old, &new)?;
     let mut meeting = Meeting::new(writer, trigger, old, new, action.as_deref().unwrap_or(writer.set_list(trigger)))?;
+    let updates_tombstone = meeting.stored.presence == Presence::Tombstone && offer.is_none();
     let keep = match writer.action() {
         Action::Confirm => meeting.confirm_by_batch(),
         Action::Lack => meeting.lack(),
-        Action::Write if meeting.is_pollers_confirmation(offer.is_some()) => {
-            meeting.stored.write_version = Ordering::Equal;
-            meeting.unversioned()
-        }
-        Action::Write if meeting.carries_version(offer.as_ref()) => {
+        Action::Write
+            if !meeting.is_pollers_confirmation(offer.is_some()) && meeting.carries_version(offer.as_ref()) =>
+        {
             // With no guard, a broad UPDATE would find no row of a deleted key.
-            if meeting.stored.presence == Presence::Tombstone && offer.is_none() && writer.passes_tombstone(trigger)? {
+            if updates_tombstone && writer.passes_tombstone(trigger)? {
                 return Ok(Reply::SKIP);
             }
             meeting.versioned(offer)
         }
-        Action::Write => meeting.unversioned(),
+        Action::Write => {
+            if updates_tombstone {
+                writer.check_edit_of_tombstone(trigger)?;
+            }
+            meeting.stored.write_version = Ordering::Equal;
+            meeting.unversioned()
+        }
     }?;
     if !keep && !meeting.is_awaited(offer.is_some()) {
         return Ok(Reply::SKIP);

@@ -6,6 +6,7 @@ use super::lookup;
 use super::meeting::violation;
 use super::writer::Writer;
 use crate::model::error::{Error, Result};
+use crate::pg::sys::datum::Oid;
 use crate::pg::sys::plan::{self, WritePlan};
 use crate::pg::sys::role::as_table_owner;
 use crate::pg::sys::spi::Query;
@@ -47,10 +48,12 @@ pub fn check_unmended(trigger: &Trigger<'_>) -> Result<()> {
 }
 
 fn unmended_reads(trigger: &Trigger<'_>) -> Vec<Vec<String>> {
+    plan::unmended_reads(trigger, |oid| shares_guard(trigger, oid))
+}
+
+fn shares_guard(trigger: &Trigger<'_>, other: Oid) -> bool {
     let guard_of = |table: &Table| columns_of(table).map(|places| places.guard);
-    plan::unmended_reads(trigger, |oid| {
-        Table::open(oid).is_ok_and(|table| guard_of(&table) == guard_of(trigger.table()))
-    })
+    Table::open(other).is_ok_and(|table| guard_of(&table) == guard_of(trigger.table()))
 }
 
 fn misled(trigger: &Trigger<'_>, tombstone: &Column) -> Error {
@@ -78,6 +81,15 @@ impl Writer {
             return Err(misled(trigger, tombstone));
         }
         Ok(is_blind)
+    }
+
+    /// For an UPDATE that has met a tombstone and brings no version. If it returns that row in an unmended statement, an
+    /// INSERT beside it may take the key for done.
+    pub fn check_edit_of_tombstone(&self, trigger: &Trigger<'_>) -> Result<()> {
+        let (Some(tombstone), Some(plan)) = (&self.guard.tombstone, &self.plan) else { return Ok(()) };
+        let is_unaware = !trigger.assigns(tombstone.index) && !plan.read.contains(&tombstone.name);
+        let inserts = || plan::unmended_inserts(trigger).into_iter().any(|other| shares_guard(trigger, other));
+        if plan.returning && is_unaware && inserts() { Err(misled(trigger, tombstone)) } else { Ok(()) }
     }
 
     fn names_no_row(&self, plan: &WritePlan) -> bool {

@@ -157,15 +157,32 @@ pub(super) unsafe fn may_skip_a_match(actions: *mut pg_sys::List) -> bool {
     !always_writes && actions().any(|action| action.commandType == CmdType::CMD_INSERT)
 }
 
+/// The plan of the trigger's statement, if that was planned before the library was loaded.
+fn unmended(trigger: &Trigger<'_>) -> Option<*mut PlannedStmt> {
+    // SAFETY: the context of a call site outlives the call.
+    unsafe {
+        let context = (*(*trigger.call().info).flinfo).fn_mcxt;
+        pinned_in(context).is_none().then(|| unpinned_in(context)).flatten()
+    }
+}
+
+/// For such a statement: the tables that it inserts into.
+pub fn unmended_inserts(trigger: &Trigger<'_>) -> Vec<Oid> {
+    let Some(plan) = unmended(trigger) else { return Vec::new() };
+    // SAFETY: each node is cast as its list says, and range table indexes count from 1.
+    unsafe {
+        let inserts = writes(&*plan).filter(|node| node.operation == CmdType::CMD_INSERT);
+        let entries = inserts.filter_map(|node| nodes((*plan).rtable).nth(node.nominalRelation as usize - 1));
+        entries.map(|entry| (*entry.cast::<pg_sys::RangeTblEntry>()).relid).collect()
+    }
+}
+
 /// For a statement that was planned before the library was loaded: the columns of each reading of the trigger's table
 /// that may decide which rows it inserts or updates. `is_own` knows that table by any of its parts.
 pub fn unmended_reads(trigger: &Trigger<'_>, is_own: impl Fn(Oid) -> bool) -> Vec<Vec<String>> {
     // SAFETY: each node is cast as its list says, and range table indexes count from 1.
     unsafe {
-        let context = (*(*trigger.call().info).flinfo).fn_mcxt;
-        let Some(plan) = pinned_in(context).is_none().then(|| unpinned_in(context)).flatten() else {
-            return Vec::new();
-        };
+        let Some(plan) = unmended(trigger) else { return Vec::new() };
         let is_at_risk = |index: u32, entry: *mut pg_sys::RangeTblEntry| {
             let is_written = |node: &&ModifyTable| {
                 node.nominalRelation == index || pg_sys::list_member_int(node.resultRelations, index as c_int)
