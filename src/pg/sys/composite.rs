@@ -289,3 +289,12 @@ pub(super) unsafe fn nodes(list: *mut List) -> impl Iterator<Item = *mut Node> {
             .map(move |n| (*(*list).elements.add(n)).ptr_value.cast())
     }
 }
+
+/// The entry with this number, counted from 1.
+///
+/// # Safety
+/// `table` is a range table, or null.
+pub(super) unsafe fn range_entry(table: *mut List, number: usize) -> Option<*mut pg_sys::RangeTblEntry> {
+    // SAFETY: the caller's promise.
+    unsafe { nodes(table).nth(number.checked_sub(1)?).map(<*mut Node>::cast) }
+}

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_void};
 use pgrx::pg_sys::{self, Node, NodeTag, Query, RTEKind, RangeTblEntry};
 
 use super::backend::check_for_interrupts;
-use super::composite::nodes;
+use super::composite::{nodes, range_entry};
 use super::datum::Oid;
 use super::table::{Table, of_row_type};
 
@@ -131,7 +131,7 @@ impl Scope {
 
     pub(super) fn entry(&self, number: usize) -> Option<&RangeTblEntry> {
         // SAFETY: a range table is a list of entries, which count from 1.
-        unsafe { nodes(self.query().rtable).nth(number.checked_sub(1)?)?.cast::<RangeTblEntry>().as_ref() }
+        unsafe { range_entry(self.query().rtable, number)?.as_ref() }
     }
 
     fn path_to(&self, number: usize) -> Vec<usize> {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, CmdType, ModifyTable, NodeTag, OnConflictAction, PlannedStmt};
 
-use super::composite::nodes;
+use super::composite::{nodes, range_entry};
 use super::conditions::{self, Test};
 use super::datum::Oid;
 use super::text;
@@ -172,8 +172,8 @@ pub fn unmended_inserts(trigger: &Trigger<'_>) -> Vec<Oid> {
     // SAFETY: each node is cast as its list says, and range table indexes count from 1.
     unsafe {
         let inserts = writes(&*plan).filter(|node| node.operation == CmdType::CMD_INSERT);
-        let entries = inserts.filter_map(|node| nodes((*plan).rtable).nth(node.nominalRelation as usize - 1));
-        entries.map(|entry| (*entry.cast::<pg_sys::RangeTblEntry>()).relid).collect()
+        let entries = inserts.filter_map(|node| range_entry((*plan).rtable, node.nominalRelation as usize));
+        entries.map(|entry| (*entry).relid).collect()
     }
 }
 
@@ -225,7 +225,7 @@ unsafe fn tested_anywhere(plan: &PlannedStmt) -> Vec<String> {
 unsafe fn name_of(plan: &PlannedStmt, test: &Test) -> Option<String> {
     // SAFETY: the caller passes a test of this plan, whose range table indexes count from 1.
     unsafe {
-        let entry = nodes(plan.rtable).nth(usize::try_from(test.table - 1).ok()?)?.cast::<pg_sys::RangeTblEntry>();
+        let entry = range_entry(plan.rtable, usize::try_from(test.table).ok()?)?;
         let name = pg_sys::get_attname((*entry).relid, test.column, true);
         (!name.is_null()).then(|| text::from_c(name))
     }
@@ -246,8 +246,7 @@ impl WritePlan {
                 let all = shape.columns().filter(|_| list.is_null()).map(|column| shape.name(column).to_owned());
                 return Some(Self { inserted: Some(named.chain(all).collect()), ..Self::default() });
             }
-            let entry =
-                |index: usize| nodes(plan.rtable).nth(index - 1).map(|node| node.cast::<pg_sys::RangeTblEntry>());
+            let entry = |index: usize| range_entry(plan.rtable, index);
             let deletes = trigger.operation() == Operation::Delete;
             let is_ours = |node: &&ModifyTable| {
                 (node.operation == CmdType::CMD_MERGE || deletes == (node.operation == CmdType::CMD_DELETE))

@@ -10,7 +10,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CmdType, Node, ParamListInfo, PlannedStmt, Query, RangeTblEntry};
 
 use super::call::FROM_TABLE;
-use super::composite::nodes;
+use super::composite::{nodes, range_entry};
 use super::datum::Oid;
 use super::live_rows::Mender;
 use super::table::Table;
@@ -109,7 +109,7 @@ unsafe fn add_source_lock(query: &mut Query) {
 
 pub(super) unsafe fn entry(query: *const Query, index: c_int) -> *mut RangeTblEntry {
     // SAFETY: the caller passes an index into the query's range table.
-    unsafe { nodes((*query).rtable).nth(index as usize - 1).expect("it is in the range table").cast() }
+    unsafe { range_entry((*query).rtable, index as usize).expect("it is in the range table") }
 }
 
 pub(super) fn constant(value: bool) -> *mut Node {
