@@ -75,9 +75,27 @@ def searches(bench: Bench) -> None:
     bench.times({"pruning every entry": "select freshness_internal.prune_changes('infinity', 2000000000)"}, rounds=1)
 
 
+def local_edits(bench: Bench) -> None:
+    """An edit of a local column is noted for later row policies, unless the column holds a time."""
+    db, count = bench.db, bench.rows(20_000)
+    db.run(f"{TABLE.format(name='edited')}; alter table edited add views bigint, add saved_at timestamptz")
+    db.run("select freshness.guard('edited', local => '{views, saved_at}'); set synchronous_commit = off")
+    db.run(upsert("edited", rows(count, "1", "100")))
+    edits = {"noted": "views = coalesce(views, 0) + 1", "not noted": "saved_at = clock_timestamp()"}
+    shapes = {
+        "in bulk": "update edited set {}",
+        "row by row": f"""do $$ begin for g in 1..{count} loop
+            update edited set {{}} where (supplier_id, sku) = ('supplier-' || g % 3, 'sku-' || g); commit;
+            end loop; end $$""",
+    }
+    for shape, sql in shapes.items():
+        best = bench.times({name: sql.format(edit) for name, edit in edits.items()}, before="vacuum edited")
+        bench.report(f"local edits {shape}, noted over not noted", best["noted"] / best["not noted"])
+
+
 def run(bench: Bench) -> None:
     bench.db.run(f"{TABLE.format(name='plain')}; {TABLE.format(name='logged')}")
     bench.db.run("select freshness.guard('logged', source_column => 'supplier_id', fields => %s)", FIELDS)
-    for part in singles, searches:
+    for part in singles, searches, local_edits:
         if bench.wants(part.__name__):
             part(bench)

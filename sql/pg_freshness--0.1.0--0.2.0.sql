@@ -238,6 +238,14 @@ CREATE TABLE freshness.handover (
     PRIMARY KEY (guard_id, key)
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
+CREATE TABLE freshness.unlogged_edit (
+    guard_id    bigint NOT NULL,
+    column_name text COLLATE "C" NOT NULL,
+    at          timestamptz NOT NULL,
+    id          bigint NOT NULL,
+    PRIMARY KEY (guard_id, column_name, at, id)
+);
+COMMENT ON TABLE freshness.unlogged_edit IS 'internal: when a column may have changed in some row, with no log entry and no policy that read it';
 COMMENT ON TABLE freshness.stamp IS 'internal: the keys that a snapshot held, but whose tombstones outranked it';
 CREATE TABLE freshness.recent_write (
     guard_id bigint,
@@ -3408,6 +3416,9 @@ BEGIN
     ELSIF log = 'reads' THEN
         -- A key's demand has faded to a thousandth within a week.
         pruned := freshness_internal.delete_some('freshness.demand_total', 'read_at < $1', at - interval '7 days', most);
+    ELSIF log = 'rejected_writes' THEN
+        pruned := freshness_internal.delete_some('freshness.unlogged_edit', 't.at < (SELECT max(e.at) FROM freshness.unlogged_edit e
+            WHERE (e.guard_id, e.column_name) = (t.guard_id, t.column_name))', NULL, most);
     END IF;
     RETURN pruned + freshness_internal.delete_some(
         format('freshness.%I', entry.relation)::regclass,

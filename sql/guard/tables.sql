@@ -129,6 +129,16 @@ CREATE TABLE freshness.handover (
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
 
+-- Writers only add rows, so that none waits for another. Upkeep leaves each column's latest.
+CREATE TABLE freshness.unlogged_edit (
+    guard_id    bigint NOT NULL,
+    column_name text COLLATE "C" NOT NULL,
+    at          timestamptz NOT NULL,
+    id          bigint NOT NULL,
+    PRIMARY KEY (guard_id, column_name, at, id)
+);
+COMMENT ON TABLE freshness.unlogged_edit IS 'internal: when a column may have changed in some row, with no log entry and no policy that read it';
+
 -- A tombstone counts as lacked by its source's last snapshot, unless it is here.
 CREATE TABLE freshness.stamp (
     guard_id   bigint NOT NULL,

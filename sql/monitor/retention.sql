@@ -90,6 +90,9 @@ BEGIN
     ELSIF log = 'reads' THEN
         -- A key's demand has faded to a thousandth within a week.
         pruned := freshness_internal.delete_some('freshness.demand_total', 'read_at < $1', at - interval '7 days', most);
+    ELSIF log = 'rejected_writes' THEN
+        pruned := freshness_internal.delete_some('freshness.unlogged_edit', 't.at < (SELECT max(e.at) FROM freshness.unlogged_edit e
+            WHERE (e.guard_id, e.column_name) = (t.guard_id, t.column_name))', NULL, most);
     END IF;
     RETURN pruned + freshness_internal.delete_some(
         format('freshness.%I', entry.relation)::regclass,

@@ -251,6 +251,16 @@ CREATE TABLE freshness.handover (
 );
 COMMENT ON TABLE freshness.handover IS 'internal: when each key may last have changed hands under row-level security';
 
+-- Writers only add rows, so that none waits for another. Upkeep leaves each column's latest.
+CREATE TABLE freshness.unlogged_edit (
+    guard_id    bigint NOT NULL,
+    column_name text COLLATE "C" NOT NULL,
+    at          timestamptz NOT NULL,
+    id          bigint NOT NULL,
+    PRIMARY KEY (guard_id, column_name, at, id)
+);
+COMMENT ON TABLE freshness.unlogged_edit IS 'internal: when a column may have changed in some row, with no log entry and no policy that read it';
+
 -- A tombstone counts as lacked by its source's last snapshot, unless it is here.
 CREATE TABLE freshness.stamp (
     guard_id   bigint NOT NULL,
@@ -4827,6 +4837,9 @@ BEGIN
     ELSIF log = 'reads' THEN
         -- A key's demand has faded to a thousandth within a week.
         pruned := freshness_internal.delete_some('freshness.demand_total', 'read_at < $1', at - interval '7 days', most);
+    ELSIF log = 'rejected_writes' THEN
+        pruned := freshness_internal.delete_some('freshness.unlogged_edit', 't.at < (SELECT max(e.at) FROM freshness.unlogged_edit e
+            WHERE (e.guard_id, e.column_name) = (t.guard_id, t.column_name))', NULL, most);
     END IF;
     RETURN pruned + freshness_internal.delete_some(
         format('freshness.%I', entry.relation)::regclass,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::entry::{Entry, Layout};
 use super::outcome::Outcome;
+use crate::model::time::Timestamp;
 
 /// The last of a key's entries, given in order, that may have brought another value to a column that policies read.
 ///
@@ -39,4 +40,10 @@ pub fn last<'a>(
         last = may_differ.then_some(entry).or(last);
     }
     last
+}
+
+/// If a key's first entry is its row's insert, the moment before. Writes rejected until then may be anyone's.
+pub fn unowned_until(first: &Entry) -> Option<Timestamp> {
+    let is_insert = first.changes.iter().any(|change| change.class.is_none());
+    first.logged_at.filter(|_| is_insert).map(|at| Timestamp(at.0.saturating_sub(1)))
 }

@@ -1,5 +1,6 @@
 //! What the views need: a row's key and whether the current user could read a row.
 
+use std::cell::OnceCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::rc::Rc;
 
@@ -63,6 +64,8 @@ pub struct Policies {
     by_key: String,
     /// The columns that the policies read, but for the key's.
     watched: Vec<String>,
+    columns: Vec<String>,
+    unlogged_edit: OnceCell<Option<Timestamp>>,
 }
 
 /// Who has a visible row now, and since when. Its key may have changed hands before.
@@ -93,7 +96,9 @@ impl Policies {
         let all = format!("SELECT {} FROM {}", shown.join(", "), table.sql_name());
         let mut watched = guard.constraints(table.oid())?.policy_columns.clone().unwrap_or_default();
         watched.retain(|name| !guard.settings.key.contains(name));
-        Ok(Self { by_key: format!("{all} WHERE {}", guard.key_condition()), all, watched, guard })
+        let columns = table.shape().columns().map(|index| table.shape().name(index).to_owned()).collect();
+        let by_key = format!("{all} WHERE {}", guard.key_condition());
+        Ok(Self { by_key, all, watched, columns, guard, unlogged_edit: OnceCell::new() })
     }
 
     /// Reads the row with this key, if the policies let it through.
@@ -116,12 +121,12 @@ impl Policies {
         self.find(key, |row| {
             let (id, text, handovers) = (guard.id(), guard.key_text(row)?, Table::own("handover")?);
             let noted = handovers.stable_cursor("handover_pkey", 2)?.first(&[&id, &text], |row| row.get("at"))?;
-            Ok(Tenure { source: guard.source_of(row)?.into_owned(), since: self.logged_handover(key)?.max(noted) })
+            Ok(Tenure { source: guard.source_of(row)?.into_owned(), since: self.earlier_handover(key)?.max(noted) })
         })
     }
 
-    /// Writers note a handover only while there are policies. The log shows the earlier ones.
-    fn logged_handover(&self, key: Json<'_>) -> Result<Option<Timestamp>> {
+    /// Writers note a handover only while there are policies. Before that, the log shows it or an edit is noted.
+    fn earlier_handover(&self, key: Json<'_>) -> Result<Option<Timestamp>> {
         if self.watched.is_empty() {
             return Ok(None);
         }
@@ -130,7 +135,27 @@ impl Policies {
         let is_gone = |name: &str| self.guard.settings.columns().all(|(_, column)| column != name);
         let entries = writes.iter().map(|write| (&*write.layout, &write.entry));
         let last = handover::last(entries, &self.watched, source, is_gone);
-        Ok(last.map(|entry| entry.logged_at.unwrap_or(Timestamp::NEG_INFINITY)))
+        let logged = last.map(|entry| entry.logged_at.unwrap_or(Timestamp::NEG_INFINITY));
+        let unowned = writes.first().and_then(|write| handover::unowned_until(&write.entry));
+        Ok(logged.max(unowned).max(self.last_unlogged_edit()?))
+    }
+
+    /// When a column that the policies read last changed in any row, with no trace. One that is gone may be renamed.
+    fn last_unlogged_edit(&self) -> Result<Option<Timestamp>> {
+        if let Some(&known) = self.unlogged_edit.get() {
+            return Ok(known);
+        }
+        // It takes one step of the index for each column.
+        let sql = "WITH RECURSIVE latest AS (
+                       (SELECT column_name, at FROM freshness.unlogged_edit WHERE guard_id = $1 ORDER BY 1 DESC, 2 DESC LIMIT 1)
+                       UNION ALL
+                       SELECT e.* FROM latest l, LATERAL (
+                           SELECT column_name, at FROM freshness.unlogged_edit
+                           WHERE guard_id = $1 AND column_name < l.column_name ORDER BY 1 DESC, 2 DESC LIMIT 1) e)
+                   SELECT max(at) FROM latest WHERE column_name = ANY ($2) OR column_name <> ALL ($3)";
+        let query = Query::stable(sql).bind(self.guard.id()).bind(self.watched.clone()).bind(self.columns.clone());
+        let last = as_extension_owner(|| query.first(|row| row.get::<Option<Timestamp>>(0)))?.flatten();
+        Ok(*self.unlogged_edit.get_or_init(|| last))
     }
 
     /// Whether it is certain that they let no row of this source through.

@@ -14,6 +14,7 @@ use crate::model::guard::outcome::Outcome;
 use crate::model::names::allocated;
 use crate::pg::sys::backend::{unique_id, wall_time};
 use crate::pg::sys::memory;
+use crate::pg::sys::types::Family;
 
 impl Writer {
     #[inline]
@@ -60,6 +61,11 @@ impl Writer {
     pub fn reject<'a>(&self, outcome: Outcome, write: &impl Columns<'a>, stored_version: Option<String>) -> Result<()> {
         let (guard, source) = (&self.guard, self.guard.source_of(write)?);
         let version = guard.version_text(write)?.unwrap_or_default();
+        // No log will show what becomes of the key.
+        if !guard.settings.log_changes {
+            self.note_unlogged(&guard.values, |_| true);
+            self.note_unlogged(&guard.local, |_| true);
+        }
         memory::with_current(|memory| {
             let (key, source) = (guard.key_json(memory, write)?, Some(&*source).filter(|source| !source.is_empty()));
             let payload = object_of(memory, write, guard.key.iter().chain(guard.written()))?;
@@ -118,6 +124,9 @@ impl Writer {
     /// changes. Whoever sees the row from now on is not shown what was logged of it until now.
     #[inline]
     pub fn note_handover<'a>(&self, old: &impl Columns<'a>, new: Option<&impl Columns<'a>>) -> Result<()> {
+        if let Some(new) = new {
+            self.note_unlogged(&self.guard.local, |column| !old.same(new, column));
+        }
         let (guard, Some(read)) = (&self.guard, &self.constraints.policy_columns) else { return Ok(()) };
         let columns = || guard.values.iter().chain(&guard.local).filter(|column| read.contains(&column.name));
         if new.is_none_or(|new| columns().any(|column| !old.same(new, column))) {
@@ -125,6 +134,19 @@ impl Writer {
             self.note(|pending| pending.handovers.push(handover));
         }
         Ok(())
+    }
+
+    /// Notes the columns that `may_change` with no trace, in case a policy comes to read them. To name the row would
+    /// cost a write for each. A time names no owner, and many clients set one at every save.
+    #[inline]
+    fn note_unlogged(&self, columns: &[Column], may_change: impl Fn(&Column) -> bool) {
+        for column in columns {
+            let is_time = matches!(column.kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date);
+            let is_read = self.constraints.policy_columns.as_ref().is_some_and(|read| read.contains(&column.name));
+            if !is_time && !is_read && may_change(column) {
+                self.note(|pending| pending.add_unlogged(&column.name));
+            }
+        }
     }
 
     /// Counts an applied write, and logs each field class that it moved. `old` is the row, if there was one.

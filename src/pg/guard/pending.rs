@@ -3,7 +3,7 @@
 //! A partition attached after `guard` has no statement trigger, so whatever still waits is appended before commit.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::cell::key_from_json;
@@ -56,6 +56,8 @@ pub struct Pending {
     /// What a snapshot found lost, as JSON.
     pub losses: Vec<String>,
     pub handovers: Vec<(String, Timestamp)>,
+    /// Columns for `unlogged_edit`.
+    unlogged: BTreeSet<String>,
 }
 
 /// A row of `unversioned_delete`.
@@ -164,6 +166,12 @@ impl Pending {
         *self.repairs.entry((reason, operation)).or_default() += rows;
     }
 
+    pub fn add_unlogged(&mut self, column: &str) {
+        if !self.unlogged.contains(column) {
+            self.unlogged.insert(column.to_owned());
+        }
+    }
+
     pub fn add_deletion(&mut self, deletion: DeletionEntry) {
         self.deleted_bytes += deletion.logged.as_ref().map_or(0, |(_, entry)| entry.size());
         self.deletions.push(deletion);
@@ -223,6 +231,14 @@ impl Pending {
                        ON CONFLICT (guard_id, key) DO UPDATE SET at = excluded.at";
             let (keys, times): (Vec<_>, Vec<_>) = self.handovers.drain(..).collect();
             as_extension_owner(|| Query::volatile(sql).bind(self.guard).bind(keys).bind(times).run());
+        }
+        for column in std::mem::take(&mut self.unlogged) {
+            Heap::open("unlogged_edit")?.insert(&[
+                ("guard_id", &self.guard),
+                ("column_name", &column),
+                ("at", &wall_time()),
+                ("id", &unique_id()),
+            ]);
         }
         if self.rejections.len() > 0 {
             std::mem::take(&mut self.rejections).append_to(&Heap::open("rejected_entry")?);
