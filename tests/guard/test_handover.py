@@ -70,6 +70,19 @@ def test_other_edits_hide_nothing(db):
     assert (second.column(SEEN), second.column(REJECTED)) == (["2"], ["22"])
 
 
+def test_a_policy_on_a_local_column_hides_what_release_0_1_0_logged(db):
+    second = owned_by(db, "second")
+    db.run("""create table old as select guard_id, at, outcome, source, key, version, payload
+              from freshness.rejected_entry; select freshness.unguard('t')""")
+    db.run("select freshness.guard('t', local => '{tenant, note, saved_at}')")
+    db.run("""insert into freshness.rejected_entry (guard_id, at, outcome, source, key, version, payload)
+              select k.guard_id, at, outcome, source, key, version, payload from old, freshness.guard_claim k""")
+    db.run("alter table t enable row level security; create policy priced on t using (price > 0)")
+    assert second.column(REJECTED) == ["22"]
+    db.run(POLICY)
+    assert (db.column(REJECTED), second.column(REJECTED)) == (["22"], [])
+
+
 def test_with_no_change_log_a_policy_hides_the_writes_rejected_before_it(db):
     second = owned_by(db, "first", "log_changes => false")
     db.run("update t set tenant = 'second', source_version = 3")

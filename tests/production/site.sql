@@ -28,13 +28,14 @@ create table single (like offer including all);
 select freshness.guard('single', fields => '{"price": ["price"]}');
 insert into single values ('acme', 'sku-1', 1, 1, null, 1, null, '2026-03-01 23:00');
 
--- Patches under row-level security, and a DELETE with no version whose tombstone is purged.
+-- Patches under row-level security, a local edit, and a DELETE with no version whose tombstone is purged.
 create table "Far away".patched (
   id integer primary key, units integer, source_version bigint not null, observed_at timestamptz not null,
-  tombstoned boolean, class_versions jsonb);
+  tombstoned boolean, class_versions jsonb, note text);
 alter table "Far away".patched enable row level security;
 select freshness.guard('"Far away".patched', fields => '{"availability": ["units"]}', absent => 'keep');
 insert into "Far away".patched values (1, 1, 1, '2026-03-01'), (2, 2, 1, '2026-03-01');
+update "Far away".patched set note = 'fragile' where id = 1;
 update "Far away".patched set tombstoned = true, observed_at = '2026-03-01 01:00' where id = 2;
 select freshness.purge_tombstones('"Far away".patched', '0');
 alter table "Far away".patched disable row level security;

@@ -137,7 +137,10 @@ impl Policies {
         let last = handover::last(entries, &self.watched, source, is_gone);
         let logged = last.map(|entry| entry.logged_at.unwrap_or(Timestamp::NEG_INFINITY));
         let unowned = writes.first().and_then(|write| handover::unowned_until(&write.entry));
-        Ok(logged.max(unowned).max(self.last_unlogged_edit()?))
+        // Release 0.1.0 noted no edits. Its entries are those that have no time.
+        let reads_local = self.guard.local.iter().any(|column| self.watched.contains(&column.name));
+        let unnoted = reads_local.then_some(Timestamp::NEG_INFINITY);
+        Ok(logged.max(unowned).max(unnoted).max(self.last_unlogged_edit()?))
     }
 
     /// When a column that the policies read last changed in any row, with no trace. One that is gone may be renamed.
