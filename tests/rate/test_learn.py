@@ -31,13 +31,18 @@ def add(db, supplier, items, daily, at=START, first=1):
 
 
 def poll(db, every_hours, days=(0, 28), pace="1"):
-    """Polls a polled table. `pace` may use `t`, the time of the poll."""
+    """Polls a polled table. `pace` may use `t`, the time of the poll.
+
+    Draws go by key: the heap's order depends on when pages are pruned, so the seed would not fix the feed.
+    """
     db.run(f"""do $$ declare t timestamptz; begin
         for t in select generate_series({START} + '{days[0]} days {every_hours} h', {START} + '{days[1]} days',
             '{every_hours} h') loop
             update offer set observed_at = t, source_version = source_version + 1,
-                price = price + (random() < freshness.p_changed(daily * {pace} / 86400, t - observed_at))::int
-            where not tombstoned and observed_at < t;
+                price = price + (draw < freshness.p_changed(daily * {pace} / 86400, t - observed_at))::int
+            from (select supplier, sku, random() from offer where not tombstoned and observed_at < t
+                  order by supplier, sku) due (of_supplier, of_sku, draw)
+            where (supplier, sku) = (of_supplier, of_sku);
             commit;
         end loop; end $$""")
 
@@ -85,12 +90,17 @@ def assert_recovered(truth, rate, low, high):
 @pytest.mark.parametrize("every_hours", [3, 24])
 def test_a_polled_table(db, every_hours):
     guard(db)
-    add(db, "a", 300, "0.1 * 20 ^ random()")
+    add(db, "a", 1200, "0.1 * 20 ^ random()")
     poll(db, every_hours)
     truth, rate, low, high = learnt(db)
     assert rate.mean() == pytest.approx(truth.mean(), rel=0.06)
-    assert np.corrcoef(truth, rate)[0, 1] > 0.85
     assert ((low <= truth) & (truth <= high)).mean() >= 0.93
+    # An item that changed at every poll is overrated on purpose.
+    saturated = np.array(
+        db.column("select saturated from freshness.rates where field_class = 'price' order by key -> 'sku'")
+    )
+    assert np.corrcoef(truth[~saturated], rate[~saturated])[0, 1] > 0.85
+    assert saturated.mean() < 0.01 and (rate > truth)[saturated].all()
     assert 0 < db.value(f"select max(rate) * {DAY} from freshness.rates where field_class = 'stock'") < 0.001
 
 
@@ -278,11 +288,11 @@ def test_time_since_the_last_poll_is_not_evidence(db):
 @pytest.mark.parametrize("factor, days", [(4, 1), (4, 3), (4, 10), (0.25, 7)])
 def test_it_follows_a_shift_of_pace(db, factor, days):
     guard(db)
-    add(db, "a", 300, "0.3 + random()")
+    add(db, "a", 1200, "0.3 + random()")
     poll(db, 6, days=(0, 28 - days))
-    add(db, "a", 100, "0.3 + random()", at=f"{START} + '{28 - days} days'", first=301)
+    add(db, "a", 400, "0.3 + random()", at=f"{START} + '{28 - days} days'", first=1201)
     poll(db, 6, days=(28 - days, 28), pace=str(factor))
-    for items in ("sku <= 300", "sku > 300"):
+    for items in ("sku <= 1200", "sku > 1200"):
         truth, rate, _, _ = learnt(db, items)
         assert rate.mean() == pytest.approx(truth.mean() * factor, rel=0.2)
     flatness = "select max(abs(weight - 1)) from freshness.bucket_rates, freshness.profile_weights(profile)"
@@ -337,6 +347,8 @@ def test_history_and_at_choose_the_window(db):
     poll(db, 6, days=(0, 10))
     then = learnt(db, at="2026-03-12")
     poll(db, 6, days=(10, 28), pace="3")
+    # Going back from a later run starts afresh, as the first did.
+    learnt(db)
     assert learnt(db, at="2026-03-12") == pytest.approx(then)
     mean = f"select rate * {DAY} from freshness.bucket_rates where field_class = 'price'"
     for history in ("36 hours", "1000 years"):
