@@ -174,7 +174,9 @@ impl Field {
         let value = value.unwrap_or_else(|error| {
             let error = match error {
                 _ if kind.is_number() && error.is("22P02") => error.hint(NUMBERS),
-                _ if self.is_time() && (error.is("22007") || error.is("22008")) => error.hint(TIMES),
+                _ if self.column.kind.family().is_time() && (error.is("22007") || error.is("22008")) => {
+                    error.hint(TIMES)
+                }
                 _ => error,
             };
             error.at(&self.place(number, text)).rethrow()
@@ -212,16 +214,11 @@ impl Field {
             .hint("SET datestyle = 'ISO, DMY' if the day does, or 'ISO, MDY' if the month does. Or spell dates as 2026-01-31."))
     }
 
-    #[inline]
-    fn is_time(&self) -> bool {
-        matches!(self.column.kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date)
-    }
-
     /// A time that the column's input function would misread, spelt so that it will not.
     #[inline]
     fn respell_time(&mut self, memory: Memory<'_>, number: i64, text: &str, is_number: bool) -> Result<Option<String>> {
         let Column { kind, zone, .. } = self.column;
-        if !self.is_time() {
+        if !self.column.kind.family().is_time() {
             return Ok(None);
         }
         self.check_date_order(number, text)?;

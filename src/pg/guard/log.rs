@@ -14,7 +14,6 @@ use crate::model::guard::outcome::Outcome;
 use crate::model::names::allocated;
 use crate::pg::sys::backend::{unique_id, wall_time};
 use crate::pg::sys::memory;
-use crate::pg::sys::types::Family;
 
 impl Writer {
     #[inline]
@@ -141,9 +140,8 @@ impl Writer {
     #[inline]
     fn note_unlogged(&self, columns: &[Column], may_change: impl Fn(&Column) -> bool) {
         for column in columns {
-            let is_time = matches!(column.kind.family(), Family::Timestamptz | Family::Timestamp | Family::Date);
             let is_read = self.constraints.policy_columns.as_ref().is_some_and(|read| read.contains(&column.name));
-            if !is_time && !is_read && may_change(column) {
+            if !column.kind.family().is_time() && !is_read && may_change(column) {
                 self.note(|pending| pending.add_unlogged(&column.name));
             }
         }

@@ -46,6 +46,14 @@ pub enum Family {
     Other,
 }
 
+impl Family {
+    /// Whether it is a date, with or without a time of day.
+    #[inline]
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Timestamptz | Self::Timestamp | Self::Date)
+    }
+}
+
 /// A column's type.
 #[derive(Clone, Copy)]
 pub struct Type {
